@@ -1,0 +1,23 @@
+MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod))
+LINT_VERSION := v2.15.0
+LINT := $(CURDIR)/bin/$(LINT_VERSION)/golangci-lint
+
+# each runs a command in every module and stops at the first failure.
+each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
+
+.PHONY: demo test lint vet
+
+demo:
+	go run ./examples/demo
+
+test:
+	$(call each,go test -race ./...)
+
+lint: $(LINT)
+	$(call each,$(LINT) run ./...)
+
+vet:
+	$(call each,go vet ./...)
+
+$(LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
