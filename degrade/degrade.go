@@ -1,0 +1,69 @@
+// Package degrade names how much of its work a program is doing ([Level]) and
+// how much a call matters ([Priority]). A client reports its level, and sheds
+// calls by priority when an operator sets one.
+package degrade
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// ErrShed is the cause of a refusal by the level that an operator has set.
+var ErrShed = errors.New("degrade: shed at the level in force")
+
+// Priority is how much a host, or one request, matters to the program.
+type Priority int
+
+// The priorities, least first. The zero value is Standard.
+const (
+	Optional Priority = iota - 1 // the program is whole without it
+	Standard
+	Critical // the program is of no use without it
+)
+
+// String returns "optional", "standard" or "critical".
+func (p Priority) String() string {
+	if p < Optional || p > Critical {
+		return fmt.Sprintf("Priority(%d)", int(p))
+	}
+	return [...]string{"optional", "standard", "critical"}[p-Optional]
+}
+
+// Level is how far a program has degraded. A greater level is worse.
+type Level int
+
+// The levels, with what each sheds when an operator sets it.
+const (
+	Normal      Level = iota // nothing
+	Degraded                 // optional calls
+	Minimal                  // all but critical calls
+	Maintenance              // all calls
+)
+
+// Sheds reports whether l, when set by an operator, refuses calls of priority p.
+func (l Level) Sheds(p Priority) bool {
+	return l == Maintenance || l == Minimal && p < Critical || l == Degraded && p < Standard
+}
+
+// String returns the level's name in upper case, such as "DEGRADED".
+func (l Level) String() string {
+	if l < Normal || l > Maintenance {
+		return fmt.Sprintf("Level(%d)", int(l))
+	}
+	return [...]string{"NORMAL", "DEGRADED", "MINIMAL", "MAINTENANCE"}[l]
+}
+
+// MarshalText returns the level's name.
+func (l Level) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
+
+// UnmarshalText reads a level's name. Letter case and surrounding space make no difference.
+func (l *Level) UnmarshalText(text []byte) error {
+	for level := Normal; level <= Maintenance; level++ {
+		if strings.EqualFold(strings.TrimSpace(string(text)), level.String()) {
+			*l = level
+			return nil
+		}
+	}
+	return fmt.Errorf("degrade: level is %q, must be NORMAL, DEGRADED, MINIMAL or MAINTENANCE", text)
+}

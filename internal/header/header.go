@@ -1,0 +1,69 @@
+// Package header reads HTTP headers as people and servers really write them.
+package header
+
+import (
+	"iter"
+	"net/http"
+	"strings"
+)
+
+// Values returns the values of the field name, which must be in canonical form.
+// Unlike http.Header.Values, it also finds a map key set in another letter case.
+func Values(h http.Header, name string) []string {
+	if values, ok := h[name]; ok {
+		return values
+	}
+	for key, values := range h {
+		if len(key) == len(name) && strings.EqualFold(key, name) {
+			return values
+		}
+	}
+	return nil
+}
+
+// Get returns the first of [Values] without surrounding space, or "".
+func Get(h http.Header, name string) string {
+	if values := Values(h, name); len(values) > 0 {
+		return strings.TrimSpace(values[0])
+	}
+	return ""
+}
+
+// List yields the members of a comma-separated field, trimmed. A comma inside
+// quotes splits too, so a broken quote can never hide the member after it.
+func List(values []string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, value := range values {
+			for member := range strings.SplitSeq(value, ",") {
+				if member = strings.TrimSpace(member); member != "" && !yield(member) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// IsStream reports whether the Content-Type declares a stream, which may stay
+// quiet for any length of time.
+func IsStream(h http.Header) bool {
+	media := mediaType(h)
+	switch media {
+	case "text/event-stream", "multipart/x-mixed-replace", "application/x-ndjson", "application/ndjson",
+		"application/jsonl", "application/x-jsonlines", "application/json-seq", "application/stream+json",
+		"application/vnd.amazon.eventstream":
+		return true
+	}
+	return strings.HasPrefix(media, "application/grpc") || strings.HasPrefix(media, "application/connect+")
+}
+
+// IsGRPC reports whether the Content-Type is one of gRPC's.
+func IsGRPC(h http.Header) bool { return strings.HasPrefix(mediaType(h), "application/grpc") }
+
+func mediaType(h http.Header) string {
+	values := h["Content-Type"]
+	if len(values) == 0 {
+		return ""
+	}
+	media, _, _ := strings.Cut(values[0], ";")
+	return strings.ToLower(strings.TrimSpace(media))
+}

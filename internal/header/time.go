@@ -1,0 +1,71 @@
+package header
+
+import (
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// longest is the most that any header can say. RFC 9111 clamps at the same value.
+const longest = (1 << 31) * time.Second
+
+// RetryAfter returns the wait that Retry-After-Ms or Retry-After asks for. It
+// reports false if neither is there or makes sense.
+func RetryAfter(h http.Header) (time.Duration, bool) {
+	if wait, ok := Amount(Get(h, "Retry-After-Ms"), time.Millisecond); ok {
+		return wait, true
+	}
+	value := Get(h, "Retry-After")
+	if wait, ok := Amount(value, time.Second); ok {
+		return wait, true
+	}
+	if date, ok := Date(value); ok {
+		return Until(date, h), true
+	}
+	return 0, false
+}
+
+// Amount reads a non-negative decimal number of units, such as "2" or "0.25".
+func Amount(value string, unit time.Duration) (time.Duration, bool) {
+	if value == "" || strings.Trim(value, "0123456789.") != "" {
+		return 0, false
+	}
+	n, err := strconv.ParseFloat(value, 64)
+	if err != nil && !math.IsInf(n, 1) {
+		return 0, false
+	}
+	return time.Duration(math.Round(min(n*float64(unit), float64(longest)))), true
+}
+
+// Date reads the three HTTP date forms, their common misspellings and RFC 3339.
+func Date(value string) (time.Time, bool) {
+	value = strings.ToUpper(strings.Join(strings.Fields(value), " "))
+	if rest, ok := strings.CutSuffix(value, " UTC"); ok {
+		value = rest + " GMT"
+	}
+	for _, layout := range [...]string{
+		"Mon, 2 Jan 2006 15:04:05 GMT",
+		"Mon, 2 Jan 2006 15:04:05 -0700",
+		"Mon, 2-Jan-2006 15:04:05 GMT",
+		"Monday, 2-Jan-06 15:04:05 GMT",
+		time.ANSIC,
+		time.RFC3339,
+	} {
+		if date, err := time.Parse(layout, value); err == nil {
+			return date, true
+		}
+	}
+	return time.Time{}, false
+}
+
+// Until returns the time left before date by the clock of the server that sent
+// h, which may be far from ours. A date in the past gives 0.
+func Until(date time.Time, h http.Header) time.Duration {
+	now, ok := Date(Get(h, "Date"))
+	if !ok {
+		now = time.Now()
+	}
+	return min(max(date.Sub(now), 0), longest)
+}

@@ -1,0 +1,107 @@
+package hostname
+
+import (
+	"cmp"
+	"errors"
+	"net/netip"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Pattern matches hosts. Equal patterns match the same hosts.
+type Pattern struct {
+	Name     string // or, with Wildcard, the suffix after "*."
+	Port     uint16 // 0 matches any
+	Wildcard bool
+}
+
+// Parse reads "name", "name:port" or "*.suffix". A scheme in front and a slash
+// behind make no difference.
+func Parse(text string) (Pattern, error) {
+	host := strings.TrimSpace(text)
+	if scheme, rest, ok := strings.Cut(host, "://"); ok && !strings.ContainsAny(scheme, "/?#") {
+		host = rest
+	}
+	host = strings.TrimSuffix(host, "/")
+	switch {
+	case strings.ContainsAny(host, "/?#"):
+		return Pattern{}, errors.New("it has a path or query, but a policy covers a whole host")
+	case strings.Contains(host, "@"):
+		return Pattern{}, errors.New("it has userinfo, but a policy covers a whole host")
+	}
+
+	var p Pattern
+	host, p.Wildcard = strings.CutPrefix(host, "*.")
+	name, port := split(host)
+	p.Name = normalize(name)
+	if name != host {
+		n, err := strconv.ParseUint(port, 10, 16)
+		if err != nil || n == 0 {
+			return Pattern{}, errors.New("its port must be a number from 1 to 65535")
+		}
+		p.Port = uint16(n)
+	}
+	if !validName(p.Name, p.Wildcard) {
+		return Pattern{}, errors.New("it must be name, name:port or *.suffix")
+	}
+	return p, nil
+}
+
+func validName(name string, wildcard bool) bool {
+	if ip, err := netip.ParseAddr(name); err == nil {
+		return !wildcard && (ip.Zone() == "" || validName(ip.Zone(), false))
+	}
+	for label := range strings.SplitSeq(name, ".") {
+		if label == "" || strings.ContainsFunc(label, func(r rune) bool {
+			return !unicode.In(r, unicode.Letter, unicode.Digit, unicode.Mark) && r != '-' && r != '_'
+		}) {
+			return false
+		}
+	}
+	return len(name) <= maxName
+}
+
+// Matches reports whether p covers a. "*.suffix" covers names at any depth
+// below suffix, and not suffix itself.
+func (p Pattern) Matches(a Addr) bool {
+	if p.Port != 0 && p.Port != a.Port {
+		return false
+	}
+	if p.Wildcard {
+		front, ok := strings.CutSuffix(a.Name, p.Name)
+		return ok && strings.HasSuffix(front, ".")
+	}
+	return a.Name == p.Name
+}
+
+// Specificity ranks the patterns that match one host: an exact name over any
+// wildcard, a longer suffix over a shorter, and then a port over none.
+func (p Pattern) Specificity() int {
+	rank := 2 * len(p.Name) // an exact name is longer than any of its suffixes
+	if p.Port != 0 {
+		rank++
+	}
+	return rank
+}
+
+// String returns the pattern in its clean form.
+func (p Pattern) String() string {
+	text := Addr{Name: p.Name, Port: 80}.String()
+	if p.Wildcard {
+		text = "*." + text
+	}
+	if p.Port != 0 {
+		text += ":" + strconv.Itoa(int(p.Port))
+	}
+	return text
+}
+
+// Example returns a host that p matches.
+func (p Pattern) Example() Addr {
+	addr := Addr{Name: p.Name, Port: cmp.Or(p.Port, 443)}
+	if p.Wildcard {
+		addr.Name = "any." + p.Name
+	}
+	return addr
+}

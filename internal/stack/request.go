@@ -1,0 +1,70 @@
+package stack
+
+import (
+	"errors"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+const methodQuery = "QUERY" // RFC 10008
+
+// IsRead reports whether the method of req asks the host to change nothing.
+func IsRead(req *http.Request) bool {
+	switch req.Method {
+	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, methodQuery:
+		return true
+	}
+	return false
+}
+
+// IsGet reports whether req is a GET, which an empty method also means.
+func IsGet(req *http.Request) bool { return req.Method == http.MethodGet || req.Method == "" }
+
+// malformed reports whether net/http refuses req whatever the host. Its errors
+// for that have no type, so the request is looked at once it has failed.
+func malformed(req *http.Request, err error) bool {
+	u := req.URL
+	_, badAddress := errors.AsType[*net.AddrError](err)
+	switch {
+	case badAddress, u.Host == "", u.Scheme != "http" && u.Scheme != "https":
+	case req.Method != "" && !isToken(req.Method):
+	case req.Header == nil, !validFields(req.Header), !validFields(req.Trailer):
+	case strings.ContainsFunc(u.RawQuery+u.Opaque, isControl):
+	case req.ContentLength != 0 && req.Body == nil:
+	case refusedByProtocol(err):
+	default:
+		return false
+	}
+	return true
+}
+
+// refusedByProtocol knows the checks that depend on the HTTP version.
+func refusedByProtocol(err error) bool {
+	text := err.Error()
+	return slices.ContainsFunc([]string{
+		"invalid Host header", "invalid Trailer key", "invalid request :path", "request header: ",
+		"request header list larger", "http: ContentLength=",
+	}, func(sign string) bool { return strings.Contains(text, sign) })
+}
+
+func validFields(h http.Header) bool {
+	for name, values := range h {
+		if !isToken(name) || slices.ContainsFunc(values, func(value string) bool {
+			return strings.ContainsFunc(value, func(r rune) bool { return isControl(r) && r != '\t' })
+		}) {
+			return false
+		}
+	}
+	return true
+}
+
+func isToken(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
+		return r <= ' ' || r >= unicode.MaxASCII || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
+	})
+}
+
+func isControl(r rune) bool { return r < ' ' || r == unicode.MaxASCII }

@@ -1,0 +1,121 @@
+package transport
+
+import "time"
+
+// Observer is told what a client does. Observe is called on the goroutine of
+// the call concerned, from many at once, and under no lock of the client's. It
+// should return quickly.
+type Observer interface {
+	Observe(Event)
+}
+
+// ObserverFunc makes a function an [Observer].
+type ObserverFunc func(Event)
+
+// Observe calls f.
+func (f ObserverFunc) Observe(e Event) { f(e) }
+
+// Event is one thing that happened. Its [Kind] says which fields are set beside
+// Host, Named and Method. It never holds a path, query, header or error text.
+type Event struct {
+	Kind Kind
+	// Host is the host's name, with its port unless that is the scheme's own.
+	Host string
+	// Named is true if a pattern names the host exactly.
+	Named bool
+	// Method is a standard method in upper case, or "OTHER". It is empty for an
+	// event that no call caused.
+	Method string
+	// Status is the response's status code, or 0 if there is none.
+	Status   int
+	Outcome  Outcome
+	Reason   Reason
+	Attempt  int
+	Duration time.Duration
+	From, To BreakerState
+}
+
+// Kind is the sort of an [Event].
+type Kind string
+
+const (
+	// KindCall is a call that returned to its caller: Status, Outcome, Attempt
+	// (the number sent) and Duration (until the response headers).
+	KindCall Kind = "call"
+	// KindRetry is a retry that was sent: the Status, Reason and number of
+	// the Attempt that failed, and the Duration that was waited.
+	KindRetry Kind = "retry"
+	// KindRetryWithheld is a failed attempt that is not retried: Status, Attempt and Reason.
+	KindRetryWithheld Kind = "retry_withheld"
+	// KindHedge is a hedge that was due: Reason is ReasonWon, ReasonLost or why it was not sent.
+	KindHedge Kind = "hedge"
+	// KindRefusal is a local refusal: Reason, and the Duration to wait.
+	KindRefusal Kind = "refusal"
+	// KindWouldRefuse is a call that an observe-only breaker let through while open.
+	KindWouldRefuse Kind = "would_refuse"
+	// KindBreaker is a breaker's change of state: From and To.
+	KindBreaker Kind = "breaker"
+	// KindNotStored is a 200 that the stale cache did not keep: Reason.
+	KindNotStored Kind = "not_stored"
+)
+
+// Outcome is what the caller of a call got.
+type Outcome string
+
+// The outcomes of a call.
+const (
+	OutcomeFresh    Outcome = "fresh"    // the host's own response, of any status
+	OutcomeStale    Outcome = "stale"    // a stored copy
+	OutcomeFallback Outcome = "fallback" // the answer of Fallback.Respond
+	OutcomeRefused  Outcome = "refused"  // a RejectedError
+	OutcomeTimeout  Outcome = "timeout"  // a timeout: the caller's, the policy's or the network's
+	OutcomeCanceled Outcome = "canceled" // the caller's own cancellation
+	OutcomeError    Outcome = "error"    // any other error
+)
+
+// Reason says why, in a word from a fixed list that is fit for a label.
+type Reason string
+
+// Why an attempt was retried.
+const (
+	ReasonStatus     Reason = "status"     // a failing status
+	ReasonThrottled  Reason = "throttled"  // the host asked for the request again later
+	ReasonTimeout    Reason = "timeout"    // no answer in time
+	ReasonConnection Reason = "connection" // any other error
+)
+
+// Why a retry or a hedge was withheld. The reasons for a refusal apply too.
+const (
+	ReasonAttempts   Reason = "attempts"    // Retry.MaxAttempts were made
+	ReasonUnsafe     Reason = "unsafe"      // the request may have taken effect
+	ReasonBody       Reason = "body"        // the request body cannot be replayed
+	ReasonBudget     Reason = "budget"      // the host's budget is spent
+	ReasonDeadline   Reason = "deadline"    // no time is left
+	ReasonRetryAfter Reason = "retry_after" // the host asks for more than Retry.MaxRetryAfter
+	ReasonFailing    Reason = "failing"     // the host is failing, so a hedge would only add load
+)
+
+// How a hedge ended.
+const (
+	ReasonWon  Reason = "won"  // its answer was used
+	ReasonLost Reason = "lost" // the first request's result was used
+)
+
+// Why a call was refused.
+const (
+	ReasonBreakerOpen  Reason = "breaker_open"
+	ReasonRateLimited  Reason = "rate_limited"
+	ReasonBulkheadFull Reason = "bulkhead_full"
+	ReasonShed         Reason = "shed"
+)
+
+// Why an answer was not stored.
+const (
+	ReasonForbidden   Reason = "forbidden"    // Cache-Control or Vary rules it out
+	ReasonHealthCheck Reason = "health_check" // the path is a health endpoint
+	ReasonCredentials Reason = "credentials"  // a transport underneath changed the request
+	ReasonTooLarge    Reason = "too_large"    // it is over the limit for one entry
+	ReasonStream      Reason = "stream"       // it is a stream, or has trailers
+	ReasonIncomplete  Reason = "incomplete"   // its body was not read to the end
+	ReasonSuperseded  Reason = "superseded"   // a write or a newer answer overtook it
+)

@@ -1,0 +1,54 @@
+package transport
+
+import (
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/degrade"
+)
+
+// BreakerState is the state of a host's circuit breaker.
+type BreakerState string
+
+// The states of a breaker.
+const (
+	BreakerClosed   BreakerState = "closed"    // calls pass
+	BreakerOpen     BreakerState = "open"      // calls are refused until one may probe
+	BreakerHalfOpen BreakerState = "half_open" // a probe has been let through
+)
+
+// Watcher is an [Observer] that also reads a client's present state, as a
+// metrics collector does for its gauges.
+type Watcher interface {
+	Observer
+	// Watch is called once by each client that the observer is given to. The
+	// watcher may keep read and call it at any time. It does not keep the client
+	// alive: once that has been garbage collected, ok is false for good.
+	Watch(read func() (s Status, ok bool))
+}
+
+// Status is a snapshot of a client.
+type Status struct {
+	Hosts []HostStatus
+	Level degrade.Level
+	// CacheBytes and CacheEntries are the size of the stale cache.
+	CacheBytes, CacheEntries int
+}
+
+// HostStatus is a snapshot of one host.
+type HostStatus struct {
+	// Host is the host's name, with its port unless that is the scheme's own.
+	Host string
+	// Named is true if a pattern names the host exactly.
+	Named   bool
+	Breaker BreakerState
+	// NextProbe is when a breaker that is not closed lets its next call through.
+	// It is zero while the breaker is closed or forced open.
+	NextProbe time.Time
+	// InFlight calls hold a slot, and Queued calls wait for one.
+	InFlight, Queued int
+	// Slots is the bulkhead's present limit, or 0 if it is disabled.
+	Slots int
+	// Latency is the recent time from sending to response headers, over
+	// successful attempts. It is 0 until there has been one.
+	Latency time.Duration
+}
