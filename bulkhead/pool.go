@@ -1,0 +1,131 @@
+package bulkhead
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+)
+
+// pool hands out slots in order of arrival. A semaphore cannot be resized, so
+// it is made as large as the limit can grow, and the pool holds the excess.
+type pool struct {
+	sem      *semaphore.Weighted
+	inFlight atomic.Int64
+
+	mu       sync.Mutex
+	open     int // slots in circulation; over the limit until enough have come back
+	queued   int
+	maxQueue int
+	control  controller
+
+	loans   []*loan
+	sweepAt mono.Time   // no loan can lapse sooner
+	sweeper *time.Timer // sweeps for the calls that wait
+}
+
+func (p *pool) init(cfg Config) {
+	p.control, p.maxQueue, p.sweepAt = newController(cfg), cfg.MaxQueue, mono.Never
+	p.open = p.control.slots()
+	p.sem = semaphore.NewWeighted(int64(p.control.most))
+	p.sem.TryAcquire(int64(p.control.most - p.open))
+}
+
+// TryAcquire takes a slot if one is free and nobody is waiting.
+func (p *pool) TryAcquire() bool {
+	if !p.sem.TryAcquire(1) {
+		return false
+	}
+	p.inFlight.Add(1)
+	return true
+}
+
+// Release gives a slot back.
+func (p *pool) Release() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.release()
+}
+
+func (p *pool) release() {
+	p.inFlight.Add(-1)
+	if p.open > p.control.slots() {
+		p.open--
+		return
+	}
+	p.sem.Release(1)
+}
+
+// wait queues for a slot until leaveAt or the end of ctx, and reports whether it got one.
+func (p *pool) wait(ctx context.Context, leaveAt mono.Time) bool {
+	if got, queued := p.join(); !queued {
+		return got
+	}
+	defer p.leave()
+
+	ctx, cancel := context.WithTimeout(ctx, mono.Until(leaveAt))
+	defer cancel()
+	if p.sem.Acquire(ctx, 1) != nil {
+		return false
+	}
+	p.inFlight.Add(1)
+	return true
+}
+
+// join takes a place in the queue, unless a lapsed loan frees a slot or the queue is full.
+func (p *pool) join() (got, queued bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.sweep()
+	if p.TryAcquire() {
+		return true, false
+	}
+	if p.queued >= p.maxQueue {
+		p.control.turnedAway = true
+		return false, false
+	}
+	if p.queued++; p.queued == 1 {
+		p.scheduleSweep()
+	}
+	return false, true
+}
+
+func (p *pool) leave() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.queued--; p.queued == 0 && p.sweeper != nil {
+		p.sweeper.Stop()
+	}
+}
+
+// observe lets the controller move the limit, and follows it.
+func (p *pool) observe(s sample) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.control.observe(s, p.queued > 0)
+	slots := p.control.slots()
+	for p.open > slots && p.sem.TryAcquire(1) {
+		p.open--
+	}
+	if p.open < slots {
+		p.sem.Release(int64(slots - p.open))
+		p.open = slots
+	}
+}
+
+func (p *pool) throttled() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.control.throttled
+}
+
+func (p *pool) stats() Stats {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.sweep() // an abandoned body must not make its host look busy for ever
+	return Stats{Slots: p.control.slots(), InFlight: int(p.inFlight.Load()), Queued: p.queued}
+}

@@ -1,0 +1,115 @@
+// Package fallback answers a call that has failed or been refused: with a stale
+// copy of the caller's own last good answer, or with a response of your choice.
+//
+// It keeps complete 200 answers to GETs as they are read, up to 1 MiB each and
+// 64 MiB in all, and never serves one while the host answers. It obeys
+// Cache-Control, drops what a write has outdated, and leaves health checks alone.
+package fallback
+
+import (
+	"net/http"
+
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/cache"
+	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+type decorator = stack.Decorator
+
+// Transport gives fallback answers for one dependency. It is safe for concurrent use.
+type Transport struct {
+	decorator
+	host *stack.Host
+	cfg  Config
+}
+
+// New returns a Transport around next, or around a tuned clone of
+// http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
+func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
+	t := &Transport{host: stack.Join(next), cfg: config.Build(DefaultConfig(), edits)}
+	var respond, stale stack.Layer
+	if t.cfg.Respond != nil {
+		respond = t.respond
+	}
+	if t.cfg.MaxStale > 0 {
+		stale = t.keep
+	}
+	if t.host.Cache == nil {
+		t.host.Cache = cache.New()
+	}
+	t.decorator = t.host.Decorate(!t.cfg.Disabled, respond, stale)
+	return t
+}
+
+// RoundTrip sends req. After a failure or a refusal it returns the stale copy,
+// or else the answer of Respond, or else the original result.
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	return t.host.RoundTrip(req)
+}
+
+// keep runs the stale cache.
+func (t *Transport) keep(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
+	switch {
+	case stack.IsGet(req) && !body.Present(req):
+		return t.read(c, req, next)
+	case stack.IsRead(req) || c.Options.MarkedSafe(req):
+		return next(c, req)
+	}
+	return t.write(c, req, next)
+}
+
+// read stores a good answer to a GET, and serves the stored one in place of a failure.
+func (t *Transport) read(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
+	var room [identitySize]byte
+	id := identify(room[:0], req) // before a transport underneath can change req
+	key, since := t.keyOf(id, req), t.host.Cache.Version()
+
+	resp, err := next(c, req)
+	switch {
+	case needsAnswer(c):
+		if stale := t.stale(c, key, req, resp); stale != nil {
+			body.Discard(resp)
+			c.Outcome = transport.OutcomeStale
+			return stale, nil
+		}
+	case err != nil, c.Attempt.Class != transport.Success, resp.StatusCode == http.StatusNotModified:
+	case resp.StatusCode != http.StatusOK:
+		t.host.Cache.Remove(key)
+	case t.cfg.Key == nil && !identifies(id, resp.Request):
+		t.drop(key, req, transport.ReasonCredentials)
+	default:
+		t.record(c, key, since, req, resp)
+	}
+	return resp, err
+}
+
+// write drops the answers that req may have outdated.
+func (t *Transport) write(c *stack.Call, req *http.Request, next stack.Handler) (resp *http.Response, err error) {
+	defer func() { // after a panic too, the outcome is unknown
+		declined := c.Sends == 1 && stack.Status(resp)/100 == 4
+		if c.MayHaveArrived() && !declined {
+			t.host.Cache.RemovePath(t.host.NameFor(req), req.URL.Path)
+		}
+	}()
+	return next(c, req)
+}
+
+// drop forgets the stored answer, because a newer one could not take its place.
+func (t *Transport) drop(key cache.Key, req *http.Request, why transport.Reason) {
+	t.host.Cache.Remove(key)
+	t.report(req, why)
+}
+
+func (t *Transport) report(req *http.Request, notStored transport.Reason) {
+	if notStored != "" {
+		t.host.Emit(req, transport.Event{Kind: transport.KindNotStored, Reason: notStored})
+	}
+}
+
+// needsAnswer reports whether the call has ended in a way that a fallback may cover.
+func needsAnswer(c *stack.Call) bool {
+	class := c.Attempt.Class
+	return class != transport.Success && class != transport.Abandoned && c.Outcome == "" && !c.Options.NoFallback
+}

@@ -1,0 +1,85 @@
+package fallback
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/cache"
+	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+)
+
+// cacheName begins our member of Cache-Status (RFC 9211).
+const cacheName = "resilienthttp; "
+
+// IsStale reports whether resp is a stored copy served in place of a failure.
+// Its Age header says how old it is.
+func IsStale(resp *http.Response) bool {
+	if resp == nil {
+		return false
+	}
+	members := resp.Header["Cache-Status"]
+	return len(members) > 0 && strings.HasPrefix(members[len(members)-1], cacheName)
+}
+
+// stale returns the stored answer to req, or nil if none may be served.
+func (t *Transport) stale(c *stack.Call, key cache.Key, req *http.Request, failed *http.Response) *http.Response {
+	e, ok := t.host.Cache.Get(key)
+	now := mono.Now()
+	age := e.Age + now.Sub(e.Received)
+	if !ok || now >= e.Expires || !accepts(req, age, e.Fresh) {
+		return nil
+	}
+	h := make(http.Header, len(e.Header)+2)
+	for _, f := range e.Header {
+		h.Add(f.Name, f.Value)
+	}
+	if e.Vary != nil && *e.Vary != *varied(h["Vary"], req) {
+		return nil
+	}
+
+	dropMomentary(h)
+	h.Set("Age", strconv.FormatInt(int64(age/time.Second), 10))
+	h.Add("Cache-Status", fmt.Sprintf("%s%s; ttl=%d", cacheName, forwarding(c, failed), (e.Fresh-age)/time.Second))
+	return complete(http.Response{
+		Header:        h,
+		Body:          io.NopCloser(bytes.NewReader(e.Body)),
+		ContentLength: int64(len(e.Body)),
+		Uncompressed:  e.Uncompressed,
+	}, req)
+}
+
+// forwarding says whether the host was tried, and what came of it.
+func forwarding(c *stack.Call, failed *http.Response) string {
+	switch {
+	case c.Sends == 0:
+		return "hit"
+	case failed == nil:
+		return "fwd=stale; detail=no-response"
+	}
+	return "fwd=stale; fwd-status=" + strconv.Itoa(failed.StatusCode)
+}
+
+// dropMomentary removes the headers that were true only of the original exchange.
+func dropMomentary(h http.Header) {
+	for name := range header.List(slices.Clone(h["Connection"])) {
+		h.Del(name)
+	}
+	for name := range h {
+		switch name {
+		case "Set-Cookie", "Set-Cookie2", "Retry-After", "Retry-After-Ms", "Connection", "Keep-Alive", "Te", "Trailer",
+			"Transfer-Encoding", "Upgrade", "Proxy-Connection", "Proxy-Authenticate", "Proxy-Authentication-Info":
+			delete(h, name)
+		}
+		if strings.Contains(name, "Ratelimit") || strings.Contains(name, "Rate-Limit") || strings.HasSuffix(name, "-Call-Limit") {
+			delete(h, name)
+		}
+	}
+}

@@ -1,0 +1,64 @@
+package limiter
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/config"
+)
+
+// Config holds the limits on requests to a host. They count requests on the
+// wire, retries and hedges included. By default there are none.
+type Config struct {
+	// Disabled switches every limit off.
+	Disabled bool
+
+	// Rate is the number of requests a second. Zero means no limit.
+	Rate float64
+
+	// Burst is how many requests may go at once after a lull. Zero is one
+	// second's worth, and at least 1.
+	Burst int
+
+	// Windows are limits of the form "N in any minute". All of them hold, and so does Rate.
+	Windows []Window
+
+	// MaxWait is the longest that a request waits for its turn. One whose turn
+	// would come later, or after its deadline, is refused at once. The default
+	// is 30 s; zero never waits.
+	MaxWait time.Duration
+}
+
+// Window allows Count requests in any span of length Per. It never allows more.
+// It frees a request's place up to a sixtieth of Per late, so under constant
+// demand it allows at least 60/61 of the stated rate.
+type Window struct {
+	Count int
+	Per   time.Duration
+}
+
+// DefaultConfig returns the Config that New starts from.
+func DefaultConfig() Config { return Config{MaxWait: 30 * time.Second} }
+
+// Validate reports each field that is out of range.
+func (c Config) Validate() error {
+	errs := []error{
+		config.Check(c.Rate >= 0 && !math.IsInf(c.Rate, 1), "Limiter.Rate", c.Rate, "finite and at least 0"),
+		config.AtLeast("Limiter.Burst", c.Burst, 0),
+		config.Span("Limiter.MaxWait", c.MaxWait),
+	}
+	for i, w := range c.Windows {
+		field := fmt.Sprintf("Limiter.Windows[%d]", i)
+		errs = append(errs, config.AtLeast(field+".Count", w.Count, 1), config.AtLeast(field+".Per", w.Per, time.Millisecond))
+	}
+	return errors.Join(errs...)
+}
+
+func (c *Config) burst() int {
+	if c.Burst > 0 {
+		return c.Burst
+	}
+	return int(min(max(c.Rate, 1), math.MaxInt32))
+}

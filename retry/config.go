@@ -1,0 +1,67 @@
+package retry
+
+import (
+	"errors"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/config"
+)
+
+// Config says how often and how soon a request is sent again.
+type Config struct {
+	// Disabled switches off retries, hedging and generated keys.
+	Disabled bool
+
+	// MaxAttempts is the most attempts that one call makes, the first included.
+	// The default is 3.
+	MaxAttempts int
+
+	// BaseDelay is the ceiling of the first delay, which doubles with each
+	// failure up to MaxDelay. Each delay is drawn at random below its ceiling.
+	// The defaults are 50 ms and 2 s.
+	BaseDelay, MaxDelay time.Duration
+
+	// MaxRetryAfter is the longest Retry-After that is waited out. A response
+	// that asks for more is returned at once. The default is 10 s.
+	MaxRetryAfter time.Duration
+
+	// GenerateKeys gives a random Idempotency-Key, one for each call, to writes
+	// that would otherwise be unsafe to resend. Set it only for a host that
+	// honours that header.
+	GenerateKeys bool
+
+	Hedge HedgeConfig
+}
+
+// HedgeConfig says when a slow request is joined by a second one. Only GET, HEAD
+// and requests marked safe are hedged. Hedges add at most 5% to the load, and
+// stop while the host is failing.
+type HedgeConfig struct {
+	// Enabled switches hedging on.
+	Enabled bool
+
+	// Delay is how long the first request is given. Zero is automatic: half as
+	// much again as the time within which nine in ten recent answers came.
+	Delay time.Duration
+}
+
+// DefaultConfig returns the Config that New starts from.
+func DefaultConfig() Config {
+	return Config{
+		MaxAttempts:   3,
+		BaseDelay:     50 * time.Millisecond,
+		MaxDelay:      2 * time.Second,
+		MaxRetryAfter: 10 * time.Second,
+	}
+}
+
+// Validate reports each field that is out of range.
+func (c Config) Validate() error {
+	return errors.Join(
+		config.AtLeast("Retry.MaxAttempts", c.MaxAttempts, 1),
+		config.AtLeast("Retry.BaseDelay", c.BaseDelay, 0),
+		config.AtLeast("Retry.MaxDelay", c.MaxDelay, 0),
+		config.AtLeast("Retry.MaxRetryAfter", c.MaxRetryAfter, 0),
+		config.Span("Retry.Hedge.Delay", c.Hedge.Delay),
+	)
+}

@@ -1,0 +1,206 @@
+package retry
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// How much of a failed response is read before a backoff, and for how long.
+const (
+	holdBytes = 64 << 10
+	holdWait  = 50 * time.Millisecond
+)
+
+// series is the attempts of one call.
+type series struct {
+	*Transport
+	c    *stack.Call
+	req  *http.Request
+	next stack.Handler
+	safe bool // to resend even if it arrived
+	left int  // attempts still allowed
+
+	// The latest attempt.
+	number int
+	resp   *http.Response
+	err    error
+
+	paid bool // the retry that is planned, or under way, was paid from the budget
+	cut  bool // an attempt has been cut to make way for a retry
+	// unanswered is the first keyed attempt that got no answer, with its error.
+	unanswered    transport.Class
+	unansweredErr error
+}
+
+func (t *Transport) newSeries(c *stack.Call, req *http.Request, next stack.Handler) series {
+	safe := safeToResend(c, req)
+	if !safe && t.cfg.GenerateKeys {
+		req, safe = withNewKey(req), true
+	}
+	left := cmp.Or(c.Options.MaxAttempts, t.cfg.MaxAttempts)
+	return series{Transport: t, c: c, req: req, next: next, safe: safe, left: left}
+}
+
+func (s *series) sendFirst() {
+	s.prepare(nil)
+	s.took(s.attempt(s.c, s.req, s.next))
+}
+
+// prepare begins the record of an attempt that replaces the response old.
+func (s *series) prepare(old *http.Response) {
+	s.c.Attempt = stack.Attempt{}
+	if old != nil {
+		s.c.Attempt.Replaces = old.Body
+	}
+	if s.left > 1 && s.safe && !s.cut && canReplay(s.req) {
+		s.c.Attempt.Claim = s.claim
+	}
+}
+
+// took makes resp or err the latest result.
+func (s *series) took(resp *http.Response, err error) {
+	a := &s.c.Attempt
+	s.resp, s.err = resp, err
+	s.number++
+	s.left--
+	s.record(a, stack.Status(resp))
+	if s.paid && a.Class == transport.Success {
+		s.budget.refund()
+	}
+	s.paid, s.cut = a.Claimed, s.cut || a.Claimed
+	if err != nil && s.unansweredErr == nil && hasKey(s.req) {
+		s.unanswered, s.unansweredErr = a.Class, err
+	}
+}
+
+func (s *series) worthRetrying() bool { return retryable(s.c.Attempt.Class) || s.stillRunning() }
+
+// stillRunning reports whether the host is saying that our own earlier attempt has not finished.
+func (s *series) stillRunning() bool {
+	return s.unansweredErr != nil && stack.Status(s.resp) == http.StatusConflict
+}
+
+// plan returns the delay before the next attempt, or the reason why there is none.
+func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
+	var asked time.Duration
+	if s.resp != nil {
+		asked, _ = header.RetryAfter(s.resp.Header)
+	}
+	timeLeft := mono.Until(s.c.Deadline)
+	switch {
+	case s.left <= 0:
+		return 0, transport.ReasonAttempts
+	case !canReplay(s.req):
+		return 0, transport.ReasonBody
+	case !s.safe && s.c.MayHaveArrived():
+		return 0, transport.ReasonUnsafe
+	case !s.host.Breaker.Closed():
+		return 0, transport.ReasonBreakerOpen
+	case asked > s.cfg.MaxRetryAfter:
+		return 0, transport.ReasonRetryAfter
+	case asked >= timeLeft:
+		return 0, transport.ReasonDeadline
+	}
+	// A host that names a time of a second or more is pacing us itself.
+	if !s.paid && asked < time.Second {
+		if s.paid = s.budget.spend(); !s.paid {
+			return 0, transport.ReasonBudget
+		}
+	}
+	failures := max(s.number, int(s.failures.Load()))
+	return asked + jitter(ceiling(&s.cfg, failures, timeLeft-asked)), ""
+}
+
+// backOff waits out delay. Meanwhile it holds a copy of a short failed response,
+// which frees the connection and yet leaves the response whole.
+func (s *series) backOff(delay time.Duration) error {
+	ctx, until := s.req.Context(), mono.Now().Add(delay)
+	if s.resp != nil && !body.Unwatchable(s.resp) {
+		s.resp.Body = body.Prefetch(ctx, s.resp.Body, holdBytes, min(holdWait, mono.Until(s.c.Deadline)/2))
+	}
+	err := s.c.Sleep(ctx, mono.Until(until), nil)
+	if err != nil {
+		body.Discard(s.resp)
+		s.refundUnsent()
+	}
+	return err
+}
+
+// sendAgain makes the next attempt. If that is not sent after all, the latest
+// result stands and sendAgain says why.
+func (s *series) sendAgain(delay time.Duration) (withheld transport.Reason) {
+	if !s.host.Breaker.Closed() {
+		s.refundUnsent()
+		return transport.ReasonBreakerOpen
+	}
+	failed := s.c.Attempt
+	s.prepare(s.resp)
+	resp, err := resend(s.c, s.req, s.attempt, s.next)
+	if s.c.Attempt.Ended != 0 {
+		s.reportRetry(failed.Class, delay)
+		s.took(resp, err)
+		return ""
+	}
+
+	s.refundUnsent()
+	if ctx := s.req.Context(); ctx.Err() != nil {
+		body.Discard(s.resp)
+		s.resp, s.err = nil, s.c.Err(ctx)
+		return ""
+	}
+	s.c.Attempt = failed
+	return whyUnsent(err)
+}
+
+func (s *series) refundUnsent() {
+	if s.paid {
+		s.budget.refund()
+	}
+}
+
+func (s *series) result() (*http.Response, error) {
+	if s.stillRunning() { // so the outcome is unknown, which a 409 would hide
+		body.Discard(s.resp)
+		s.c.Attempt.Class = s.unanswered
+		return nil, s.unansweredErr
+	}
+	return s.resp, s.err
+}
+
+func (s *series) reportRetry(failed transport.Class, delay time.Duration) {
+	why := transport.ReasonStatus
+	switch {
+	case stack.IsTimeout(s.err):
+		why = transport.ReasonTimeout
+	case s.err != nil:
+		why = transport.ReasonConnection
+	case failed != transport.Transient:
+		why = transport.ReasonThrottled
+	}
+	s.report(transport.KindRetry, why, delay)
+}
+
+func (s *series) report(kind transport.Kind, why transport.Reason, delay time.Duration) {
+	s.host.Emit(s.req, transport.Event{
+		Kind: kind, Reason: why, Status: stack.Status(s.resp), Attempt: s.number, Duration: delay,
+	})
+}
+
+// whyUnsent names what stopped an attempt on its way to the wire.
+func whyUnsent(err error) transport.Reason {
+	if _, ok := errors.AsType[*transport.RejectedError](err); ok {
+		return transport.ReasonRateLimited
+	}
+	if stack.IsTimeout(err) {
+		return transport.ReasonDeadline
+	}
+	return transport.ReasonBody
+}

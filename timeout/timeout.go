@@ -1,0 +1,78 @@
+// Package timeout cuts calls that are stuck, and only those. Its limits end at
+// the response headers; a download or an upload may take as long as it keeps moving.
+package timeout
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/internal/dial"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+type decorator = stack.Decorator
+
+// Transport puts time limits on calls to one dependency. It is safe for concurrent use.
+type Transport struct {
+	decorator
+	host *stack.Host
+	cfg  Config
+}
+
+// New returns a Transport around next, or around a tuned clone of
+// http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
+func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
+	t := &Transport{host: stack.Join(next), cfg: config.Build(DefaultConfig(), edits)}
+	t.decorator = t.host.Decorate(!t.cfg.Disabled, t.limitCall, t.limitAttempt)
+	return t
+}
+
+// RoundTrip sends req. If a limit passes, it or a Read of the response body
+// fails with a [*transport.TimeoutError].
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	return t.host.RoundTrip(req)
+}
+
+// limitCall only sets the deadline. Layers that wait keep to it, and
+// limitAttempt enforces it on the wire, so a call needs one timer.
+func (t *Transport) limitCall(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
+	total := cmp.Or(c.Options.Total, t.cfg.Total)
+	if total == 0 {
+		total = autoTotalMax
+		if c.Deadline == mono.Never {
+			total = autoTotal
+		}
+		total = max(total, c.Options.Attempt, t.cfg.Attempt, t.host.Patience)
+	}
+	if deadline := c.Start.Add(total); deadline < c.Deadline {
+		c.Deadline, c.Total = deadline, total
+	}
+	if t.cfg.Connect != dial.DefaultTimeout {
+		req = req.WithContext(dial.WithTimeout(req.Context(), t.cfg.Connect))
+	}
+	return next(c, req)
+}
+
+// limitAttempt runs one attempt under a watchdog, which then stays with the response body.
+func (t *Transport) limitAttempt(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
+	w, req := t.watch(c, req)
+	defer w.releaseUnlessHandedOver() // covers both an error and a panic
+
+	resp, err := next(c, req)
+	if err != nil {
+		t.spareHost(c, w.endWait())
+		return nil, err
+	}
+	w.handOverTo(req, resp)
+	return resp, nil
+}
+
+// spareHost keeps a hurried cut from counting against a host that had no fair chance.
+func (t *Transport) spareHost(c *stack.Call, hurried bool) {
+	if a := &c.Attempt; hurried && a.Class == transport.Transient && !t.host.HadFairWait(a.Took) {
+		a.Class = transport.Throttled // still worth a retry, but no failure
+	}
+}
