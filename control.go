@@ -1,0 +1,114 @@
+package resilienthttp
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// controls is what an operator has set.
+type controls struct {
+	level atomic.Int64
+
+	mu     sync.Mutex
+	forced map[hostname.Pattern]breaker.Mode
+}
+
+// Level returns the level that the breakers show, or the one given to
+// [Transport.SetLevel] if that is worse. It is Degraded while any of
+// [Transport.Down] is, and Minimal if one of those is critical.
+func (t *Transport) Level() degrade.Level {
+	level := degrade.Level(t.controls.level.Load())
+	for e := range t.down() {
+		if e.Value.policy.Priority == degrade.Critical {
+			return max(level, degrade.Minimal)
+		}
+		level = max(level, degrade.Degraded)
+	}
+	return level
+}
+
+// SetLevel sheds calls by their priority until it is called with Normal. A shed
+// call goes straight to its fallback, or fails with a [*transport.RejectedError]
+// around [degrade.ErrShed]. A level that only the breakers show sheds nothing.
+func (t *Transport) SetLevel(level degrade.Level) {
+	t.controls.level.Store(int64(min(max(level, degrade.Normal), degrade.Maintenance)))
+}
+
+// shed returns the layer that enforces SetLevel for a host of the given priority.
+func (c *controls) shed(ofHost degrade.Priority) stack.Layer {
+	return func(call *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
+		priority := ofHost
+		if own := call.Options.Priority; own != nil {
+			priority = *own
+		}
+		if degrade.Level(c.level.Load()).Sheds(priority) {
+			return nil, call.Refuse(degrade.ErrShed, transport.ReasonShed, 0)
+		}
+		return next(call, req)
+	}
+}
+
+// SetBreaker forces open or closed the breakers of the hosts that match pattern,
+// also of those not called yet. Giving the same pattern [breaker.Automatic]
+// releases them. Where forced patterns overlap, the most specific holds.
+//
+// It fails for a bad pattern or mode, and for a host whose breaker is disabled.
+func (t *Transport) SetBreaker(pattern string, mode breaker.Mode) error {
+	p, err := parsePattern(pattern)
+	switch {
+	case err != nil:
+		return err
+	case mode < breaker.Automatic || mode > breaker.ForcedClosed:
+		return fmt.Errorf("resilienthttp: breaker mode is %d, must be Automatic, ForcedOpen or ForcedClosed", mode)
+	case t.rules.match(p.Example()).policy.Breaker.Disabled:
+		return fmt.Errorf("resilienthttp: host %q has Breaker.Disabled, so there is no breaker to set", p)
+	}
+	t.controls.force(p, mode)
+	for _, e := range t.hosts.All() {
+		if p.Matches(e.Value.addr) {
+			t.controls.apply(e.Value)
+		}
+	}
+	return nil
+}
+
+func (c *controls) force(p hostname.Pattern, mode breaker.Mode) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.forced == nil {
+		c.forced = map[hostname.Pattern]breaker.Mode{}
+	}
+	c.forced[p] = mode
+	maps.DeleteFunc(c.forced, func(_ hostname.Pattern, m breaker.Mode) bool { return m == breaker.Automatic })
+}
+
+// apply gives h's breaker its mode. That tells observers, so no lock is held,
+// and it checks afterwards that the mode has not changed meanwhile.
+func (c *controls) apply(h *host) {
+	for settled := h.policy.Breaker.Disabled; !settled; {
+		mode := c.modeOf(h.addr)
+		h.breaker.SetMode(mode)
+		settled = mode == c.modeOf(h.addr)
+	}
+}
+
+func (c *controls) modeOf(addr hostname.Addr) breaker.Mode {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	mode, best := breaker.Automatic, 0
+	for p, m := range c.forced {
+		if p.Matches(addr) && p.Specificity() > best {
+			mode, best = m, p.Specificity()
+		}
+	}
+	return mode
+}

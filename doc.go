@@ -1,0 +1,15 @@
+// Package resilienthttp makes an http.Client survive the hosts it calls. One
+// line gives each host its own timeouts, retries, circuit breaker, bulkhead and
+// stale-answer fallback, with no numbers to choose:
+//
+//	http.DefaultClient = resilienthttp.NewClient()
+//
+// Three things then change: calls have a time limit, a host that is down is
+// refused at once, and during an outage a GET may be answered with a stale copy.
+//
+// [WithHost] and [WithDefault] edit the [Policy] of a host. [WithObserver] and
+// [WithLogger] show what the client does. [SafeToRepeat] and the functions that
+// take a context change one request.
+//
+// A client starts no background goroutines and has nothing to close.
+package resilienthttp

@@ -1,0 +1,99 @@
+package metrics
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// gauges reads the clients' state at each scrape, so it cannot drift as a sum of events could.
+type gauges struct {
+	breaker, inFlight, queued, slots *prometheus.Desc
+	level, cacheBytes, cacheEntries  *prometheus.Desc
+	all                              []*prometheus.Desc
+
+	mu      sync.Mutex
+	clients []func() (transport.Status, bool)
+}
+
+func newGauges(client prometheus.Labels) *gauges {
+	g := new(gauges)
+	gauge := func(name, help string, labels ...string) *prometheus.Desc {
+		desc := prometheus.NewDesc(prefix+name, help, labels, client)
+		g.all = append(g.all, desc)
+		return desc
+	}
+	g.breaker = gauge("breaker_state", "Breakers in each state: 0 or 1, unless hosts share the label.", "host", "state")
+	g.inFlight = gauge("calls_in_flight", "Calls that hold a bulkhead slot.", "host")
+	g.queued = gauge("calls_queued", "Calls that wait for a bulkhead slot.", "host")
+	g.slots = gauge("bulkhead_slots", "The bulkhead's present limit.", "host")
+	g.level = gauge("degradation_level", "0 is NORMAL, 1 DEGRADED, 2 MINIMAL and 3 MAINTENANCE.")
+	g.cacheBytes = gauge("cache_bytes", "Size of the stale cache.")
+	g.cacheEntries = gauge("cache_entries", "Answers in the stale cache.")
+	return g
+}
+
+func (g *gauges) watch(read func() (transport.Status, bool)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.clients = append(g.clients, read)
+}
+
+func (g *gauges) describe(ch chan<- *prometheus.Desc) {
+	for _, desc := range g.all {
+		ch <- desc
+	}
+}
+
+// read adds up the status of the clients, and forgets those that are gone.
+func (g *gauges) read() (sum transport.Status) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.clients = slices.DeleteFunc(g.clients, func(read func() (transport.Status, bool)) bool {
+		s, ok := read()
+		sum.Hosts = append(sum.Hosts, s.Hosts...)
+		sum.Level = max(sum.Level, s.Level)
+		sum.CacheBytes += s.CacheBytes
+		sum.CacheEntries += s.CacheEntries
+		return !ok
+	})
+	return sum
+}
+
+// load is the sum of the hosts that share a label.
+type load struct {
+	breakers                [len(breakerStates)]int
+	inFlight, queued, slots int
+}
+
+var breakerStates = [...]transport.BreakerState{transport.BreakerClosed, transport.BreakerHalfOpen, transport.BreakerOpen}
+
+func (g *gauges) collect(ch chan<- prometheus.Metric, labels *hostLabels) {
+	send := func(desc *prometheus.Desc, value int, labels ...string) {
+		ch <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	}
+	status := g.read()
+	send(g.level, int(status.Level))
+	send(g.cacheBytes, status.CacheBytes)
+	send(g.cacheEntries, status.CacheEntries)
+
+	loads := map[string]load{}
+	for _, h := range status.Hosts {
+		label := labels.label(h.Host, h.Named)
+		l := loads[label]
+		l.breakers[slices.Index(breakerStates[:], h.Breaker)]++
+		l.inFlight, l.queued, l.slots = l.inFlight+h.InFlight, l.queued+h.Queued, l.slots+h.Slots
+		loads[label] = l
+	}
+	for host, l := range loads {
+		for i, state := range breakerStates {
+			send(g.breaker, l.breakers[i], host, string(state))
+		}
+		send(g.inFlight, l.inFlight, host)
+		send(g.queued, l.queued, host)
+		send(g.slots, l.slots, host)
+	}
+}

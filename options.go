@@ -1,0 +1,74 @@
+package resilienthttp
+
+import (
+	"log/slog"
+
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// Option configures a [Transport].
+type Option func(*options)
+
+type options struct {
+	defaults  []func(*Policy)
+	hosts     []hostEdit
+	observers observers
+}
+
+type hostEdit struct {
+	pattern string
+	edit    func(*Policy)
+}
+
+func collect(opts []Option) *options {
+	o := new(options)
+	for _, opt := range opts {
+		if opt != nil {
+			opt(o)
+		}
+	}
+	return o
+}
+
+// WithDefault edits the policy of every host. All such edits run, in order,
+// before those of [WithHost].
+func WithDefault(edit func(*Policy)) Option {
+	return func(o *options) { o.defaults = append(o.defaults, edit) }
+}
+
+// WithHost edits the policy of the hosts that match pattern: "name", "name:port"
+// or "*.suffix". Letter case, a trailing dot, IPv6 brackets and a pasted
+// "https://name/" make no difference.
+//
+// Only the most specific pattern that matches a host applies to it. Edits for
+// the same pattern all run, in order. State and limits are kept for each name
+// and port, under a wildcard too. A nil edit only names the host.
+func WithHost(pattern string, edit func(*Policy)) Option {
+	return func(o *options) { o.hosts = append(o.hosts, hostEdit{pattern, edit}) }
+}
+
+// WithObserver tells observer what the client does. It may be given more than
+// once. An observer that is a [transport.Watcher] can also read the client's state.
+func WithObserver(observer transport.Observer) Option {
+	return func(o *options) {
+		if observer != nil {
+			o.observers = append(o.observers, observer)
+		}
+	}
+}
+
+// WithLogger logs a breaker that opens at Warn, its other changes at Info, and
+// retries at Debug. Without it, the client prints nothing.
+func WithLogger(logger *slog.Logger) Option {
+	if logger == nil {
+		return nil
+	}
+	return WithObserver(logObserver{logger})
+}
+
+// Validate returns the error with which [New] would panic, or nil. It names
+// each bad host, field and value, and what is allowed.
+func Validate(opts ...Option) error {
+	_, err := newRules(collect(opts))
+	return err
+}

@@ -1,0 +1,86 @@
+package resilienthttp
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/bulkhead"
+	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/limiter"
+	"github.com/resilienthttp/resilienthttp/retry"
+	"github.com/resilienthttp/resilienthttp/timeout"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// Policy is how one host is called. A field left as it is found is automatic or
+// has a safe default; a number that you set is obeyed to the letter.
+type Policy struct {
+	Timeout  timeout.Config
+	Limiter  limiter.Config
+	Bulkhead bulkhead.Config
+	Breaker  breaker.Config
+	Retry    retry.Config
+	Fallback fallback.Config
+
+	// Classify says what the result of an attempt means to the layers. The
+	// default is [transport.Classify].
+	Classify transport.Classifier
+
+	// Priority is how much the host matters, for the degradation level and for
+	// readiness. The default is [degrade.Standard].
+	Priority degrade.Priority
+}
+
+func defaultPolicy() Policy {
+	return Policy{
+		Timeout:  timeout.DefaultConfig(),
+		Limiter:  limiter.DefaultConfig(),
+		Bulkhead: bulkhead.DefaultConfig(),
+		Breaker:  breaker.DefaultConfig(),
+		Retry:    retry.DefaultConfig(),
+		Fallback: fallback.DefaultConfig(),
+		Classify: transport.Classify,
+	}
+}
+
+func (p *Policy) validate() error {
+	return errors.Join(
+		p.Timeout.Validate(),
+		p.Limiter.Validate(),
+		p.Bulkhead.Validate(),
+		p.Breaker.Validate(),
+		p.Retry.Validate(),
+		p.Fallback.Validate(),
+		config.Check(p.Classify != nil, "Classify", "nil", "a function"),
+		config.Check(p.Priority >= degrade.Optional && p.Priority <= degrade.Critical,
+			"Priority", p.Priority, "degrade.Optional, Standard or Critical"),
+	)
+}
+
+// clone returns a copy that can be edited without changing p.
+func (p *Policy) clone() Policy {
+	c := *p
+	c.Limiter.Windows = slices.Clone(p.Limiter.Windows)
+	return c
+}
+
+// patience returns the time that a call needs for the longest wait that the user
+// has allowed, and an attempt after it. It is 0 if no wait is above its default.
+func (p *Policy) patience() time.Duration {
+	const attempt, ample = 30 * time.Second, 365 * 24 * time.Hour
+	wait := p.Breaker.MaxWait
+	if p.Limiter.MaxWait > limiter.DefaultConfig().MaxWait {
+		wait = max(wait, p.Limiter.MaxWait)
+	}
+	if p.Retry.MaxRetryAfter > retry.DefaultConfig().MaxRetryAfter {
+		wait = max(wait, p.Retry.MaxRetryAfter)
+	}
+	if wait == 0 {
+		return 0
+	}
+	return min(wait, ample) + attempt
+}

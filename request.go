@@ -1,0 +1,54 @@
+package resilienthttp
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+)
+
+// SafeToRepeat returns a copy of req that may be retried and hedged whatever its
+// method, and that outdates no stale answers. Use it for a POST that only reads.
+//
+// The mark covers this method and URL alone. It does not pass to another request
+// that shares the context, such as the payment that follows.
+func SafeToRepeat(req *http.Request) *http.Request {
+	return req.WithContext(stack.WithOptions(req.Context(), func(o *stack.Options) { o.MarkSafe(req) }))
+}
+
+// WithTotalTimeout returns a context whose calls use d as Timeout.Total. A d
+// that is not positive leaves the policy in force.
+func WithTotalTimeout(ctx context.Context, d time.Duration) context.Context {
+	return stack.WithOptions(ctx, func(o *stack.Options) { o.Total = max(d, 0) })
+}
+
+// WithAttemptTimeout returns a context whose calls use d as Timeout.Attempt. A d
+// that is not positive leaves the policy in force.
+func WithAttemptTimeout(ctx context.Context, d time.Duration) context.Context {
+	return stack.WithOptions(ctx, func(o *stack.Options) { o.Attempt = max(d, 0) })
+}
+
+// WithBodyIdleTimeout returns a context whose calls use d as Timeout.BodyIdle. A
+// d that is not positive leaves the policy in force.
+func WithBodyIdleTimeout(ctx context.Context, d time.Duration) context.Context {
+	return stack.WithOptions(ctx, func(o *stack.Options) { o.BodyIdle = max(d, 0) })
+}
+
+// WithMaxAttempts returns a context whose calls use n as Retry.MaxAttempts. An n
+// of 1 or less means one attempt, with no hedge.
+func WithMaxAttempts(ctx context.Context, n int) context.Context {
+	return stack.WithOptions(ctx, func(o *stack.Options) { o.MaxAttempts = max(n, 1) })
+}
+
+// WithoutFallback returns a context whose calls get neither a stale answer nor
+// that of Fallback.Respond.
+func WithoutFallback(ctx context.Context) context.Context {
+	return stack.WithOptions(ctx, func(o *stack.Options) { o.NoFallback = true })
+}
+
+// WithPriority returns a context whose calls are shed as p, whatever their host's Priority.
+func WithPriority(ctx context.Context, p degrade.Priority) context.Context {
+	return stack.WithOptions(ctx, func(o *stack.Options) { o.Priority = &p })
+}

@@ -1,0 +1,78 @@
+package resilienthttp
+
+import (
+	"net/http"
+
+	"github.com/resilienthttp/resilienthttp/internal/cache"
+	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/internal/hosttable"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// maxHosts is how many hosts are remembered, beside those that a pattern names exactly.
+const maxHosts = 10_000
+
+type decorator = stack.Decorator
+
+// Transport is an http.RoundTripper that keeps a stack of layers for each host.
+// It is safe for concurrent use, and should be shared: what it learns of a host
+// is what protects the next call.
+type Transport struct {
+	decorator
+	base     http.RoundTripper
+	rules    rules
+	observer transport.Observer
+	cache    *cache.Store
+	hosts    *hosttable.Table[*host]
+	controls controls
+}
+
+// New returns a Transport around next. It panics if [Validate] would fail.
+//
+// A nil next means a clone of http.DefaultTransport with larger idle pools, a
+// connect timeout and HTTP/2 pings. If DefaultTransport is itself from this
+// module, its base is used; if it is no *http.Transport, it is used as it is.
+func New(next http.RoundTripper, opts ...Option) *Transport {
+	o := collect(opts)
+	rules, err := newRules(o)
+	if err != nil {
+		panic(err)
+	}
+	if next == nil {
+		idlePerHost := stack.IdlePerHost
+		for _, r := range rules {
+			idlePerHost = max(idlePerHost, r.policy.Bulkhead.MaxConcurrent)
+		}
+		next = stack.DefaultBase(idlePerHost)
+	}
+	t := &Transport{decorator: stack.Over(next), base: next, rules: rules, observer: o.observers.asOne(), cache: cache.New()}
+	t.hosts = hosttable.New(maxHosts, t.newHost)
+	o.observers.watch(t)
+	return t
+}
+
+// NewClient returns a client around New(nil, opts...).
+func NewClient(opts ...Option) *http.Client { return &http.Client{Transport: New(nil, opts...)} }
+
+// RoundTrip sends req under its host's policy. A status from the host, a 503
+// too, is a response and not an error. Our own errors are
+// [*transport.RejectedError] and [*transport.TimeoutError].
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	addr, ok := hostname.Of(req.URL)
+	if !ok {
+		return t.base.RoundTrip(req) // no host to guard: it is malformed, or for another scheme
+	}
+	entry := t.hosts.Acquire(addr)
+	defer entry.Release()
+
+	resp, err := entry.Value.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	resp.Request = req
+	return resp, nil
+}
+
+// CloseIdleConnections closes the idle connections of the transport underneath.
+func (t *Transport) CloseIdleConnections() { t.decorator.CloseIdleConnections() }

@@ -1,0 +1,96 @@
+package resilienthttp
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/internal/hosttable"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// HostState is a snapshot of one host.
+type HostState struct {
+	transport.HostStatus
+	Port int
+	// Policy is a copy of the policy in force.
+	Policy Policy
+}
+
+// Hosts returns a snapshot of each host that has been called and is still
+// remembered, sorted by name and port.
+func (t *Transport) Hosts() []HostState {
+	entries := t.hosts.All()
+	slices.SortFunc(entries, func(a, b *hosttable.Entry[*host]) int {
+		return cmp.Or(cmp.Compare(a.Value.addr.Name, b.Value.addr.Name), cmp.Compare(a.Value.addr.Port, b.Value.addr.Port))
+	})
+	states := make([]HostState, len(entries))
+	for i, e := range entries {
+		states[i] = stateOf(e)
+	}
+	return states
+}
+
+// Down yields those of [Transport.Hosts] that matter and whose breaker is
+// refusing calls. A host matters if a pattern names it exactly or it is
+// critical. Unlike Hosts, it is cheap enough to call for every request.
+func (t *Transport) Down() iter.Seq[HostState] {
+	return func(yield func(HostState) bool) {
+		for e := range t.down() {
+			if !yield(stateOf(e)) {
+				return
+			}
+		}
+	}
+}
+
+func (t *Transport) down() iter.Seq[*hosttable.Entry[*host]] {
+	candidates := t.hosts.Pinned
+	if slices.ContainsFunc(t.rules, func(r *rule) bool { return !r.exact() && r.policy.Priority == degrade.Critical }) {
+		candidates = t.hosts.All
+	}
+	return func(yield func(*hosttable.Entry[*host]) bool) {
+		for _, e := range candidates() {
+			h := e.Value
+			if (h.policy.Priority == degrade.Critical || h.Named) && !h.Breaker.Closed() && !yield(e) {
+				return
+			}
+		}
+	}
+}
+
+// Policies returns a copy of the policy for each pattern given to [WithHost], by
+// the pattern's clean form, and the default policy under "".
+func (t *Transport) Policies() map[string]Policy {
+	policies := make(map[string]Policy, len(t.rules))
+	for _, r := range t.rules {
+		policies[r.pattern.String()] = r.policy.clone()
+	}
+	return policies
+}
+
+func stateOf(e *hosttable.Entry[*host]) HostState {
+	return HostState{HostStatus: statusOf(e), Port: int(e.Value.addr.Port), Policy: e.Value.policy.clone()}
+}
+
+func statusOf(e *hosttable.Entry[*host]) transport.HostStatus {
+	h := e.Value
+	s := transport.HostStatus{Host: h.Name, Named: h.Named, Latency: h.Latency.Get(), InFlight: e.Users()}
+	s.Breaker, s.NextProbe = h.breaker.State()
+	if !h.policy.Bulkhead.Disabled {
+		load := h.bulkhead.Stats()
+		s.Slots, s.InFlight, s.Queued = load.Slots, load.InFlight, load.Queued
+	}
+	return s
+}
+
+func (t *Transport) status() transport.Status {
+	entries := t.hosts.All()
+	s := transport.Status{Hosts: make([]transport.HostStatus, len(entries)), Level: t.Level()}
+	for i, e := range entries {
+		s.Hosts[i] = statusOf(e)
+	}
+	s.CacheBytes, s.CacheEntries = t.cache.Size()
+	return s
+}
