@@ -5,10 +5,13 @@ LINT := $(CURDIR)/bin/$(LINT_VERSION)/golangci-lint
 # each runs a command in every module and stops at the first failure.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: demo test lint vet
+.PHONY: bench demo test lint vet
 
 demo:
 	go run ./examples/demo
+
+bench:
+	cd bench && go test -timeout 1h -run 'Tables|Chart' -tables -write
 
 test:
 	$(call each,go test -race ./...)

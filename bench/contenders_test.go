@@ -1,0 +1,60 @@
+package bench
+
+import (
+	"net/http"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/bulkhead"
+	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/sim"
+	"github.com/resilienthttp/resilienthttp/limiter"
+	"github.com/resilienthttp/resilienthttp/metrics"
+	"github.com/resilienthttp/resilienthttp/retry"
+	"github.com/resilienthttp/resilienthttp/timeout"
+)
+
+type contender struct {
+	name string
+	wrap sim.Contender
+}
+
+var (
+	plain = contender{"net/http", sim.Plain}
+	peers = []contender{plain, {"retryablehttp", retryable}, {"failsafe", failsafe}, {"failsafe tuned", failsafeTuned}}
+
+	defaults   = contender{"resilienthttp", ours(func(*resilienthttp.Policy) {})}
+	controlled = contender{"with load control", ours(loadControl)}
+
+	// layers are the decorators on their own.
+	layers = []contender{
+		{"timeout", func(base http.RoundTripper) http.RoundTripper { return timeout.New(base) }},
+		{"retry", func(base http.RoundTripper) http.RoundTripper { return retry.New(base) }},
+		{"breaker", func(base http.RoundTripper) http.RoundTripper { return breaker.New(base) }},
+		{"limiter", func(base http.RoundTripper) http.RoundTripper {
+			return limiter.New(base, func(c *limiter.Config) { c.Rate = 1e9 })
+		}},
+		{"bulkhead", func(base http.RoundTripper) http.RoundTripper { return bulkhead.New(base) }},
+		{"fallback", func(base http.RoundTripper) http.RoundTripper { return fallback.New(base) }},
+	}
+)
+
+func ours(edit func(*resilienthttp.Policy)) sim.Contender {
+	return func(base http.RoundTripper) http.RoundTripper {
+		return resilienthttp.New(base, resilienthttp.WithDefault(edit))
+	}
+}
+
+func loadControl(p *resilienthttp.Policy) {
+	p.Retry.Hedge.Enabled, p.Bulkhead.Adaptive = true, true
+}
+
+// noCache leaves the layers that failsafe has.
+func noCache(p *resilienthttp.Policy) { p.Fallback.Disabled = true }
+
+func oursWithMetrics(base http.RoundTripper) http.RoundTripper {
+	return resilienthttp.New(base, resilienthttp.WithDefault(noCache), resilienthttp.WithObserver(metrics.New()))
+}
+
+// oursOverOwnPool ignores base, for the transport that a nil one stands for.
+func oursOverOwnPool(http.RoundTripper) http.RoundTripper { return resilienthttp.New(nil) }

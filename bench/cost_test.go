@@ -1,0 +1,130 @@
+package bench
+
+import (
+	"fmt"
+	"math"
+	"net/http"
+	"runtime"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/sim"
+	"github.com/resilienthttp/resilienthttp/metrics"
+)
+
+var (
+	healthy   = workload{download: kib}
+	oneHost   = workload{download: kib, hosts: 1}
+	manyHosts = workload{download: kib, hosts: 10_000}
+	crowd     = workload{download: kib, callers: 64}
+	loopback  = workload{download: kib, callers: 32, wire: http1}
+)
+
+// A subject is a contender under a workload.
+type subject struct {
+	workload
+	wrap sim.Contender
+}
+
+func (s subject) start(tb testing.TB) runner { return s.rig(tb).start(tb, s.wrap) }
+
+// A comparison makes a figure from our timing and a rival's, each beside the
+// bare base under the same workload. It also returns the two values it compared.
+type comparison func(our, ourBase, rival, rivalBase timing) (figure float64, ourValue, rivalValue any)
+
+func overheadRatio(our, ourBase, rival, rivalBase timing) (float64, any, any) {
+	our, rival = our.above(ourBase), rival.above(rivalBase)
+	return our.over(rival), our, rival
+}
+
+func timeRatio(our, _, rival, _ timing) (float64, any, any) { return our.over(rival), our, rival }
+
+func addedAllocs(our, ourBase, rival, rivalBase timing) (float64, any, any) {
+	added := our.above(ourBase).wholeAllocs()
+	return float64(added), added, rival.above(rivalBase).wholeAllocs()
+}
+
+// costs are the targets for a healthy call. In each, less is better.
+var costs = []struct {
+	name, about string
+	our, rival  subject
+	compare     comparison
+	atMost      float64
+}{
+	{"same", "overhead with the same layers, against failsafe", subject{healthy, ours(noCache)}, subject{healthy, failsafe}, overheadRatio, 1 / 3.0},
+	{"allocs", "allocations that those layers add, beside failsafe", subject{healthy, ours(noCache)}, subject{healthy, failsafe}, addedAllocs, 10},
+	{"crowd", "overhead with the same layers and 64 callers, against failsafe", subject{crowd, ours(noCache)}, subject{crowd, failsafe}, overheadRatio, 1 / 2.0},
+	{"metrics", "overhead with metrics, against failsafe under promhttp", subject{healthy, oursWithMetrics}, subject{healthy, failsafeWithMetrics}, overheadRatio, 1 / 2.5},
+	{"defaults", "overhead with the stale cache, against failsafe without one", subject{healthy, defaults.wrap}, subject{healthy, failsafe}, overheadRatio, 1 / 1.5},
+	{"loopback", "time a call for `New(nil)` and 32 callers on HTTP/1.1, against failsafe over `DefaultTransport`", subject{loopback, oursOverOwnPool}, subject{loopback, failsafeOverDefault}, timeRatio, 1 / 2.0},
+	{"pool", "the same, against a bare transport with a tuned pool", subject{loopback, oursOverOwnPool}, subject{loopback, sim.Plain}, timeRatio, 1 / 0.85},
+	{"refusal", "time of a refusal by an open breaker, against a healthy call", subject{workload{wire: broken}, defaults.wrap}, subject{healthy, defaults.wrap}, timeRatio, 1 / 2.0},
+	{"hosts", "overhead with 10,000 hosts in rotation, against one host", subject{manyHosts, ours(noCache)}, subject{oneHost, ours(noCache)}, overheadRatio, 2},
+}
+
+// bare returns the workload with nothing above its base. A broken host is never
+// refused there, so the healthy one stands in.
+func (w workload) bare(tb testing.TB) runner {
+	if w.wire == broken {
+		w = healthy
+	}
+	return w.rig(tb).start(tb, sim.Plain)
+}
+
+func costTable(t *testing.T, tab *table) {
+	tab.head = []string{"Case", "resilienthttp", "Against", "Figure", "Target", "Result"}
+	for _, c := range costs {
+		t.Run(c.name, func(t *testing.T) {
+			timings := interleave(41, c.our.start(t), c.our.bare(t), c.rival.start(t), c.rival.bare(t))
+			figure, our, rival := c.compare(timings[0], timings[1], timings[2], timings[3])
+			tab.add("`"+c.name+"`: "+c.about, fmt.Sprint(our), fmt.Sprint(rival),
+				short(figure), "≤ "+short(c.atMost), verdict(figure <= c.atMost))
+		})
+	}
+	t.Run("memory", func(t *testing.T) {
+		runtime.GC()
+		before := memStats().HeapAlloc
+		run := manyHosts.rig(t).start(t, ours(noCache))
+		runtime.GC()
+		each := (float64(memStats().HeapAlloc) - float64(before)) / float64(manyHosts.hosts) / kib
+		runtime.KeepAlive(run)
+		tab.add("`memory`: KiB held for each of those hosts", short(each), "", short(each), "≤ 4", verdict(each <= 4))
+	})
+	t.Run("scrape", func(t *testing.T) {
+		tab.add("`scrape`: time to gather the metrics of 100 hosts", interleave(21, scraper(t))[0].String(), "", "", "", "")
+	})
+}
+
+func short(figure float64) string { return fmt.Sprint(math.Round(figure*100) / 100) }
+
+func scraper(tb testing.TB) runner {
+	collector, registry := metrics.New(), prometheus.NewRegistry()
+	registry.MustRegister(collector)
+	client := workload{download: kib, hosts: 100}.rig(tb).start(tb, func(base http.RoundTripper) http.RoundTripper {
+		return resilienthttp.New(base, resilienthttp.WithObserver(collector))
+	})
+	return func(n int) {
+		for range n {
+			_, err := registry.Gather()
+			require.NoError(tb, err)
+		}
+		runtime.KeepAlive(client)
+	}
+}
+
+func BenchmarkCost(b *testing.B) {
+	for _, c := range costs {
+		b.Run(c.name+"/ours", func(b *testing.B) { benchmark(b, c.our.start(b)) })
+		b.Run(c.name+"/against", func(b *testing.B) { benchmark(b, c.rival.start(b)) })
+	}
+	b.Run("scrape", func(b *testing.B) { benchmark(b, scraper(b)) })
+}
+
+func benchmark(b *testing.B, run runner) {
+	b.ReportAllocs()
+	b.ResetTimer()
+	run(b.N)
+}

@@ -1,0 +1,109 @@
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp/internal/sim"
+)
+
+const manual = "../docs/performance.md"
+
+var (
+	printTables = flag.Bool("tables", false, "measure and print the tables that -run selects")
+	write       = flag.Bool("write", false, "put the tables and the chart in the docs too")
+	oursOnly    = flag.Bool("ours", false, "play the scenarios without the peers")
+)
+
+// tables are named as their places in the manual are. Each row is a subtest.
+var tables = []struct {
+	name    string
+	measure func(*testing.T, *table)
+}{
+	{"faults", targetTable(isFault, defaults)},
+	{"control", targetTable(isFault, controlled)},
+	{"harm", targetTable(isHarm, defaults, controlled)},
+	{"rate-5", settingTable(sim.Setting{Load: 5.0 / 200, Slowness: 1})},
+	{"rate-2000", settingTable(sim.Setting{Load: 10, Slowness: 1})},
+	{"slower", settingTable(sim.Setting{Load: 1, Slowness: 10})},
+	{"cost", costTable},
+	{"wide", wideTable},
+	{"machine", machineTable},
+}
+
+func TestTables(t *testing.T) {
+	if !*printTables {
+		t.Skip("takes minutes; run make bench")
+	}
+	for _, spec := range tables {
+		var tab table
+		t.Run(spec.name, func(t *testing.T) { spec.measure(t, &tab) })
+		if len(tab.rows) == 0 {
+			continue
+		}
+		fmt.Printf("\n## %s\n\n%s", spec.name, &tab)
+		if *write && !t.Failed() {
+			before, after := around(t, spec.name)
+			require.NoError(t, os.WriteFile(manual, []byte(before+tab.String()+after), 0o644))
+		}
+	}
+}
+
+func TestManualHasAPlaceForEveryTable(t *testing.T) {
+	for _, spec := range tables {
+		before, after := around(t, spec.name)
+		assert.True(t, strings.HasSuffix(before, spec.name+" -->\n") && strings.HasPrefix(after, "<!-- end -->"), spec.name)
+	}
+}
+
+// around returns the manual's text before and after the named table.
+func around(t *testing.T, name string) (before, after string) {
+	text, err := os.ReadFile(manual)
+	require.NoError(t, err)
+	place := regexp.MustCompile(`(?s)<!-- table ` + name + ` -->\n(.*?)<!-- end -->`).FindSubmatchIndex(text)
+	require.NotNil(t, place, "%s has no markers for the table %q", manual, name)
+	return string(text[:place[2]]), string(text[place[3]:])
+}
+
+type table struct {
+	head []string
+	rows [][]string
+}
+
+func (tab *table) add(cells ...string) { tab.rows = append(tab.rows, cells) }
+
+// String returns the table as Markdown.
+func (tab *table) String() string {
+	line := func(cells []string) string { return "| " + strings.Join(cells, " | ") + " |\n" }
+	var text strings.Builder
+	text.WriteString(line(tab.head) + strings.Repeat("|---", len(tab.head)) + "|\n")
+	for _, row := range tab.rows {
+		text.WriteString(line(row))
+	}
+	return text.String()
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
+	}
+	return "**missed**"
+}
+
+func machineTable(_ *testing.T, tab *table) {
+	cpu := runtime.GOARCH
+	info, _ := os.ReadFile("/proc/cpuinfo") // only Linux has it
+	if model := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(info); model != nil {
+		cpu = string(model[1])
+	}
+	tab.head = []string{"Go", "System", "Processor", "Cores"}
+	tab.add(runtime.Version(), runtime.GOOS+"/"+runtime.GOARCH, cpu, fmt.Sprint(runtime.GOMAXPROCS(0)))
+}
