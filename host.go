@@ -3,6 +3,7 @@ package resilienthttp
 import (
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/bulkhead"
+	"github.com/resilienthttp/resilienthttp/deadline"
 	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -37,6 +38,7 @@ func (t *Transport) newHost(addr hostname.Addr) *host {
 	totalTimeout, attemptTimeout := stack.Split(timeout.New(s, use(p.Timeout)))
 	paceCalls, paceWire := stack.Split(limiter.New(s, use(p.Limiter)))
 	retries, traceDelivery := stack.Split(retry.New(s, use(p.Retry)))
+	_, sendDeadline := stack.Split(deadline.New(s, use(p.Deadline)))
 	refuseEarly, circuit := stack.Split(h.breaker)
 	slots, measureLoad := stack.Split(h.bulkhead)
 
@@ -52,6 +54,7 @@ func (t *Transport) newHost(addr hostname.Addr) *host {
 		retries, // the layers below run for each attempt
 		paceWire,
 		measureLoad,
+		sendDeadline, // after every wait, and above the attempt's own copy of the request
 		attemptTimeout,
 		traceDelivery,
 	)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/bulkhead"
+	"github.com/resilienthttp/resilienthttp/deadline"
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/config"
@@ -25,6 +26,7 @@ type Policy struct {
 	Breaker  breaker.Config
 	Retry    retry.Config
 	Fallback fallback.Config
+	Deadline deadline.Config
 
 	// Classify says what the result of an attempt means to the layers. The
 	// default is [transport.Classify].
@@ -43,6 +45,7 @@ func defaultPolicy() Policy {
 		Breaker:  breaker.DefaultConfig(),
 		Retry:    retry.DefaultConfig(),
 		Fallback: fallback.DefaultConfig(),
+		Deadline: deadline.DefaultConfig(),
 		Classify: transport.Classify,
 	}
 }
@@ -55,6 +58,7 @@ func (p *Policy) validate() error {
 		p.Breaker.Validate(),
 		p.Retry.Validate(),
 		p.Fallback.Validate(),
+		p.Deadline.Validate(),
 		config.Check(p.Classify != nil, "Classify", "nil", "a function"),
 		config.Check(p.Priority >= degrade.Optional && p.Priority <= degrade.Critical,
 			"Priority", p.Priority, "degrade.Optional, Standard or Critical"),

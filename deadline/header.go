@@ -1,0 +1,85 @@
+package deadline
+
+import (
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/header"
+)
+
+// Header is a request header that carries the time left. That is a span and not
+// an instant, so the clocks of two machines need not agree.
+type Header string
+
+// The headers that are sent and understood.
+const (
+	HeaderMillis Header = "X-Request-Timeout-Ms" // milliseconds: 1500
+	HeaderGRPC   Header = "Grpc-Timeout"         // up to eight digits and a unit: 1500m
+)
+
+// unlimited is the time left when nothing limits it.
+const unlimited time.Duration = math.MaxInt64
+
+const maxGRPCCount = 99_999_999
+
+func (h Header) canonical() Header {
+	return Header(http.CanonicalHeaderKey(strings.TrimSpace(string(h))))
+}
+
+// format rounds down, but not to 0, which some servers take for no limit.
+func (h Header) format(left time.Duration) string {
+	left = max(left, time.Millisecond)
+	if h == HeaderMillis {
+		return strconv.FormatInt(left.Milliseconds(), 10)
+	}
+	units := "mSMH" // any Duration fits in the last
+	for left/grpcUnit(units[0]) > maxGRPCCount {
+		units = units[1:]
+	}
+	return strconv.FormatInt(int64(left/grpcUnit(units[0])), 10) + units[:1]
+}
+
+// read returns the shortest time that fields give under h, or unlimited.
+func (h Header) read(fields http.Header) time.Duration {
+	left := unlimited
+	for value := range header.List(header.Values(fields, string(h))) {
+		left = min(left, h.parse(value))
+	}
+	return left
+}
+
+// parse returns unlimited unless value, which is not empty, is a positive time.
+func (h Header) parse(value string) time.Duration {
+	unit := time.Millisecond
+	if last := len(value) - 1; h == HeaderGRPC {
+		value, unit = value[:last], grpcUnit(value[last])
+	}
+	count, err := strconv.ParseFloat(value, 64)
+	decimal := strings.Trim(value, "0123456789.") == "" // ParseFloat also takes Inf and 1e3
+	if left := count * float64(unit); err == nil && decimal && left >= 1 && left < float64(unlimited) {
+		return time.Duration(left)
+	}
+	return unlimited
+}
+
+// grpcUnit returns 0 for a letter that is no unit.
+func grpcUnit(letter byte) time.Duration {
+	switch letter {
+	case 'H':
+		return time.Hour
+	case 'M':
+		return time.Minute
+	case 'S':
+		return time.Second
+	case 'm':
+		return time.Millisecond
+	case 'u':
+		return time.Microsecond
+	case 'n':
+		return time.Nanosecond
+	}
+	return 0
+}
