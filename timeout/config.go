@@ -16,7 +16,7 @@ type Config struct {
 
 	// Total limits a call until its response headers, queueing and backoff
 	// included. Zero is automatic: the caller's deadline, up to 10 minutes, or
-	// 30 s when there is none.
+	// 30 s when there is none; but never less than twice Attempt.
 	Total time.Duration
 
 	// Attempt limits one attempt until its response headers. Zero is automatic:

@@ -4,6 +4,7 @@ package timeout
 
 import (
 	"cmp"
+	"math"
 	"net/http"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
@@ -45,7 +46,8 @@ func (t *Transport) limitCall(c *stack.Call, req *http.Request, next stack.Handl
 		if c.Deadline == mono.Never {
 			total = autoTotal
 		}
-		total = max(total, c.Options.Attempt, t.cfg.Attempt, t.host.Patience)
+		// Leave room for what the user has allowed: a long attempt and its retry, or a long wait.
+		total = max(total, 2*min(cmp.Or(c.Options.Attempt, t.cfg.Attempt), math.MaxInt64/2), t.host.Patience)
 	}
 	if deadline := c.Start.Add(total); deadline < c.Deadline {
 		c.Deadline, c.Total = deadline, total
