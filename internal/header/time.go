@@ -29,7 +29,7 @@ func RetryAfter(h http.Header) (time.Duration, bool) {
 
 // Amount reads a non-negative decimal number of units, such as "2" or "0.25".
 func Amount(value string, unit time.Duration) (time.Duration, bool) {
-	if value == "" || strings.Trim(value, "0123456789.") != "" {
+	if value == "" || strings.TrimLeft(value, "0123456789.") != "" {
 		return 0, false
 	}
 	n, err := strconv.ParseFloat(value, 64)

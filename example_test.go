@@ -1,0 +1,130 @@
+package resilienthttp_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/metrics"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// A client with no options retries a failure, and covers an outage with the last good answer.
+func ExampleNewClient() {
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if requests.Add(1) != 2 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		_, _ = io.WriteString(w, "prices")
+	}))
+	defer server.Close()
+
+	client := resilienthttp.NewClient()
+	for range 2 {
+		resp, err := client.Get(server.URL)
+		if err != nil {
+			log.Print(err)
+			return
+		}
+		content, _ := io.ReadAll(resp.Body)
+		resp.Body.Close()
+		fmt.Println(resp.StatusCode, string(content), "stale:", fallback.IsStale(resp))
+	}
+	// Output:
+	// 200 prices stale: false
+	// 200 prices stale: true
+}
+
+func ExampleWithHost() {
+	m := metrics.New()
+	prometheus.MustRegister(m)
+
+	http.DefaultClient = resilienthttp.NewClient(
+		resilienthttp.WithObserver(m),
+		resilienthttp.WithHost("pay.example.com", func(p *resilienthttp.Policy) {
+			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 20, 10
+			p.Retry.MaxAttempts = 5
+			p.Fallback.Disabled = true
+		}),
+		resilienthttp.WithHost("search.example.com", func(p *resilienthttp.Policy) { p.Limiter.Rate = 100 }),
+	)
+}
+
+func textbook(p *resilienthttp.Policy) {
+	p.Breaker.Failures, p.Breaker.Cooldown, p.Breaker.Probes = 5, 30*time.Second, 3
+	p.Timeout.Connect, p.Timeout.Attempt = time.Second, 5*time.Second
+	p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 20, 10
+}
+
+func ExampleWithDefault() {
+	rt := resilienthttp.New(nil, resilienthttp.WithDefault(textbook))
+	fmt.Println(rt.Policies()[""].Breaker.Cooldown)
+	// Output: 30s
+}
+
+func ExampleValidate() {
+	fmt.Println(resilienthttp.Validate(
+		resilienthttp.WithHost("pay.example.com", func(p *resilienthttp.Policy) { p.Retry.MaxAttempts = 0 }),
+	))
+	// Output: resilienthttp: host "pay.example.com": Retry.MaxAttempts is 0, must be at least 1
+}
+
+// A POST is sent once, unless it has an Idempotency-Key or is marked.
+func ExampleSafeToRepeat() {
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		requests.Add(1)
+		w.WriteHeader(http.StatusBadGateway)
+	}))
+	defer server.Close()
+	client, ctx := resilienthttp.NewClient(), context.Background()
+
+	ctx = resilienthttp.WithMaxAttempts(ctx, 2)
+	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, server.URL+"/search", strings.NewReader("shoes"))
+	resp, err := client.Do(resilienthttp.SafeToRepeat(req))
+	if err == nil {
+		resp.Body.Close()
+	}
+	fmt.Println("sent:", requests.Load())
+	// Output: sent: 2
+}
+
+func ExampleTransport_SetBreaker() {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	rt := resilienthttp.New(nil)
+	if err := rt.SetBreaker("127.0.0.1", breaker.ForcedOpen); err != nil {
+		log.Print(err)
+	}
+
+	_, err := (&http.Client{Transport: rt}).Get(server.URL)
+	if refusal, ok := errors.AsType[*transport.RejectedError](err); ok {
+		fmt.Println(refusal.Err, errors.Is(err, breaker.ErrOpen))
+	}
+	// Output: breaker: circuit is open true
+}
+
+func ExampleTransport_SetLevel() {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	rt := resilienthttp.New(nil, resilienthttp.WithHost("127.0.0.1", func(p *resilienthttp.Policy) { p.Priority = degrade.Optional }))
+
+	rt.SetLevel(degrade.Degraded)
+	_, err := (&http.Client{Transport: rt}).Get(server.URL)
+	fmt.Println(rt.Level(), errors.Is(err, degrade.ErrShed))
+	// Output: DEGRADED true
+}

@@ -1,0 +1,127 @@
+package metrics_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/metrics"
+)
+
+// scrape returns the series of the collectors, less the prefix and the default client label.
+func scrape(t *testing.T, collectors ...prometheus.Collector) (series []string) {
+	registry := prometheus.NewPedanticRegistry()
+	registry.MustRegister(collectors...)
+	rec := httptest.NewRecorder()
+	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(rec, httptest.NewRequest(http.MethodGet, "/", nil))
+	require.Equal(t, http.StatusOK, rec.Code, rec.Body)
+	for line := range strings.Lines(strings.NewReplacer(`client="default",`, "", `{client="default"}`, "").Replace(rec.Body.String())) {
+		if name, ok := strings.CutPrefix(strings.TrimSpace(line), "resilienthttp_"); ok {
+			series = append(series, name)
+		}
+	}
+	return series
+}
+
+func TestSeriesThroughAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := metrics.New()
+		host := stub.NewHost(stub.After(250*time.Millisecond, stub.Status(200)), stub.Status(503))
+		rt := resilienthttp.New(host, resilienthttp.WithObserver(m), resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+			p.Breaker.Failures, p.Breaker.Cooldown, p.Bulkhead.MaxConcurrent = 1, time.Minute, 2
+		}), resilienthttp.WithHost("api.test", nil))
+		for range 3 {
+			stub.Get(t.Context(), rt, stub.URL)
+		}
+		stub.Do(rt, stub.Request(t.Context(), "PURGE", "https://api.test/x", ""))
+		host.Play(stub.Hang())
+		for range 3 {
+			go stub.Get(t.Context(), rt, "https://slow.test")
+		}
+		synctest.Wait()
+
+		assert.Subset(t, scrape(t, m), []string{
+			`calls_total{code="200",host="api.test",method="GET",outcome="fresh"} 1`,
+			`calls_total{code="200",host="api.test",method="GET",outcome="stale"} 2`,
+			`calls_total{code="none",host="api.test",method="OTHER",outcome="refused"} 1`,
+			`call_duration_seconds_sum{host="api.test",outcome="fresh"} 0.25`,
+			`retries_total{host="api.test",reason="status"} 2`,
+			`retries_withheld_total{host="api.test",reason="attempts"} 1`,
+			`refusals_total{host="api.test",reason="breaker_open"} 2`,
+			`breaker_transitions_total{from="closed",host="api.test",to="open"} 1`,
+			`breaker_state{host="api.test",state="open"} 1`,
+			`breaker_state{host="api.test",state="closed"} 0`,
+			`calls_in_flight{host="slow.test"} 2`,
+			`calls_queued{host="slow.test"} 1`,
+			`bulkhead_slots{host="slow.test"} 2`,
+			`cache_entries 1`,
+			`degradation_level 1`,
+		})
+	})
+}
+
+func TestHostsPastTheLimitShareALabelUnlessNamed(t *testing.T) {
+	m := metrics.New()
+	rt := resilienthttp.New(stub.Status(299), resilienthttp.WithObserver(m), resilienthttp.WithHost("named.test", nil))
+	for i := range 150 {
+		stub.Get(t.Context(), rt, fmt.Sprintf("https://%d.test", i))
+	}
+	stub.Get(t.Context(), rt, "https://named.test")
+
+	assert.Subset(t, scrape(t, m), []string{
+		`calls_total{code="other",host="99.test",method="GET",outcome="fresh"} 1`,
+		`calls_total{code="other",host="other",method="GET",outcome="fresh"} 50`,
+		`calls_total{code="other",host="named.test",method="GET",outcome="fresh"} 1`,
+		`breaker_state{host="other",state="closed"} 50`,
+	})
+	runtime.KeepAlive(rt)
+}
+
+func TestHostThatIsNotTextStillScrapes(t *testing.T) {
+	m := metrics.New()
+	req := stub.Request(t.Context(), "GET", stub.URL, "")
+	req.URL.Host = "a\xff\"\n.test"
+	stub.Do(resilienthttp.New(stub.Status(200), resilienthttp.WithObserver(m)), req)
+	assert.Contains(t, scrape(t, m), `calls_total{code="200",host="a`+"\uFFFD"+`\"\n.test",method="GET",outcome="fresh"} 1`)
+}
+
+func TestTwoClientsShareARegistry(t *testing.T) {
+	first, second := metrics.New(), metrics.New(func(c *metrics.Config) { c.Client = "batch" })
+	for _, m := range []*metrics.Collector{first, first, second} {
+		stub.Get(t.Context(), resilienthttp.New(stub.Status(200), resilienthttp.WithObserver(m)), stub.URL)
+	}
+	assert.Subset(t, scrape(t, first, second), []string{
+		`calls_total{code="200",host="api.test",method="GET",outcome="fresh"} 2`,
+		`calls_total{client="batch",code="200",host="api.test",method="GET",outcome="fresh"} 1`,
+	})
+}
+
+func TestCollectorDoesNotKeepAClientAlive(t *testing.T) {
+	m := metrics.New()
+	rt := resilienthttp.New(stub.Reply(200, ""), resilienthttp.WithObserver(m), resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+		p.Timeout.Disabled = true // a stopped timer may outlive its call for a while
+	}))
+	stub.Get(t.Context(), rt, stub.URL)
+	assert.Contains(t, scrape(t, m), "cache_entries 1")
+	runtime.KeepAlive(rt)
+	runtime.GC()
+	assert.Contains(t, scrape(t, m), "cache_entries 0")
+}
+
+func TestBadConfigPanics(t *testing.T) {
+	assert.PanicsWithError(t, "resilienthttp: metrics.Config.Buckets is [2 1], must be in increasing order", func() {
+		metrics.New(func(c *metrics.Config) { c.Buckets = []float64{2, 1} })
+	})
+}

@@ -1,0 +1,100 @@
+package resilienthttp_test
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+func TestEventsOfARetryIntoAStaleAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(func(p *policy) { p.Retry.BaseDelay, p.Retry.MaxAttempts, p.Breaker.Failures = 0, 4, 1 },
+			ok, stub.Status(429), stub.Reset(), stub.Hang(), unavailable)
+		r.get()
+		r.get()
+
+		want := []transport.Event{
+			{Kind: transport.KindCall, Status: 200, Outcome: transport.OutcomeFresh, Attempt: 1},
+			{Kind: transport.KindRetry, Status: 429, Reason: transport.ReasonThrottled, Attempt: 1},
+			{Kind: transport.KindRetry, Reason: transport.ReasonConnection, Attempt: 2},
+			{Kind: transport.KindRetry, Reason: transport.ReasonTimeout, Attempt: 3},
+			{Kind: transport.KindRetryWithheld, Status: 503, Reason: transport.ReasonAttempts, Attempt: 4},
+			{Kind: transport.KindBreaker, From: transport.BreakerClosed, To: transport.BreakerOpen},
+			{Kind: transport.KindCall, Status: 200, Outcome: transport.OutcomeStale, Attempt: 4, Duration: 10 * s},
+		}
+		for i := range want {
+			want[i].Host, want[i].Method = "api.test", "GET"
+		}
+		assert.Equal(t, want, r.events.Of(""))
+	})
+}
+
+func TestOutcomes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(func(p *policy) { p.Retry.Disabled, p.Fallback.Respond = true, fallback.DropWrites() },
+			unavailable, unavailable, stub.Fail(io.ErrNoProgress), stub.Hang())
+		r.get()
+		r.post()
+		r.get()
+		stub.GetWithin(ms, r, stub.URL)
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(ms, cancel)
+		stub.Get(ctx, r, stub.URL)
+		r.SetLevel(degrade.Maintenance)
+		r.get()
+
+		var got []transport.Outcome
+		for _, e := range r.events.Of(transport.KindCall) {
+			got = append(got, e.Outcome)
+		}
+		assert.Equal(t, []transport.Outcome{"fresh", "fallback", "error", "timeout", "canceled", "refused"}, got)
+	})
+}
+
+func TestAnEventSaysWhyAnAnswerWasNotStored(t *testing.T) {
+	r := newRig(nil, stub.Status(200, "Cache-Control", "no-store"), stub.Status(200, "Content-Type", "text/event-stream"),
+		stub.Reply(200, strings.Repeat("x", 2<<20)), ok)
+	for _, path := range []string{"/a", "/b", "/c", "/healthz", "/stored"} {
+		stub.Get(t.Context(), r, stub.URL+path)
+	}
+	resp, _ := r.RoundTrip(stub.Request(t.Context(), "GET", stub.URL, ""))
+	resp.Body.Close()
+	assert.Equal(t, []transport.Reason{"forbidden", "stream", "too_large", "health_check", "incomplete"}, r.events.Reasons(transport.KindNotStored))
+}
+
+func TestLogger(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		rt := resilienthttp.New(stub.NewHost(unavailable, unavailable, ok),
+			resilienthttp.WithLogger(slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))),
+			resilienthttp.WithDefault(func(p *policy) { p.Retry.MaxAttempts, p.Retry.BaseDelay, p.Breaker.Failures = 2, 0, 1 }))
+		stub.Get(t.Context(), rt, stub.URL)
+		time.Sleep(s)
+		stub.Get(t.Context(), rt, stub.URL)
+
+		var got []string
+		for line := range strings.Lines(log.String()) {
+			_, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
+			got = append(got, rest)
+		}
+		assert.Equal(t, []string{
+			`level=DEBUG msg="resilienthttp: retried" host=api.test method=GET attempt=1 status=503 reason=status delay=0s`,
+			`level=DEBUG msg="resilienthttp: retry withheld" host=api.test method=GET attempt=2 status=503 reason=attempts`,
+			`level=WARN msg="resilienthttp: breaker changed state" host=api.test from=closed to=open`,
+			`level=INFO msg="resilienthttp: breaker changed state" host=api.test from=open to=half_open`,
+			`level=INFO msg="resilienthttp: breaker changed state" host=api.test from=half_open to=closed`,
+		}, got)
+	})
+}

@@ -1,0 +1,77 @@
+package transport_test
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+func TestClassifyStatus(t *testing.T) {
+	for want, codes := range map[transport.Class][]int{
+		transport.Success:   {101, 200, 304, 400, 401, 404, 409, 501, 505, 600},
+		transport.Transient: {408, 500, 502, 503, 504, 529},
+		transport.Throttled: {429},
+	} {
+		for _, code := range codes {
+			assert.Equal(t, want, transport.Classify(&http.Response{StatusCode: code}, nil), "%d", code)
+		}
+	}
+}
+
+func TestHostsAdviceOverrulesTheStatusOnRetrying(t *testing.T) {
+	for _, tc := range []struct {
+		status int
+		advice string
+		want   transport.Class
+	}{
+		{409, "true", transport.Throttled},
+		{503, " False", transport.Failed},
+		{429, "false", transport.Inconclusive},
+		{503, "maybe", transport.Transient},
+		{200, "true", transport.Success},
+	} {
+		for _, name := range []string{"X-Should-Retry", "Stripe-Should-Retry"} {
+			resp := &http.Response{StatusCode: tc.status, Header: stub.Header(name, tc.advice)}
+			assert.Equal(t, tc.want, transport.Classify(resp, nil), "%d with %s: %s", tc.status, name, tc.advice)
+		}
+	}
+}
+
+func TestClassifyError(t *testing.T) {
+	op := func(op string, err error) error { return &net.OpError{Op: op, Net: "tcp", Err: err} }
+	for want, errs := range map[transport.Class][]error{
+		transport.Transient: {
+			op("dial", syscall.EHOSTUNREACH), syscall.ECONNRESET, io.EOF, fmt.Errorf("broken: %w", io.ErrUnexpectedEOF),
+			os.ErrDeadlineExceeded, &transport.TimeoutError{}, op("dial", &net.DNSError{IsTemporary: true}),
+			errors.New("http2: client connection lost"), errors.New("stream error: stream ID 3; INTERNAL_ERROR"),
+		},
+		transport.Failed: {
+			op("dial", &net.DNSError{IsNotFound: true}), op("proxyconnect", &tls.CertificateVerificationError{Err: io.EOF}),
+			op("remote error", errors.New("tls: certificate required")), tls.RecordHeaderError{},
+			errors.New("unknown"), &url.Error{Err: errors.New("token refused")},
+		},
+		transport.Inconclusive: {&transport.RejectedError{}},
+	} {
+		for _, err := range errs {
+			assert.Equal(t, want, transport.Classify(nil, err), "%#v", err)
+		}
+	}
+}
+
+func TestRejectedErrorSaysWhenToTryAgain(t *testing.T) {
+	err := &transport.RejectedError{Host: "api.test", RetryAfter: 1500*time.Millisecond + 7, Err: errors.New("closed for lunch")}
+	assert.EqualError(t, err, `resilienthttp: call to "api.test" refused: closed for lunch; try again in 1.5s`)
+}
