@@ -106,7 +106,8 @@ func TestWhenASlotComesBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				rt := bulkhead.New(stub.NewHost(tc.reply, ok), sized(1, 1))
-				go tc.use(open(t, rt).Body)
+				first := open(t, rt)
+				go tc.use(first.Body)
 				got := stub.Get(t.Context(), rt, stub.URL)
 				assert.Equal(t, 200, got.Status)
 				assert.Equal(t, tc.after, got.Took)

@@ -164,7 +164,7 @@ func upload(ctx context.Context, contentType string, each ...time.Duration) *htt
 	r, w := io.Pipe()
 	go func() {
 		pauses(each...)(ctx, w)
-		w.Close()
+		_ = w.Close()
 	}()
 	req := stub.Request(ctx, "POST", stub.URL, "", "Content-Type", contentType)
 	req.Body, req.GetBody, req.ContentLength = r, nil, -1
