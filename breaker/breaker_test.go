@@ -159,6 +159,12 @@ func TestRoutesStopProbingOnceEightHaveFailed(t *testing.T) {
 			r.get("/" + string(route))
 		}
 		assert.Equal(t, 5+7, r.host.Count())
+
+		for route := 'a'; route <= 'z'; route++ {
+			r.get("/" + string(route) + "/word")
+			r.get("/" + string(route) + "/another")
+		}
+		assert.Equal(t, 5+7+7, r.host.Count(), "and then by their parents")
 	})
 }
 

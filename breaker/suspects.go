@@ -2,6 +2,7 @@ package breaker
 
 import (
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 )
@@ -14,34 +15,57 @@ const (
 
 // suspects remembers what has failed, as hashes, so that no path is kept.
 type suspects struct {
-	routes   [maxRoutes]hash
-	count    int
-	lastItem hash
+	routes, parents routeSet
+	lastItem        hash
 }
 
 func (s *suspects) add(req *http.Request) {
-	if s.newRoute(req) {
-		s.routes[s.count] = routeOf(req)
-		s.count++
-	}
+	s.routes.add(routeOf(req.Method, req.URL.Path))
+	s.parents.add(parentOf(req))
 	s.lastItem = itemOf(req)
 }
 
+// newRoute goes by the parent path once the routes are used up, since those may
+// all be one endpoint whose ids are words.
 func (s *suspects) newRoute(req *http.Request) bool {
-	return s.count < maxRoutes && !slices.Contains(s.routes[:s.count], routeOf(req))
+	if s.routes.count < maxRoutes {
+		return s.routes.hasRoomFor(routeOf(req.Method, req.URL.Path))
+	}
+	return s.parents.hasRoomFor(parentOf(req))
 }
 
 func (s *suspects) newItem(req *http.Request) bool { return itemOf(req) != s.lastItem }
 
-// routeOf stands for the method and path, less any segment that holds a digit.
-func routeOf(req *http.Request) hash {
-	h := hash(0).add(req.Method)
-	for segment := range strings.SplitSeq(req.URL.Path, "/") {
+type routeSet struct {
+	members [maxRoutes]hash
+	count   int
+}
+
+func (s *routeSet) hasRoomFor(route hash) bool {
+	return s.count < maxRoutes && !slices.Contains(s.members[:s.count], route)
+}
+
+func (s *routeSet) add(route hash) {
+	if s.hasRoomFor(route) {
+		s.members[s.count] = route
+		s.count++
+	}
+}
+
+// routeOf stands for a method and path, less any segment that holds a digit.
+func routeOf(method, urlPath string) hash {
+	h := hash(0).add(method)
+	for segment := range strings.SplitSeq(urlPath, "/") {
 		if segment != "" && !strings.ContainsFunc(segment, func(r rune) bool { return '0' <= r && r <= '9' }) {
 			h = h.add(segment)
 		}
 	}
 	return h
+}
+
+func parentOf(req *http.Request) hash {
+	parent, _ := path.Split(strings.TrimSuffix(req.URL.Path, "/"))
+	return routeOf(req.Method, parent)
 }
 
 func itemOf(req *http.Request) hash {

@@ -89,11 +89,15 @@ func (t *Transport) admit(c *stack.Call, req *http.Request, next stack.Handler) 
 // wait queues for a slot, and leaves when one would come too late to be of use.
 func (t *Transport) wait(ctx context.Context, c *stack.Call) error {
 	joined := mono.Now()
-	switch got := t.pool.wait(ctx, t.leaveAt(c, joined)); {
-	case got && mono.Now() <= t.leaveAt(c, joined): // the host may have slowed meanwhile
+	got, queued := t.pool.join()
+	if got {
 		return nil
-	case got:
-		t.pool.Release()
+	}
+	if queued && t.pool.wait(ctx, t.leaveAt(c, joined)) {
+		if mono.Now() <= t.leaveAt(c, joined) {
+			return nil
+		}
+		t.pool.Release() // the host has slowed meanwhile
 	}
 	if err := c.Err(ctx); err != nil {
 		return err
@@ -102,13 +106,10 @@ func (t *Transport) wait(ctx context.Context, c *stack.Call) error {
 }
 
 func (t *Transport) leaveAt(c *stack.Call, joined mono.Time) mono.Time {
-	needed := t.host.Latency.Get() * 5 / 4
-	at := c.Deadline
-	if at != mono.Never {
-		at = at.Add(-needed)
-	}
-	if t.pool.throttled() {
-		at = min(at, joined.Add(needed))
+	latency, throttled := t.pool.outlook(t.host.Latency.Get())
+	at := c.Deadline.Add(-latency * 5 / 4)
+	if throttled {
+		at = min(at, joined.Add(latency))
 	}
 	return at
 }

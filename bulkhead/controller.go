@@ -1,6 +1,7 @@
 package bulkhead
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -46,8 +47,9 @@ type controller struct {
 	loaded float64 // the average latency of the other attempts
 	strain int     // slow attempts less good ones; negative while resting
 
-	trial   int  // samples that the trial still needs
-	stalled bool // attempts in the trial ran out of time
+	trial   int     // samples that the trial still needs
+	before  float64 // loaded, when the trial began
+	stalled bool    // attempts in the trial ran out of time
 }
 
 func newController(cfg Config) controller {
@@ -64,6 +66,15 @@ func (c *controller) slots() int {
 		return c.quiet()
 	}
 	return int(c.limit)
+}
+
+// floor returns the latency from before a trial while the trial's quicker
+// answers would mislead: it is about to end, and take the latency back up.
+func (c *controller) floor() time.Duration {
+	if c.trial > 0 || c.strain < -(restRounds-strainRounds)*c.slots() {
+		return time.Duration(c.before)
+	}
+	return 0
 }
 
 // quiet is the largest crowd in which an attempt counts as calm.
@@ -86,7 +97,7 @@ func (c *controller) observe(s sample, queueing bool) {
 
 	switch slow := c.calm.exceededBy(took); {
 	case s.ok && !slow && (queueing || c.throttled):
-		c.strain = max(c.strain-1, 0)
+		c.strain -= cmp.Compare(c.strain, 0) // towards 0
 		c.move(+1)
 	case !queueing:
 		c.strain = 0
@@ -110,7 +121,7 @@ func (c *controller) move(step float64) {
 }
 
 func (c *controller) startTrial() {
-	c.trial, c.stalled, c.strain = trialSamples, false, 0
+	c.trial, c.stalled, c.strain, c.before = trialSamples, false, 0, c.loaded
 }
 
 func (c *controller) observeTrial(took float64, ok bool) {

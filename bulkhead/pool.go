@@ -60,13 +60,9 @@ func (p *pool) release() {
 	p.sem.Release(1)
 }
 
-// wait queues for a slot until leaveAt or the end of ctx, and reports whether it got one.
+// wait follows join. It waits until leaveAt or the end of ctx, and reports whether it got a slot.
 func (p *pool) wait(ctx context.Context, leaveAt mono.Time) bool {
-	if got, queued := p.join(); !queued {
-		return got
-	}
 	defer p.leave()
-
 	ctx, cancel := context.WithTimeout(ctx, mono.Until(leaveAt))
 	defer cancel()
 	if p.sem.Acquire(ctx, 1) != nil {
@@ -117,10 +113,12 @@ func (p *pool) observe(s sample) {
 	}
 }
 
-func (p *pool) throttled() bool {
+// outlook returns the latency that a queued call should expect, and whether the
+// limit is down to keep the host from queueing.
+func (p *pool) outlook(recent time.Duration) (latency time.Duration, throttled bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.control.throttled
+	return max(recent, p.control.floor()), p.control.throttled
 }
 
 func (p *pool) stats() Stats {

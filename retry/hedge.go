@@ -88,7 +88,11 @@ func (h *hedger) race(c *stack.Call, req *http.Request, next stack.Handler, dela
 
 func (h *hedger) runHedge(r *race, fork *stack.Call, req *http.Request, next stack.Handler) {
 	defer close(r.done)
-	defer func() { r.panicked = recover() }() // for the caller's goroutine to raise
+	defer func() {
+		if r.panicked = recover(); r.panicked != nil { // for the caller's goroutine to raise
+			fork.Abort()
+		}
+	}()
 	if r.withheld = h.admit(); r.withheld != "" {
 		return
 	}

@@ -115,7 +115,10 @@ func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
 			return 0, transport.ReasonBudget
 		}
 	}
-	failures := max(s.number, int(s.failures.Load()))
+	failures := s.number
+	if asked == 0 || s.c.Attempt.Class != transport.Throttled { // a quota's end is known, and latecomers miss the next
+		failures = max(failures, int(s.failures.Load()))
+	}
 	return asked + jitter(ceiling(&s.cfg, failures, timeLeft-asked)), ""
 }
 

@@ -79,6 +79,9 @@ func (c *Call) Fork() *Call {
 // Adopt makes the attempt of a fork, and its response, the latest of c.
 func (c *Call) Adopt(fork *Call) { c.Attempt, c.latest = fork.Attempt, fork.latest }
 
+// Abort closes the latest response, which a panic has left with no owner.
+func (c *Call) Abort() { body.Discard(c.latest) }
+
 // MayHaveArrived reports whether the host may have received the request.
 func (c *Call) MayHaveArrived() bool { return c.Sends > c.Unsent }
 

@@ -94,7 +94,7 @@ func (h *Host) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 			body.CloseRequest(req)
 		}
 		if !returned {
-			body.Discard(c.latest)
+			c.Abort()
 		}
 	}()
 	resp, err = h.handle(c, req)
