@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
@@ -24,6 +25,16 @@ type Config struct {
 
 	// Windows are limits of the form "N in any minute". All of them hold, and so does Rate.
 	Windows []Window
+
+	// FollowServer paces requests by what the host says of its quotas, in the
+	// RateLimit and X-RateLimit headers and in the Retry-After of a 429 or 403.
+	// It holds nothing back until the host has spoken.
+	FollowServer bool
+
+	// QuotaKey tells FollowServer which requests share a quota: those for which
+	// it returns the same text. It is called once for each call, from many
+	// goroutines. If it is nil, requests with the same credentials do.
+	QuotaKey func(*http.Request) string
 
 	// MaxWait is the longest that a request waits for its turn. One whose turn
 	// would come later, or after its deadline, is refused at once. The default

@@ -1,13 +1,17 @@
-// Package limiter keeps requests to a host within a rate. Calls wait their turn
-// in order, and one whose turn would come too late is refused at once.
+// Package limiter keeps requests to a host within a rate: one that you set, or
+// the one that the server announces. Calls wait their turn in order, and one
+// whose turn would come too late is refused at once.
 package limiter
 
 import (
 	"errors"
+	"hash/maphash"
 	"net/http"
+	"sync"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // ErrLimited is the cause of a refusal by a limiter.
@@ -27,12 +31,17 @@ func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	cfg := config.Build(DefaultConfig(), edits)
 	t := &Transport{host: stack.Join(next)}
 
-	// The limits stand twice. Outside, they pace and shed calls before those take
-	// a slot. Inside, they keep retries, and calls that leave a queue together,
-	// from breaking the rate on the wire.
 	var calls, wire stack.Layer
 	if cfg.Rate > 0 || len(cfg.Windows) > 0 {
-		calls, wire = newQueue(&cfg).pace, newQueue(&cfg).pace
+		// The limits stand twice. Outside, they pace and shed calls before those take
+		// a slot. Inside, they keep retries, and calls that leave a queue together,
+		// from breaking the rate on the wire.
+		calls, wire = pace(t.host, &cfg), pace(t.host, &cfg)
+	}
+	if cfg.FollowServer {
+		// Quotas come first, so that a call with an empty one spends nothing of the host's.
+		f := &follower{cfg.MaxWait, &accounts{host: t.host, key: cfg.QuotaKey, seed: maphash.MakeSeed()}}
+		calls, wire = before(f.paceCall, calls), before(f.paceAttempt, wire)
 	}
 	t.decorator = t.host.Decorate(!cfg.Disabled, calls, wire)
 	return t
@@ -42,4 +51,26 @@ func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 // a [*transport.RejectedError] around [ErrLimited].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return t.host.RoundTrip(req)
+}
+
+// pace returns a layer that keeps to cfg's limits by itself.
+func pace(host *stack.Host, cfg *Config) stack.Layer {
+	q := newQueue(host, transport.ReasonRateLimited, new(sync.Mutex), newMeters(cfg.Rate, cfg.burst(), cfg.Windows))
+	maxWait := cfg.MaxWait
+	return func(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
+		if err := q.await(c, req, maxWait); err != nil {
+			return nil, err
+		}
+		return next(c, req)
+	}
+}
+
+// before returns first around second, which may be nil.
+func before(first, second stack.Layer) stack.Layer {
+	if second == nil {
+		return first
+	}
+	return func(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
+		return first(c, req, func(c *stack.Call, req *http.Request) (*http.Response, error) { return second(c, req, next) })
+	}
 }

@@ -13,96 +13,111 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// meter is one limit. Its queue's lock guards it, and the times that it is given never go back.
-type meter interface {
-	// wait returns the time until the nth request from now may go, counting from 1.
-	wait(now time.Time, nth int) time.Duration
-	// take counts one request.
-	take(now time.Time)
-}
-
-// queue lets requests through its meters in order of arrival. Nothing is taken
-// from a meter until a request goes, so a waiter that leaves has spent nothing
-// and delays nobody.
+// queue lets requests through a meter in order of arrival. Nothing is taken from
+// the meter until a request goes, so a waiter that leaves has spent nothing and
+// delays nobody.
 type queue struct {
-	maxWait time.Duration
-	front   *semaphore.Weighted // held by the first waiter, which alone watches the clock
+	host   *stack.Host
+	reason transport.Reason    // for its waits and refusals
+	front  *semaphore.Weighted // held by the first waiter, which alone watches the meter
+	news   chan struct{}       // tells that waiter to look again
+	// fetch, if set, lets the first waiter restock the meter, under no lock. It
+	// reports whether there may be news.
+	fetch func(req *http.Request, patience time.Duration) bool
 
-	mu      sync.Mutex
-	meters  []meter
+	mu      *sync.Mutex
+	meter   meter
 	waiting int
 }
 
-func newQueue(cfg *Config) *queue {
-	q := &queue{maxWait: cfg.MaxWait, front: semaphore.NewWeighted(1)}
-	if cfg.Rate > 0 {
-		q.meters = append(q.meters, newBucket(cfg.Rate, cfg.burst()))
-	}
-	for _, w := range cfg.Windows {
-		q.meters = append(q.meters, &slidingWindow{Window: w})
-	}
-	return q
+func newQueue(host *stack.Host, reason transport.Reason, mu *sync.Mutex, m meter) *queue {
+	return &queue{host: host, reason: reason, mu: mu, meter: m, front: semaphore.NewWeighted(1), news: make(chan struct{}, 1)}
 }
 
-func (q *queue) pace(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
-	if err := q.await(req.Context(), c); err != nil {
-		return nil, err
-	}
-	return next(c, req)
-}
-
-// await returns nil once the request may go.
-func (q *queue) await(ctx context.Context, c *stack.Call) error {
+// await returns nil once req may go. It refuses req as soon as its turn is known
+// to come after maxWait or the call's deadline.
+func (q *queue) await(c *stack.Call, req *http.Request, maxWait time.Duration) error {
+	ctx := req.Context()
 	if ctx.Err() != nil {
 		return c.Err(ctx)
 	}
-	wait, admitted, queued := q.join(c.Deadline)
+	began := mono.Now()
+	last := min(began.Add(maxWait), c.Deadline-1)
+	wait, admitted, queued := q.join(max(last.Sub(began), 0))
+	if queued {
+		var slept bool
+		if wait, admitted, slept = q.stand(req, last, c.Deadline, wait > 0); admitted && slept {
+			q.host.Emit(req, transport.Event{Kind: transport.KindPaced, Reason: q.reason, Duration: mono.Now().Sub(began)})
+		}
+	}
 	if admitted {
 		return nil
 	}
-	if !queued {
-		return c.Refuse(ErrLimited, transport.ReasonRateLimited, wait)
+	if err := c.Err(ctx); err != nil {
+		return err
 	}
-	if q.waitTurn(ctx, c.Deadline) {
-		return nil
-	}
-	q.leave()
-	return c.Err(ctx)
-}
-
-// waitTurn reports whether the request was admitted before ctx ended or the deadline passed.
-func (q *queue) waitTurn(ctx context.Context, deadline mono.Time) bool {
-	ctx, cancel := context.WithTimeout(ctx, mono.Until(deadline))
-	defer cancel()
-	if q.front.Acquire(ctx, 1) != nil {
-		return false
-	}
-	defer q.front.Release(1)
-	for wait := q.tryTake(); wait > 0; wait = q.tryTake() {
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
+	return c.Refuse(ErrLimited, q.reason, wait)
 }
 
 // join admits the request now, queues it, or finds that its turn would come too late.
-func (q *queue) join(deadline mono.Time) (wait time.Duration, admitted, queued bool) {
+func (q *queue) join(patience time.Duration) (wait time.Duration, admitted, queued bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now := time.Now()
-	wait = q.wait(now, q.waiting+1)
+	wait = q.meter.wait(now, q.waiting+1)
 	switch {
-	case wait == 0 && q.waiting == 0:
-		q.take(now)
+	case wait == 0 && q.waiting == 0 && q.meter.take(now):
 		return 0, true, false
-	case wait > q.maxWait || wait > 0 && wait >= mono.Until(deadline):
+	case wait > patience:
 		return wait, false, false
 	}
 	q.waiting++
 	return wait, false, true
+}
+
+// stand waits in line for a turn that comes by the time last. It also reports
+// whether the limit held the request, as it is known to if held is true.
+func (q *queue) stand(req *http.Request, last, deadline mono.Time, held bool) (wait time.Duration, admitted, wasHeld bool) {
+	defer func() {
+		if !admitted {
+			q.leave()
+		}
+	}()
+	ctx, cancel := context.WithTimeout(req.Context(), mono.Until(deadline))
+	defer cancel()
+	if q.front.Acquire(ctx, 1) != nil {
+		return 0, false, held
+	}
+	defer q.front.Release(1)
+	for ctx.Err() == nil {
+		wait, admitted = q.tryFirst()
+		patience := max(mono.Until(last), 0)
+		if admitted || wait > patience {
+			break
+		}
+		if q.fetch != nil && q.fetch(req, patience) {
+			continue
+		}
+		held = true
+		select {
+		case <-time.After(wait):
+		case <-q.news:
+		case <-ctx.Done():
+		}
+	}
+	return wait, admitted, held
+}
+
+// tryFirst admits the first waiter, or returns how long it has yet to wait.
+func (q *queue) tryFirst() (wait time.Duration, admitted bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	now := time.Now()
+	if wait = q.meter.wait(now, 1); wait > 0 || !q.meter.take(now) {
+		return wait, false
+	}
+	q.waiting--
+	return 0, true
 }
 
 func (q *queue) leave() {
@@ -111,28 +126,12 @@ func (q *queue) leave() {
 	q.waiting--
 }
 
-// tryTake admits the first waiter, or returns how long it has yet to wait.
-func (q *queue) tryTake() time.Duration {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	now := time.Now()
-	wait := q.wait(now, 1)
-	if wait == 0 {
-		q.take(now)
-		q.waiting--
-	}
-	return wait
-}
-
-func (q *queue) wait(now time.Time, nth int) (longest time.Duration) {
-	for _, m := range q.meters {
-		longest = max(longest, m.wait(now, nth))
-	}
-	return longest
-}
-
-func (q *queue) take(now time.Time) {
-	for _, m := range q.meters {
-		m.take(now)
+// wake has the first waiter look at the meter again. The lock must be held.
+func (q *queue) wake() {
+	if q.waiting > 0 {
+		select {
+		case q.news <- struct{}{}:
+		default:
+		}
 	}
 }

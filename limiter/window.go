@@ -33,7 +33,7 @@ func (w *slidingWindow) wait(now time.Time, nth int) time.Duration {
 	return clamp(float64(wait) + float64(spans)*float64(w.Per))
 }
 
-func (w *slidingWindow) take(now time.Time) {
+func (w *slidingWindow) take(now time.Time) bool {
 	if n := len(w.groups); n == 0 || now.Sub(w.groups[n-1].first) > w.Per/windowParts {
 		w.groups = append(w.groups, group{first: now})
 	}
@@ -41,6 +41,7 @@ func (w *slidingWindow) take(now time.Time) {
 	latest.last = now
 	latest.count++
 	w.used++
+	return true
 }
 
 func (w *slidingWindow) forget(now time.Time) {

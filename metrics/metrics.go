@@ -59,6 +59,7 @@ type Collector struct {
 	calls       *prometheus.CounterVec
 	duration    *prometheus.HistogramVec
 	transitions *prometheus.CounterVec
+	pacedFor    *prometheus.CounterVec
 	byReason    map[transport.Kind]*prometheus.CounterVec
 	vectors     []prometheus.Collector // all of the above
 
@@ -85,11 +86,13 @@ func New(edits ...func(*Config)) *Collector {
 
 	c.calls = counter("calls_total", "Calls, by what their caller got.", "host", "method", "code", "outcome")
 	c.transitions = counter("breaker_transitions_total", "Changes of a breaker's state.", "host", "from", "to")
+	c.pacedFor = byReason("paced_seconds_total", "Time that requests waited for a rate limit or a quota.")
 	c.byReason = map[transport.Kind]*prometheus.CounterVec{
 		transport.KindRetry:         byReason("retries_total", "Retries sent, by what had failed."),
 		transport.KindRetryWithheld: byReason("retries_withheld_total", "Failed attempts that were not retried."),
 		transport.KindHedge:         byReason("hedges_total", "Hedges that were due: won, lost, or why not sent."),
 		transport.KindRefusal:       byReason("refusals_total", "Local refusals, also those that a fallback then answered."),
+		transport.KindPaced:         byReason("paced_total", "Waits for a rate limit or a quota that ended in a request."),
 		transport.KindWouldRefuse:   byReason("would_refuse_total", "Calls that an observe-only breaker would have refused."),
 		transport.KindNotStored:     byReason("cache_not_stored_total", "200 answers that the stale cache did not keep."),
 	}
@@ -113,6 +116,9 @@ func (c *Collector) Observe(e transport.Event) {
 		s.duration.Observe(e.Duration.Seconds())
 	case transport.KindBreaker:
 		c.transitions.WithLabelValues(host, string(e.From), string(e.To)).Inc()
+	case transport.KindPaced:
+		c.pacedFor.WithLabelValues(host, string(e.Reason)).Add(max(e.Duration, 0).Seconds())
+		fallthrough
 	default:
 		if vec := c.byReason[e.Kind]; vec != nil {
 			vec.WithLabelValues(host, string(e.Reason)).Inc()

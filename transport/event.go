@@ -51,6 +51,9 @@ const (
 	KindHedge Kind = "hedge"
 	// KindRefusal is a local refusal: Reason, and the Duration to wait.
 	KindRefusal Kind = "refusal"
+	// KindPaced is a request that waited for a limit and then went: Reason is
+	// ReasonRateLimited or ReasonQuota, and Duration is the wait.
+	KindPaced Kind = "paced"
 	// KindWouldRefuse is a call that an observe-only breaker let through while open.
 	KindWouldRefuse Kind = "would_refuse"
 	// KindBreaker is a breaker's change of state: From and To.
@@ -105,6 +108,7 @@ const (
 const (
 	ReasonBreakerOpen  Reason = "breaker_open"
 	ReasonRateLimited  Reason = "rate_limited"
+	ReasonQuota        Reason = "quota" // the host has said that the caller's quota is spent
 	ReasonBulkheadFull Reason = "bulkhead_full"
 	ReasonShed         Reason = "shed"
 )
