@@ -1,0 +1,71 @@
+// Package drill tests a client's policies before an outage does. From a Go test,
+// with the options of the real client, it takes each named host through a blip,
+// an outage, a hang and recovery:
+//
+//	func TestDrill(t *testing.T) { drill.Run(t, clientOptions()...) }
+//
+// A drill runs in virtual time against hosts in memory, and never touches the
+// network. Of the functions in the options it runs only the policy edits and
+// Classify. Observers hear of no call, a Responder is replaced by a stand-in,
+// and a rate limit that a fleet shares is kept locally.
+package drill
+
+import (
+	"maps"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp"
+)
+
+// Run drills each pattern given to WithHost, or the default policy if there is
+// none. It fails t for each result that is a [Fail], and logs the others.
+//
+// It must not be called from inside a synctest bubble.
+func Run(t *testing.T, opts ...resilienthttp.Option) Results {
+	t.Helper()
+	results := Measure(t, opts...)
+	for _, r := range results {
+		if r.Status == Fail {
+			t.Error(r)
+		} else {
+			t.Log(r)
+		}
+	}
+	return results
+}
+
+// Measure is [Run] for a test that judges the results itself. It fails t only if
+// the options are not valid.
+func Measure(t *testing.T, opts ...resilienthttp.Option) (results Results) {
+	t.Helper()
+	if err := resilienthttp.Validate(opts...); err != nil {
+		t.Fatal(err)
+	}
+	policies, now := isolatedPolicies(opts), time.Now()
+	patterns := slices.Sorted(maps.Keys(policies))
+	if len(patterns) > 1 {
+		patterns = patterns[1:] // the default's is empty, and sorts first
+	}
+	for _, pattern := range patterns {
+		found := Results{}
+		for _, scene := range []func(*stage) Results{blip, outage, hang} {
+			synctest.Test(t, func(t *testing.T) { found = append(found, scene(newStage(t, policies, pattern))...) })
+		}
+		for _, r := range append(found, gaps(policies[pattern])...) {
+			r.Time, r.Target, r.Dependency = now, t.Name(), nameOf(pattern)
+			r.Config = describe(r.Pattern, policies[pattern])
+			results = append(results, r)
+		}
+	}
+	return results
+}
+
+func nameOf(pattern string) string {
+	if pattern == "" {
+		return "(default)"
+	}
+	return pattern
+}

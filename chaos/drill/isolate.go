@@ -1,0 +1,43 @@
+package drill
+
+import (
+	"net/http"
+	"reflect"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/fallback"
+)
+
+// standInStatus marks the answer of the stand-in for a Responder.
+const standInStatus = http.StatusNonAuthoritativeInfo
+
+// isolatedPolicies returns the policies of opts by pattern, cut off from the
+// world. A client built from them has none of the user's observers.
+func isolatedPolicies(opts []resilienthttp.Option) map[string]resilienthttp.Policy {
+	policies := resilienthttp.New(healthyHost{}, opts...).Policies()
+	for pattern, given := range policies {
+		p := given
+		keepOnlyValues(reflect.ValueOf(&p).Elem())
+		p.Classify = given.Classify
+		if given.Fallback.Respond != nil {
+			p.Fallback.Respond = func(*http.Request, fallback.Cause) *http.Response {
+				return &http.Response{StatusCode: standInStatus}
+			}
+		}
+		policies[pattern] = p
+	}
+	return policies
+}
+
+// keepOnlyValues clears each field through which a user's code could be reached.
+// It goes by kind and not by name, so that it covers any field of Policy.
+func keepOnlyValues(v reflect.Value) {
+	switch v.Kind() {
+	case reflect.Func, reflect.Interface, reflect.Pointer, reflect.Chan:
+		v.SetZero()
+	case reflect.Struct:
+		for _, field := range v.Fields() {
+			keepOnlyValues(field)
+		}
+	}
+}

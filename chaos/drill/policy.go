@@ -1,0 +1,85 @@
+package drill
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp"
+)
+
+// autoTotal is the automatic Timeout.Total of a caller with no deadline.
+const autoTotal = 30 * time.Second
+
+// gaps reports what p leaves uncovered.
+func gaps(p resilienthttp.Policy) (found Results) {
+	gap := func(is bool, pattern Pattern, check, detail string) {
+		if is {
+			found = append(found, Result{Pattern: pattern, Check: check, Detail: detail, Status: Gap})
+		}
+	}
+	gap(!hasFallback(p), Fallback, "no fallback", "every failure reaches the caller")
+	gap(!hasRateLimit(p), RateLimit, "no rate limit", "only the bulkhead holds back a burst")
+
+	const disabled = "a layer is disabled"
+	gap(p.Timeout.Disabled, Timeout, disabled, "only the caller's deadline ends a call")
+	gap(p.Retry.Disabled || p.Retry.MaxAttempts == 1, Retry, disabled, "one lost request fails its call")
+	gap(p.Breaker.Disabled, Breaker, disabled, "a host that is down gets every call")
+	gap(p.Bulkhead.Disabled, Bulkhead, disabled, "calls to a slow host pile up without limit")
+
+	nested := func(inner string, limit time.Duration, outer string, parent time.Duration) {
+		gap(!p.Timeout.Disabled && limit >= parent, Timeout, "a timeout is not below its parent's",
+			fmt.Sprintf("Timeout.%s is %v and Timeout.%s is %v", inner, limit, outer, parent))
+	}
+	total := cmp.Or(p.Timeout.Total, max(autoTotal, p.Timeout.Attempt))
+	nested("Attempt", p.Timeout.Attempt, "Total", total)
+	if p.Timeout.Attempt > 0 && p.Timeout.Attempt < total {
+		nested("Connect", p.Timeout.Connect, "Attempt", p.Timeout.Attempt)
+	} else {
+		nested("Connect", p.Timeout.Connect, "Total", total)
+	}
+	return found
+}
+
+func hasFallback(p resilienthttp.Policy) bool {
+	return !p.Fallback.Disabled && (p.Fallback.MaxStale > 0 || p.Fallback.Respond != nil)
+}
+
+func hasRateLimit(p resilienthttp.Policy) bool {
+	return !p.Limiter.Disabled && (p.Limiter.Rate > 0 || len(p.Limiter.Windows) > 0)
+}
+
+// describe returns the settings of p that bear on pattern.
+func describe(pattern Pattern, p resilienthttp.Policy) string {
+	settings := func(disabled bool, format string, args ...any) string {
+		if disabled {
+			return "disabled"
+		}
+		return fmt.Sprintf(format, args...)
+	}
+	switch pattern {
+	case Timeout:
+		c := p.Timeout
+		return settings(c.Disabled, "total=%v attempt=%v connect=%v", orAuto(c.Total), orAuto(c.Attempt), c.Connect)
+	case Retry:
+		c := p.Retry
+		return settings(c.Disabled, "attempts=%d base=%v max=%v", c.MaxAttempts, c.BaseDelay, c.MaxDelay)
+	case Breaker:
+		c := p.Breaker
+		return settings(c.Disabled, "failures=%v cooldown=%v probes=%d observe_only=%t", orAuto(c.Failures), orAuto(c.Cooldown), c.Probes, c.ObserveOnly)
+	case Bulkhead:
+		c := p.Bulkhead
+		return settings(c.Disabled, "concurrent=%v queue=%d", orAuto(c.MaxConcurrent), c.MaxQueue)
+	case Fallback:
+		c := p.Fallback
+		return settings(c.Disabled, "stale=%v respond=%t", c.MaxStale, c.Respond != nil)
+	}
+	return settings(p.Limiter.Disabled, "rate=%v windows=%d", p.Limiter.Rate, len(p.Limiter.Windows))
+}
+
+func orAuto[T int | time.Duration](value T) any {
+	if value == 0 {
+		return "auto"
+	}
+	return value
+}
