@@ -88,7 +88,8 @@ func hang(w *world) []float64 {
 
 // overload offers twice what the slowed host can serve, and measures from 5 s in.
 func overload(w *world) []float64 {
-	const job, from, end = 100 * ms, onset + 5*second, onset + 30*second
+	const job = 100 * ms
+	from, end := onset+w.slow(5*second), onset+w.slow(30*second) // long enough for the queue to settle
 	workers := w.many(20 * w.Slowness)
 	capacity := float64(workers) / w.slow(job).Seconds()
 	w.host = pool(workers, job)

@@ -20,9 +20,11 @@ func Plain(base http.RoundTripper) http.RoundTripper { return base }
 type Setting struct {
 	// Load multiplies the traffic, and with it a host's workers or quota.
 	Load float64
-	// Slowness multiplies the time that answers take. Faults last as long as
-	// ever, and deadlines stretch only where the answers would not fit.
+	// Slowness multiplies the time that answers take. Deadlines and durations
+	// stretch only in the scenarios that are about slow answers.
 	Slowness float64
+	// Repeat multiplies the number of runs that are averaged. Zero is one.
+	Repeat int
 }
 
 // Standard returns the setting that the targets are stated for: 200 calls a
@@ -88,7 +90,7 @@ func Scenarios() []Scenario { return slices.Concat(faults(), harms()) }
 // was nothing to measure. Values are means over seeded runs, of which thin
 // traffic gets more. Only the contender's own jitter differs between two calls.
 func (s Scenario) Run(t *testing.T, c Contender, set Setting) []float64 {
-	runs := min(max(s.runs, 1)*int(math.Ceil(1/set.Load)), 40)
+	runs := min(max(s.runs, 1)*int(math.Ceil(1/set.Load)), 40) * max(set.Repeat, 1)
 	samples := make([][]float64, len(s.Figures))
 	for run := range runs {
 		simulate(t, c, set, run, func(w *world) {

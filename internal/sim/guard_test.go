@@ -1,0 +1,54 @@
+package sim_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/sim"
+)
+
+func TestDefaultsMeetEveryTarget(t *testing.T) {
+	guard(t, false)
+}
+
+func TestLoadControlMeetsEveryTarget(t *testing.T) {
+	guard(t, true)
+}
+
+func guard(t *testing.T, controlled bool) {
+	t.Parallel()
+	stack := func(base http.RoundTripper) http.RoundTripper {
+		return resilienthttp.New(base, resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+			p.Retry.Hedge.Enabled, p.Bulkhead.Adaptive, p.Limiter.FollowServer = controlled, controlled, controlled
+		}))
+	}
+	for _, s := range sim.Scenarios() {
+		if s.Kind == sim.KnownHarm {
+			continue
+		}
+		t.Run(s.Name, func(t *testing.T) {
+			t.Parallel()
+			targets := s.Targets(t, controlled)
+			misses := func(set sim.Setting) (misses []string) {
+				for i, value := range s.Run(t, stack, set) {
+					f := s.Figures[i]
+					t.Logf("%s: %.4g", f.Name, value)
+					if targets[i] != 0 && !f.Meets(value, targets[i]) {
+						misses = append(misses, fmt.Sprintf("%s is %.4g, and the target %.4g", f.Name, value, targets[i]))
+					}
+				}
+				return misses
+			}
+			// The stack's jitter is unseeded, so a small sample can miss by luck. A
+			// large one is too slow to take every time, and settles such a miss.
+			if set := sim.Standard(); len(misses(set)) > 0 {
+				set.Repeat = 6
+				assert.Empty(t, misses(set), s.About)
+			}
+		})
+	}
+}
