@@ -46,7 +46,7 @@ func ours(edit func(*resilienthttp.Policy)) sim.Contender {
 }
 
 func loadControl(p *resilienthttp.Policy) {
-	p.Retry.Hedge.Enabled, p.Bulkhead.Adaptive = true, true
+	p.Retry.Hedge.Enabled, p.Bulkhead.Adaptive, p.Limiter.FollowServer = true, true, true
 }
 
 // noCache leaves the layers that failsafe has.
