@@ -23,15 +23,19 @@ type controls struct {
 }
 
 // Level returns the level that the breakers show, or the one given to
-// [Transport.SetLevel] if that is worse. It is Degraded while any of
-// [Transport.Down] is, and Minimal if one of those is critical.
+// [Transport.SetLevel] if that is worse. They show Minimal while that of a
+// critical host is not closed, and Degraded for any other host that a pattern
+// names exactly.
 func (t *Transport) Level() degrade.Level {
 	level := degrade.Level(t.controls.level.Load())
-	for e := range t.down() {
-		if e.Value.policy.Priority == degrade.Critical {
+	for e := range t.mattering() {
+		switch h := e.Value; {
+		case h.Breaker.Closed():
+		case h.policy.Priority == degrade.Critical:
 			return max(level, degrade.Minimal)
+		default:
+			level = max(level, degrade.Degraded)
 		}
-		level = max(level, degrade.Degraded)
 	}
 	return level
 }
@@ -73,10 +77,15 @@ func (t *Transport) SetBreaker(pattern string, mode breaker.Mode) error {
 		return fmt.Errorf("resilienthttp: host %q has Breaker.Disabled, so there is no breaker to set", p)
 	}
 	t.controls.force(p, mode)
+	known := false
 	for _, e := range t.hosts.All() {
 		if p.Matches(e.Value.addr) {
 			t.controls.apply(e.Value)
+			known = true
 		}
+	}
+	if !known && !p.Wildcard && mode == breaker.ForcedOpen {
+		t.hosts.Acquire(p.Example()).Release() // so that it shows before its first call
 	}
 	return nil
 }

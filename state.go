@@ -7,6 +7,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/internal/hosttable"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -32,28 +33,29 @@ func (t *Transport) Hosts() []HostState {
 	return states
 }
 
-// Down yields those of [Transport.Hosts] that matter and whose breaker is
-// refusing calls. A host matters if a pattern names it exactly or it is
-// critical. Unlike Hosts, it is cheap enough to call for every request.
+// Down yields those of [Transport.Hosts] that matter and whose breaker would
+// refuse a call made now; one that is due a probe would not. A host matters if
+// a pattern names it exactly or it is critical. Down is far cheaper than Hosts.
 func (t *Transport) Down() iter.Seq[HostState] {
 	return func(yield func(HostState) bool) {
-		for e := range t.down() {
-			if !yield(stateOf(e)) {
+		now := mono.Now()
+		for e := range t.mattering() {
+			if e.Value.Breaker.RefusesUntil() > now && !yield(stateOf(e)) {
 				return
 			}
 		}
 	}
 }
 
-func (t *Transport) down() iter.Seq[*hosttable.Entry[*host]] {
+// mattering yields the hosts that are named or critical.
+func (t *Transport) mattering() iter.Seq[*hosttable.Entry[*host]] {
 	candidates := t.hosts.Pinned
 	if slices.ContainsFunc(t.rules, func(r *rule) bool { return !r.exact() && r.policy.Priority == degrade.Critical }) {
 		candidates = t.hosts.All
 	}
 	return func(yield func(*hosttable.Entry[*host]) bool) {
 		for _, e := range candidates() {
-			h := e.Value
-			if (h.policy.Priority == degrade.Critical || h.Named) && !h.Breaker.Closed() && !yield(e) {
+			if h := e.Value; (h.policy.Priority == degrade.Critical || h.Named) && !yield(e) {
 				return
 			}
 		}

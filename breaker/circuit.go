@@ -30,7 +30,8 @@ var errFailure = errors.New("failure")
 // result that could change it; a success while closed cannot, and skips it.
 type circuit struct {
 	// free is the present period while calls pass freely, and otherwise 0.
-	free atomic.Uint64
+	free         atomic.Uint64
+	refusesUntil atomic.Int64 // notBefore, unless the breaker only observes
 
 	mu      sync.Mutex
 	period  uint64 // counts changes of state, so that a late result is not taken for a new one
@@ -57,7 +58,7 @@ type pass struct {
 // denial is a call's refusal, for now.
 type denial struct {
 	until    mono.Time
-	probing  bool // a probe is out, and may close the breaker sooner
+	probing  bool // a probe, or an operator, may close the breaker sooner
 	settling bool // only gobreaker's own cooldown is in the way
 	changed  <-chan struct{}
 }
@@ -93,12 +94,15 @@ func (c *circuit) enter(state gobreaker.State) {
 	c.state, c.probes = state, 0
 	c.period++
 	c.free.Store(0)
-	switch now := mono.Now(); state {
-	case gobreaker.StateClosed:
+	switch now := mono.Now(); {
+	case state == gobreaker.StateClosed:
 		c.history = newHistory(c.cfg.Window, now)
+		c.hold(0)
 		c.free.Store(c.period)
-	case gobreaker.StateOpen:
-		c.notBefore = now.Add(c.history.cooldown(&c.cfg, now))
+	case c.mode == ForcedOpen:
+		c.hold(mono.Never)
+	case state == gobreaker.StateOpen:
+		c.hold(now.Add(c.history.cooldown(&c.cfg, now)))
 	}
 	c.wake()
 }
@@ -110,15 +114,20 @@ func (c *circuit) wake() {
 	}
 }
 
-// Closed reports whether calls and their retries pass freely.
-func (c *circuit) Closed() bool {
-	if c.free.Load() != 0 {
-		return true
+// hold sets the time of the next probe.
+func (c *circuit) hold(until mono.Time) {
+	c.notBefore = until
+	if c.onlyObserves() {
+		until = 0
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.onlyObserves()
+	c.refusesUntil.Store(int64(until))
 }
+
+// RefusesUntil returns when calls stop being refused, which is 0 while they pass freely.
+func (c *circuit) RefusesUntil() mono.Time { return mono.Time(c.refusesUntil.Load()) }
+
+// Closed reports whether calls and their retries pass freely.
+func (c *circuit) Closed() bool { return c.RefusesUntil() == 0 }
 
 func (c *circuit) onlyObserves() bool { return c.cfg.ObserveOnly && c.mode != ForcedOpen }
 
@@ -132,7 +141,7 @@ func (c *circuit) freePass() (pass, bool) {
 func (c *circuit) peek(req *http.Request) (pass, *denial) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.state == gobreaker.StateClosed || c.probeDue(mono.Now()) || c.mayTry(req) {
+	if mono.Now() >= c.notBefore || c.mayTry(req) {
 		return pass{}, nil
 	}
 	return pass{}, c.deny()
@@ -142,7 +151,7 @@ func (c *circuit) admit(req *http.Request) (pass, *denial) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now, from := mono.Now(), c.state
-	due := c.probeDue(now)
+	due := now >= c.notBefore
 	switch {
 	case from == gobreaker.StateClosed:
 		return pass{period: c.period}, nil
@@ -155,13 +164,11 @@ func (c *circuit) admit(req *http.Request) (pass, *denial) {
 	}
 	if due {
 		if c.probes++; c.probes >= c.cfg.Probes {
-			c.notBefore = c.overdue(now)
+			c.hold(c.overdue(now))
 		}
 	}
 	return pass{period: c.period, probe: due, change: change{from, c.state}}, nil
 }
-
-func (c *circuit) probeDue(now mono.Time) bool { return c.mode == Automatic && now >= c.notBefore }
 
 // mayTry reports whether req may probe out of turn.
 func (c *circuit) mayTry(req *http.Request) bool {
@@ -178,10 +185,7 @@ func (c *circuit) deny() *denial {
 	if c.changed == nil {
 		c.changed = make(chan struct{})
 	}
-	if c.mode == ForcedOpen {
-		return &denial{until: mono.Never, probing: true, changed: c.changed}
-	}
-	return &denial{until: c.notBefore, probing: c.state == gobreaker.StateHalfOpen, changed: c.changed}
+	return &denial{until: c.notBefore, probing: c.state == gobreaker.StateHalfOpen || c.mode == ForcedOpen, changed: c.changed}
 }
 
 // record counts the result of an admitted call.
@@ -204,7 +208,7 @@ func (c *circuit) record(p pass, req *http.Request, r result) change {
 		c.tell(nil)
 	case p.probe:
 		c.probes--
-		c.notBefore = mono.Now()
+		c.hold(mono.Now())
 		c.wake()
 	}
 	return change{from, c.state}
@@ -239,7 +243,7 @@ func (c *circuit) status() (transport.BreakerState, mono.Time) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.state == gobreaker.StateClosed || c.mode == ForcedOpen {
+	if c.state == gobreaker.StateClosed {
 		return stateName(c.state), mono.Never
 	}
 	return stateName(c.state), c.notBefore

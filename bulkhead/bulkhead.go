@@ -119,7 +119,7 @@ func (t *Transport) measure(c *stack.Call, req *http.Request, next stack.Handler
 	crowd := int(t.pool.inFlight.Load())
 	resp, err := next(c, req)
 	if a := &c.Attempt; a.Class != transport.Abandoned && a.Ended != 0 {
-		t.pool.observe(sample{crowd: crowd, took: a.Took, ok: a.Class == transport.Success})
+		t.pool.observe(sample{crowd: crowd, took: float64(a.Took), ok: a.Class == transport.Success})
 	}
 	return resp, err
 }

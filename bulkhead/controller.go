@@ -11,22 +11,21 @@ const (
 	mostSlots   = 1024
 	fewestSlots = 2
 
-	// fineStep is the step below the usual limit. Results lag by a round of calls,
-	// so whole steps would swing a small limit past the host's capacity and back.
+	// fineStep is the step below the usual limit, where whole steps would swing
+	// a small limit past the host's capacity and back.
 	fineStep = 1.0 / 8
 
-	// A trial begins after strainRounds of slow answers, where a round is one call
-	// for each slot, and takes trialSamples. If all it can do is confirm an
-	// overload, the next is put off for restRounds.
-	strainRounds = 2
-	trialSamples = 16
-	restRounds   = 30
+	// A round is one call for each slot in use, and at least leastRound calls.
+	leastRound   = 6
+	strainRounds = 2  // of slow answers start a trial
+	trialRounds  = 3  // give slow endpoints time to show in it
+	restRounds   = 40 // put off the next, if all that it did was confirm an overload
 )
 
 // sample is the result of one attempt.
 type sample struct {
 	crowd int // calls in flight when it was sent
-	took  time.Duration
+	took  float64
 	ok    bool
 }
 
@@ -35,21 +34,21 @@ type sample struct {
 //
 // A busy host gives no such attempts, and one that has become slower for good
 // looks just like one that is queueing. So lasting strain starts a trial at half
-// the slots: only a host that was queueing answers faster in it.
+// the load: only a host that was queueing answers faster in it.
 type controller struct {
 	limit       float64
 	usual, most int
 	adaptive    bool
-	throttled   bool // the limit may be below usual, since a trial showed queueing
-	turnedAway  bool // a call found the queue full since the last sample
 
 	calm   spread
-	loaded float64 // the average latency of the other attempts
-	strain int     // slow attempts less good ones; negative while resting
+	recent float64 // the average latency outside trials, failures included
+	strain int     // slow attempts less prompt ones; negative while resting
+	trial  *trial
+}
 
-	trial   int     // samples that the trial still needs
-	before  float64 // loaded, when the trial began
-	stalled bool    // attempts in the trial ran out of time
+type trial struct {
+	slots, left    int
+	all, successes spread
 }
 
 func newController(cfg Config) controller {
@@ -62,88 +61,103 @@ func newController(cfg Config) controller {
 }
 
 func (c *controller) slots() int {
-	if c.trial > 0 {
-		return c.quiet()
+	if c.trial != nil {
+		return c.trial.slots
 	}
 	return int(c.limit)
 }
 
-// floor returns the latency from before a trial while the trial's quicker
-// answers would mislead: it is about to end, and take the latency back up.
-func (c *controller) floor() time.Duration {
-	if c.trial > 0 || c.strain < -(restRounds-strainRounds)*c.slots() {
-		return time.Duration(c.before)
+// throttled reports whether the limit is down to keep the host from queueing.
+func (c *controller) throttled() bool { return c.limit < float64(c.usual) }
+
+// expect returns the latency that a queued call will meet, given the host's
+// recent one. A trial's quicker answers mislead, since the full load comes back.
+func (c *controller) expect(recent time.Duration) time.Duration {
+	if c.trial != nil || c.strain < 0 {
+		return max(recent, time.Duration(c.recent))
 	}
-	return 0
+	return recent
 }
 
-// quiet is the largest crowd in which an attempt counts as calm.
-func (c *controller) quiet() int { return max(min(int(c.limit), c.usual)/2, 1) }
-
-func (c *controller) observe(s sample, queueing bool) {
-	queueing, c.turnedAway = queueing || c.turnedAway, false
-	took, quiet := float64(s.took), s.crowd <= c.quiet()
-	if c.trial > 0 {
-		if quiet {
-			c.observeTrial(took, s.ok)
-		}
+// observe takes in one attempt. crowded says that the slots are all but used up.
+func (c *controller) observe(s sample, crowded bool) {
+	if c.trial != nil {
+		c.observeTrial(s)
 		return
 	}
-	if !quiet {
-		c.loaded += (took - c.loaded) / 8
-	} else if s.ok {
-		c.calm.add(took)
+	c.recent += (s.took - c.recent) / 32
+	if s.ok && 2*s.crowd <= min(int(c.limit), c.usual) {
+		c.calm.add(s.took)
 	}
 
-	switch slow := c.calm.exceededBy(took); {
-	case s.ok && !slow && (queueing || c.throttled):
-		c.strain -= cmp.Compare(c.strain, 0) // towards 0
-		c.move(+1)
-	case !queueing:
-		c.strain = 0
-	case slow:
-		c.move(-1)
-		if c.strain++; c.strain >= strainRounds*c.slots() && c.slots() <= c.usual {
-			c.startTrial()
+	switch prompt := c.calm.bound(); {
+	case s.took <= prompt && s.ok:
+		c.strain -= cmp.Compare(c.strain, 0)
+		if crowded || c.throttled() {
+			c.move(+1)
 		}
-	case !c.throttled: // a quick failure says nothing of queueing, but is no cause to grow
-		c.move(-1)
+	case s.took <= prompt: // a quick failure says nothing of queueing, but is no cause to grow
+		if crowded && !c.throttled() {
+			c.move(-1)
+		}
+	case crowded, c.adaptive && !s.ok: // a small host is swamped long before the slots run out
+		// Results lag by a round. One is old news if the limit has since fallen to
+		// a crowd in which it would have been prompt.
+		if c.limit > float64(s.crowd)*prompt/s.took {
+			c.move(-1)
+		}
+		load := min(s.crowd, c.slots())
+		if c.strain++; c.strain >= strainRounds*max(load, leastRound) {
+			c.startTrial(load / 2)
+		}
 	}
 }
 
+// move never takes the limit below the usual one. Only a trial does that.
 func (c *controller) move(step float64) {
 	least := c.usual
-	if c.throttled {
-		step, least = step*fineStep, min(fewestSlots, c.usual)
+	if c.throttled() {
+		step, least = step*fineStep, fewestSlots
 	}
 	c.limit = min(max(c.limit+step, float64(least)), float64(c.most))
-	c.throttled = c.limit < float64(c.usual)
 }
 
-func (c *controller) startTrial() {
-	c.trial, c.stalled, c.strain, c.before = trialSamples, false, 0, c.loaded
+func (c *controller) startTrial(slots int) {
+	c.trial, c.strain = &trial{slots: max(slots, 1), left: trialRounds * max(slots, leastRound)}, 0
 }
 
-func (c *controller) observeTrial(took float64, ok bool) {
-	switch {
-	case ok && c.trial == trialSamples:
-		c.calm = spread{}
-		fallthrough
-	case ok:
-		c.calm.add(took)
-	default:
-		c.stalled = c.stalled || c.calm.exceededBy(took)
-	}
-	if c.trial--; c.trial > 0 {
+func (c *controller) observeTrial(s sample) {
+	t := c.trial
+	if s.crowd > t.slots {
 		return
 	}
+	t.all.add(s.took)
+	if s.ok {
+		t.successes.add(s.took)
+	}
+	if t.left--; t.left == 0 {
+		c.endTrial(t)
+	}
+}
 
-	// Halving the load halves the latency of a host that is queueing throughout.
-	switch queueing := c.stalled || c.calm.mean < 0.6*c.loaded; {
-	case queueing && c.adaptive && c.quiet() >= fewestSlots:
-		c.limit, c.throttled, c.loaded = float64(c.quiet()), true, c.calm.mean
-		c.startTrial()
-	case c.stalled || c.calm.exceededBy(c.loaded):
+func (c *controller) endTrial(t *trial) {
+	c.trial = nil
+	stalled := t.successes.samples == 0 && t.all.mean > c.calm.bound()
+	faster := t.all.bound() < c.recent
+	if t.successes.samples > 0 {
+		c.calm = t.successes
+	}
+
+	least := c.usual
+	if c.adaptive {
+		least = fewestSlots
+	}
+	// Halving the load halves the latency of a host that was queueing even at half.
+	switch halved := faster && t.all.mean < 0.6*c.recent; {
+	case (halved || stalled) && t.slots >= least:
+		c.limit, c.recent = float64(t.slots), t.all.mean
+		c.startTrial(t.slots / 2)
+	case faster || c.calm.bound() < c.recent:
 		c.strain = -restRounds * c.slots()
 	}
 }
@@ -161,5 +175,5 @@ func (s *spread) add(took float64) {
 	s.deviation += (math.Abs(took-s.mean) - s.deviation) * weight
 }
 
-// exceededBy allows a quarter over the mean, or more for a host whose endpoints differ widely.
-func (s *spread) exceededBy(took float64) bool { return took > s.mean+max(s.mean/4, 2*s.deviation) }
+// bound is a quarter over the mean, or more for a host whose endpoints differ widely.
+func (s *spread) bound() float64 { return s.mean + max(s.mean/4, 2*s.deviation) }

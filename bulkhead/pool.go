@@ -81,7 +81,6 @@ func (p *pool) join() (got, queued bool) {
 		return true, false
 	}
 	if p.queued >= p.maxQueue {
-		p.control.turnedAway = true
 		return false, false
 	}
 	if p.queued++; p.queued == 1 {
@@ -102,7 +101,7 @@ func (p *pool) leave() {
 func (p *pool) observe(s sample) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.control.observe(s, p.queued > 0)
+	p.control.observe(s, p.queued > 0 || 8*int(p.inFlight.Load()) >= 7*p.control.slots())
 	slots := p.control.slots()
 	for p.open > slots && p.sem.TryAcquire(1) {
 		p.open--
@@ -118,7 +117,7 @@ func (p *pool) observe(s sample) {
 func (p *pool) outlook(recent time.Duration) (latency time.Duration, throttled bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return max(recent, p.control.floor()), p.control.throttled
+	return p.control.expect(recent), p.control.throttled()
 }
 
 func (p *pool) stats() Stats {

@@ -9,6 +9,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/latency"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -26,8 +27,11 @@ type Host struct {
 	// which the user has allowed.
 	Patience time.Duration
 
-	// Breaker and Bulkhead are set by those decorators, for retry to consult.
-	Breaker  interface{ Closed() bool }
+	// Breaker and Bulkhead are set by those decorators, for the others to consult.
+	Breaker interface {
+		Closed() bool
+		RefusesUntil() mono.Time
+	}
 	Bulkhead interface {
 		TryAcquire() bool
 		Release()
@@ -45,9 +49,10 @@ func NewHost(base http.RoundTripper) *Host {
 // absent stands in for a breaker or a bulkhead that a stack does not have.
 type absent struct{}
 
-func (absent) Closed() bool     { return true }
-func (absent) TryAcquire() bool { return true }
-func (absent) Release()         {}
+func (absent) Closed() bool            { return true }
+func (absent) RefusesUntil() mono.Time { return 0 }
+func (absent) TryAcquire() bool        { return true }
+func (absent) Release()                {}
 
 // Join returns the Host for a decorator around next: next itself when the root
 // package builds a stack, and otherwise a new one.
