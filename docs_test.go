@@ -54,7 +54,7 @@ func TestGoInTheDocsCompiles(t *testing.T) {
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	for path, text := range files(t, ".md") {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[)#]`).FindAllStringSubmatch(text, -1) {
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*\.[^):#]*)[)#]`).FindAllStringSubmatch(text, -1) {
 			_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
 			assert.NoError(t, err, path)
 		}

@@ -58,6 +58,11 @@ func TestAutomaticAttemptTimeout(t *testing.T) {
 		r.get()
 		assert.Equal(t, 14*s, r.get().Took)
 	})
+	inBubble(t, "pauses once a cut has proved useless", func(t *testing.T) {
+		r := newRig(noDelay, stub.After(25*s, ok))
+		assert.Error(t, r.get().Err)
+		assert.Equal(t, 200, r.get().Status)
+	})
 	inBubble(t, "spares a request that cannot be resent", func(t *testing.T) {
 		assert.Equal(t, 15*s, newRig(nil, slow).post().Took)
 	})

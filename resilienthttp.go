@@ -65,13 +65,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	entry := t.hosts.Acquire(addr)
 	defer entry.Release()
-
-	resp, err := entry.Value.RoundTrip(req)
-	if err != nil {
-		return nil, err
-	}
-	resp.Request = req
-	return resp, nil
+	return entry.Value.RoundTrip(req)
 }
 
 // CloseIdleConnections closes the idle connections of the transport underneath.

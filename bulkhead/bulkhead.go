@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/config"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -70,6 +71,10 @@ func (t *Transport) admit(c *stack.Call, req *http.Request, next stack.Handler) 
 		if err := t.wait(req.Context(), c); err != nil {
 			return nil, err
 		}
+	}
+	if body.IsRPC(req) {
+		defer t.pool.lendUntilHeaders().BodyEnded()
+		return next(c, req)
 	}
 	handedOver := false
 	defer func() { // covers both an error and a panic

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
-	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 )
 
@@ -24,20 +23,31 @@ type loan struct {
 
 // lend lets the body of resp keep the caller's slot. It reports false if that body needs none.
 func (p *pool) lend(req *http.Request, resp *http.Response, now mono.Time) bool {
-	if body.Unwatchable(resp) || body.Empty(req, resp) || header.IsStream(resp.Header) {
+	if body.Unwatchable(resp) || body.Empty(req, resp) || body.IsStream(req, resp) {
 		return false
 	}
 	l := &loan{pool: p, since: now, sized: resp.ContentLength > 0}
 	l.body = body.Watch(resp, l)
+	p.enter(l)
+	return true
+}
 
+// lendUntilHeaders lets a request that may rightly wait long for its headers
+// lose its slot as a body of unknown length does.
+func (p *pool) lendUntilHeaders() *loan {
+	l := &loan{pool: p, since: mono.Now()}
+	p.enter(l)
+	return l
+}
+
+func (p *pool) enter(l *loan) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l.index, p.loans = len(p.loans), append(p.loans, l)
-	if lapse := now.Add(grace); lapse < p.sweepAt {
+	if lapse := l.since.Add(grace); lapse < p.sweepAt {
 		p.sweepAt = lapse
 		p.scheduleSweep()
 	}
-	return true
 }
 
 // BodyEnded implements body.Watcher.

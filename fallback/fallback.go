@@ -88,12 +88,21 @@ func (t *Transport) read(c *stack.Call, req *http.Request, next stack.Handler) (
 // write drops the answers that req may have outdated.
 func (t *Transport) write(c *stack.Call, req *http.Request, next stack.Handler) (resp *http.Response, err error) {
 	defer func() { // after a panic too, the outcome is unknown
-		declined := c.Sends == 1 && stack.Status(resp)/100 == 4
+		declined := c.Sends == 1 && !c.Attempt.Resent && saysNothingChanged(stack.Status(resp))
 		if c.MayHaveArrived() && !declined {
 			t.host.Cache.RemovePath(t.host.NameFor(req), req.URL.Path)
 		}
 	}()
 	return next(c, req)
+}
+
+// saysNothingChanged leaves out the refusals which say that our copy is already out of date.
+func saysNothingChanged(status int) bool {
+	switch status {
+	case http.StatusNotFound, http.StatusConflict, http.StatusGone, http.StatusPreconditionFailed:
+		return false
+	}
+	return status/100 == 4
 }
 
 // drop forgets the stored answer, because a newer one could not take its place.

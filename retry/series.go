@@ -3,6 +3,8 @@ package retry
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -35,10 +37,19 @@ type series struct {
 
 	paid bool // the retry that is planned, or under way, was paid from the budget
 	cut  bool // an attempt has been cut to make way for a retry
-	// unanswered is the first keyed attempt that got no answer, with its error.
-	unanswered    transport.Class
-	unansweredErr error
+	// lost is the first keyed attempt that may have arrived, and that the host did not answer.
+	lost lostAttempt
 }
+
+type lostAttempt struct {
+	resp  *http.Response // from a gateway
+	err   error
+	class transport.Class
+}
+
+func (l lostAttempt) exists() bool { return l.resp != nil || l.err != nil }
+
+var errAnswerLost = fmt.Errorf("retry: the connection was lost after the request was sent: %w", io.ErrUnexpectedEOF)
 
 func (t *Transport) newSeries(c *stack.Call, req *http.Request, next stack.Handler) series {
 	safe := safeToResend(c, req)
@@ -76,16 +87,29 @@ func (s *series) took(resp *http.Response, err error) {
 		s.budget.refund()
 	}
 	s.paid, s.cut = a.Claimed, s.cut || a.Claimed
-	if err != nil && s.unansweredErr == nil && hasKey(s.req) {
-		s.unanswered, s.unansweredErr = a.Class, err
+	if !s.lost.exists() {
+		s.lost = s.asLost()
 	}
+}
+
+// asLost returns the latest attempt, if its outcome is unknown and a key lets the host recognise its repeat.
+func (s *series) asLost() lostAttempt {
+	a, status := &s.c.Attempt, stack.Status(s.resp)
+	unanswered := s.err != nil && !a.NeverLeft || status == http.StatusBadGateway || status == http.StatusGatewayTimeout
+	switch {
+	case !unanswered && !a.Resent, !hasKey(s.req):
+		return lostAttempt{}
+	case unanswered:
+		return lostAttempt{s.resp, s.err, a.Class}
+	}
+	return lostAttempt{err: errAnswerLost, class: transport.Transient}
 }
 
 func (s *series) worthRetrying() bool { return retryable(s.c.Attempt.Class) || s.stillRunning() }
 
 // stillRunning reports whether the host is saying that our own earlier attempt has not finished.
 func (s *series) stillRunning() bool {
-	return s.unansweredErr != nil && stack.Status(s.resp) == http.StatusConflict
+	return s.lost.exists() && stack.Status(s.resp) == http.StatusConflict
 }
 
 // plan returns the delay before the next attempt, or the reason why there is none.
@@ -172,8 +196,8 @@ func (s *series) refundUnsent() {
 func (s *series) result() (*http.Response, error) {
 	if s.stillRunning() { // so the outcome is unknown, which a 409 would hide
 		body.Discard(s.resp)
-		s.c.Attempt.Class = s.unanswered
-		return nil, s.unansweredErr
+		s.c.Attempt.Class = s.lost.class
+		return s.lost.resp, s.lost.err
 	}
 	return s.resp, s.err
 }

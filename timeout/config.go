@@ -16,7 +16,8 @@ type Config struct {
 
 	// Total limits a call until its response headers, queueing and backoff
 	// included. Zero is automatic: the caller's deadline, up to 10 minutes, or
-	// 30 s when there is none; but never less than twice Attempt.
+	// 30 s when there is none; but never less than twice Attempt, and none for
+	// gRPC and Connect streams.
 	Total time.Duration
 
 	// Attempt limits one attempt until its response headers. Zero is automatic:
@@ -38,6 +39,7 @@ const (
 	autoTotal       = 30 * time.Second
 	autoTotalMax    = 10 * time.Minute
 	autoAttempt     = 10 * time.Second
+	slowSpell       = time.Minute
 	defaultBodyIdle = 30 * time.Second
 )
 

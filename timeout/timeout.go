@@ -6,7 +6,10 @@ import (
 	"cmp"
 	"math"
 	"net/http"
+	"sync/atomic"
+	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/config"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
@@ -21,6 +24,9 @@ type Transport struct {
 	decorator
 	host *stack.Host
 	cfg  Config
+	// slowUntil suspends automatic cuts once a long attempt has been answered, or
+	// a retry has taken as long as the attempt before it.
+	slowUntil atomic.Int64
 }
 
 // New returns a Transport around next, or around a tuned clone of
@@ -42,12 +48,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 func (t *Transport) limitCall(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
 	total := cmp.Or(c.Options.Total, t.cfg.Total)
 	if total == 0 {
-		total = autoTotalMax
-		if c.Deadline == mono.Never {
-			total = autoTotal
-		}
-		// Leave room for what the user has allowed: a long attempt and its retry, or a long wait.
-		total = max(total, 2*min(cmp.Or(c.Options.Attempt, t.cfg.Attempt), math.MaxInt64/2), t.host.Patience)
+		total = t.automaticTotal(c, req)
 	}
 	if deadline := c.Start.Add(total); deadline < c.Deadline {
 		c.Deadline, c.Total = deadline, total
@@ -58,12 +59,36 @@ func (t *Transport) limitCall(c *stack.Call, req *http.Request, next stack.Handl
 	return next(c, req)
 }
 
+func (t *Transport) automaticTotal(c *stack.Call, req *http.Request) time.Duration {
+	total := autoTotalMax
+	switch {
+	case body.IsRPC(req):
+		return math.MaxInt64
+	case c.Deadline == mono.Never:
+		total = autoTotal
+	}
+	// Leave room for what the user has allowed: a long attempt and its retry, or a long wait.
+	return max(total, 2*min(cmp.Or(c.Options.Attempt, t.cfg.Attempt), math.MaxInt64/2), t.host.Patience)
+}
+
+// automaticAttempt returns the limit for an attempt that begins now, or 0 if a cut would gain nothing.
+func (t *Transport) automaticAttempt(c *stack.Call, now mono.Time) time.Duration {
+	limit := max(autoAttempt, 2*t.host.Latency.Get())
+	if c.Attempt.Claim == nil || c.Deadline.Sub(now) < 2*limit || now < mono.Time(t.slowUntil.Load()) {
+		return 0
+	}
+	return limit
+}
+
 // limitAttempt runs one attempt under a watchdog, which then stays with the response body.
 func (t *Transport) limitAttempt(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
 	w, req := t.watch(c, req)
 	defer w.releaseUnlessHandedOver() // covers both an error and a panic
 
 	resp, err := next(c, req)
+	if a := &c.Attempt; a.Took >= autoAttempt && (a.Class == transport.Success || c.Sends > 1) {
+		t.slowUntil.Store(int64(a.Ended.Add(slowSpell)))
+	}
 	if err != nil {
 		t.spareHost(c, w.endWait())
 		return nil, err

@@ -57,11 +57,8 @@ func (t *Transport) watch(c *stack.Call, req *http.Request) (*watchdog, *http.Re
 		attempt: cmp.Or(c.Options.Attempt, t.cfg.Attempt),
 	}
 	w.streaming = w.upload != nil && header.IsStream(req.Header)
-	if w.attempt == 0 && c.Attempt.Claim != nil {
-		// A cut is a loss unless the next attempt can wait at least as long.
-		if limit := max(autoAttempt, 2*t.host.Latency.Get()); c.Deadline.Sub(w.began) >= 2*limit {
-			w.attempt, w.automatic = limit, true
-		}
+	if w.attempt == 0 {
+		w.attempt, w.automatic = t.automaticAttempt(c, w.began), true
 	}
 	req = w.scope.Open(c, req)
 
@@ -101,28 +98,32 @@ func (w *watchdog) fireBy(at, now mono.Time) {
 	w.due = at
 }
 
+// fire closes what is stuck only after check, because Close is not our code and
+// must not run under the lock.
 func (w *watchdog) fire() {
-	if stalled := w.check(); stalled {
+	switch stuck, in := w.check(); {
+	case !stuck:
+	case in == awaitingHeaders:
+		w.upload.Unblock()
+	default:
 		w.body.Cut(w.call.Timeout("Timeout.BodyIdle", w.idle))
 	}
 }
 
-// check reports whether the body has stalled. Cutting that runs code that is
-// not ours, so it is left until the lock is released.
-func (w *watchdog) check() (stalled bool) {
+func (w *watchdog) check() (stuck bool, in phase) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.due = mono.Never
 	switch w.phase {
 	case awaitingHeaders:
-		w.checkHeaders(mono.Now())
+		stuck = w.checkHeaders(mono.Now())
 	case readingBody:
-		return w.checkBody(mono.Now())
+		stuck = w.checkBody(mono.Now())
 	}
-	return false
+	return stuck, w.phase
 }
 
-func (w *watchdog) checkHeaders(now mono.Time) {
+func (w *watchdog) checkHeaders(now mono.Time) (cut bool) {
 	c, up := w.call, w.upload.Progress()
 	if w.streaming && up.Waiting {
 		up.Last = now // the caller has nothing to say yet, which a stream may
@@ -131,7 +132,8 @@ func (w *watchdog) checkHeaders(now mono.Time) {
 	switch {
 	case now >= total:
 		squeezed := now.Sub(w.began) < c.Total/2 // most of the time went on our own waits
-		w.hurried = w.scope.Cut(c.Timeout("Timeout.Total", c.Total)) && (squeezed || c.Options.Total > 0)
+		cut = w.scope.Cut(c.Timeout("Timeout.Total", c.Total))
+		w.hurried = cut && (squeezed || c.Options.Total > 0)
 	case now < attempt:
 		w.fireBy(min(attempt, total), now)
 	case w.automatic && !c.Attempt.Claim():
@@ -139,8 +141,10 @@ func (w *watchdog) checkHeaders(now mono.Time) {
 		w.fireBy(total, now)
 	default:
 		c.Attempt.Claimed = w.automatic
-		w.hurried = w.scope.Cut(c.Timeout("Timeout.Attempt", w.attempt)) && c.Options.Attempt > 0
+		cut = w.scope.Cut(c.Timeout("Timeout.Attempt", w.attempt))
+		w.hurried = cut && c.Options.Attempt > 0
 	}
+	return cut
 }
 
 func (w *watchdog) checkBody(now mono.Time) (stalled bool) {
@@ -152,6 +156,7 @@ func (w *watchdog) checkBody(now mono.Time) (stalled bool) {
 	}
 	w.body.Doze() // first, so that a Read which begins now is seen below or wakes us
 	began, blocked := w.body.LastRead()
+	began = max(began, w.upload.Progress().Last) // a host may answer only when it has the whole upload
 	if blocked && now < began.Add(w.idle) {
 		w.fireBy(began.Add(w.idle), now)
 		return false
@@ -178,7 +183,7 @@ func (w *watchdog) handOverTo(req *http.Request, resp *http.Response) {
 	w.leave(readingBody)
 	w.body.Guard(resp, w)
 	w.empty = body.Empty(req, resp)
-	if header.IsStream(resp.Header) {
+	if body.IsStream(req, resp) {
 		w.idle = 0
 	}
 	switch now := w.call.Attempt.Ended; {
@@ -205,6 +210,9 @@ func (w *watchdog) Wake() {
 		w.fireBy(began.Add(w.idle), began)
 	}
 }
+
+// Interrupt implements body.Guard.
+func (w *watchdog) Interrupt() { w.scope.Release() }
 
 // BodyEnded implements body.Watcher.
 func (w *watchdog) BodyEnded() {

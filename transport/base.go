@@ -8,16 +8,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
-	"github.com/resilienthttp/resilienthttp/internal/header"
 )
 
 // An HTTP/2 connection that stays silent for pingAfter is pinged, and is closed
-// if pingTimeout passes with no reply. The sum is below the automatic attempt
+// if pingTimeout passes with no reply. The sum is well below the automatic total
 // timeout, so that a retry finds a new connection.
 const (
-	pingAfter   = 4 * time.Second
-	pingTimeout = 5 * time.Second
+	pingAfter   = 5 * time.Second
+	pingTimeout = 15 * time.Second
 )
 
 // NewBase returns a clone of from that is fit to lie under the decorators. It
@@ -35,12 +35,13 @@ func NewBase(from *http.Transport, idlePerHost int) http.RoundTripper {
 	return b
 }
 
-// base keeps gRPC on connections of its own, because gRPC servers hang up on a
-// client that pings a quiet stream.
+// base keeps two kinds of request on connections that are not pinged. gRPC
+// servers hang up on a client that pings a quiet stream, and behind a long upload
+// a ping can wait in the socket until its time is up.
 type base struct{ pinged, quiet *http.Transport }
 
 func (b *base) RoundTrip(req *http.Request) (*http.Response, error) {
-	if header.IsGRPC(req.Header) {
+	if body.NeedsTracking(req) || body.IsRPC(req) {
 		return b.quiet.RoundTrip(req)
 	}
 	return b.pinged.RoundTrip(req)

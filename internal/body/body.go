@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"sync/atomic"
 
+	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 )
 
@@ -40,6 +41,16 @@ func Empty(req *http.Request, resp *http.Response) bool {
 		resp.StatusCode == http.StatusNotModified || resp.ContentLength == 0 && resp.ProtoMajor > 1
 }
 
+// IsStream reports whether resp is a tunnel or a declared stream, which may stay
+// quiet for any length of time.
+func IsStream(req *http.Request, resp *http.Response) bool {
+	return header.IsStream(resp.Header) || req.Method == http.MethodConnect && resp.StatusCode/100 == 2
+}
+
+// IsRPC reports whether req may open a gRPC or Connect stream. Their servers send
+// no headers until they have a first message.
+func IsRPC(req *http.Request) bool { return Present(req) && header.IsRPC(req.Header) }
+
 // Watcher is told, once, that a response body has ended: at EOF, at a read
 // error or at Close, whichever is first.
 type Watcher interface{ BodyEnded() }
@@ -49,6 +60,9 @@ type Guard interface {
 	Watcher
 	// Wake is called by the first Read after [Watched.Doze].
 	Wake()
+	// Interrupt is called by a Close that finds a Read blocked. It must end that
+	// Read, since net/http's gzip reader would make Close wait for it.
+	Interrupt()
 }
 
 // Watched is a response body that tells its watchers when it ends. Layers share
@@ -113,6 +127,9 @@ func (b *Watched) Close() error {
 		return nil
 	}
 	defer b.end()
+	if _, blocked := b.LastRead(); blocked && b.guard != nil {
+		b.guard.Interrupt()
+	}
 	return b.rc.Close()
 }
 

@@ -13,6 +13,7 @@ import (
 type Prefetched struct {
 	rc    io.ReadCloser
 	close func() error
+	wait  time.Duration
 	done  chan struct{} // closed when reading ahead has stopped
 
 	mu   sync.Mutex
@@ -24,7 +25,7 @@ type Prefetched struct {
 // Prefetch reads ahead in rc until it ends or passes limit bytes, wait is over
 // or ctx is done. If rc ended, it is closed, which frees its connection.
 func Prefetch(ctx context.Context, rc io.ReadCloser, limit int, wait time.Duration) *Prefetched {
-	p := &Prefetched{rc: rc, close: sync.OnceValue(rc.Close), done: make(chan struct{})}
+	p := &Prefetched{rc: rc, close: sync.OnceValue(rc.Close), wait: wait, done: make(chan struct{})}
 	go p.readAhead(limit) // a blocked Read cannot be left without losing the body
 
 	timer := time.NewTimer(wait)
@@ -83,5 +84,17 @@ func (p *Prefetched) readBuffered(b []byte) (int, error) {
 	return 0, p.err
 }
 
-// Close closes the body underneath, once.
-func (p *Prefetched) Close() error { return p.close() }
+// Close closes the body underneath, once. If that is stuck behind a Read that
+// is blocked, Close waits no longer for it than Prefetch did.
+func (p *Prefetched) Close() error {
+	closed := make(chan error, 1)
+	go func() { closed <- p.close() }()
+	select {
+	case err := <-closed:
+		return err
+	case <-p.done:
+		return <-closed
+	case <-time.After(p.wait):
+		return nil
+	}
+}

@@ -26,6 +26,7 @@ type Upload struct {
 	mu       sync.Mutex
 	progress Progress
 	open     int
+	latest   *uploadBody
 	onClose  func()
 }
 
@@ -82,7 +83,19 @@ func (u *Upload) wrap(rc io.ReadCloser) io.ReadCloser {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.open++
-	return &uploadBody{rc: rc, upload: u}
+	u.latest = &uploadBody{rc: rc, upload: u}
+	return u.latest
+}
+
+// Unblock closes the body if a Read is blocked in the caller's reader. Over
+// HTTP/1, net/http would wait for that Read although the request is cancelled.
+func (u *Upload) Unblock() {
+	if u.Progress().Waiting {
+		u.mu.Lock()
+		latest := u.latest
+		u.mu.Unlock()
+		_ = latest.Close() // the call fails with the cause of the cut
+	}
 }
 
 // uploadBody's fields after upload are guarded by upload.mu.
@@ -143,9 +156,9 @@ func belies(length, read int64, err error) bool {
 }
 
 // Unsound reports whether req's small, untracked body fails when read again, or
-// belies its declared length.
+// belies its declared length. It takes one that can write itself to be in memory.
 func Unsound(req *http.Request) bool {
-	if !Present(req) || NeedsTracking(req) {
+	if _, inMemory := req.Body.(io.WriterTo); inMemory || !Present(req) || NeedsTracking(req) {
 		return false
 	}
 	rc, err := req.GetBody()

@@ -42,28 +42,3 @@ func List(values []string) iter.Seq[string] {
 		}
 	}
 }
-
-// IsStream reports whether the Content-Type declares a stream, which may stay
-// quiet for any length of time.
-func IsStream(h http.Header) bool {
-	media := mediaType(h)
-	switch media {
-	case "text/event-stream", "multipart/x-mixed-replace", "application/x-ndjson", "application/ndjson",
-		"application/jsonl", "application/x-jsonlines", "application/json-seq", "application/stream+json",
-		"application/vnd.amazon.eventstream":
-		return true
-	}
-	return strings.HasPrefix(media, "application/grpc") || strings.HasPrefix(media, "application/connect+")
-}
-
-// IsGRPC reports whether the Content-Type is one of gRPC's.
-func IsGRPC(h http.Header) bool { return strings.HasPrefix(mediaType(h), "application/grpc") }
-
-func mediaType(h http.Header) string {
-	values := h["Content-Type"]
-	if len(values) == 0 {
-		return ""
-	}
-	media, _, _ := strings.Cut(values[0], ";")
-	return strings.ToLower(strings.TrimSpace(media))
-}

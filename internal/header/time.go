@@ -18,7 +18,8 @@ func RetryAfter(h http.Header) (time.Duration, bool) {
 		return wait, true
 	}
 	value := Get(h, "Retry-After")
-	if wait, ok := Amount(value, time.Second); ok {
+	first, _, _ := strings.Cut(value, ",") // a proxy may have joined two lines
+	if wait, ok := Amount(strings.TrimSpace(first), time.Second); ok {
 		return wait, true
 	}
 	if date, ok := Date(value); ok {

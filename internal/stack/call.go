@@ -42,6 +42,9 @@ type Attempt struct {
 	// cannot. Claimed records that it did.
 	Claim   func() bool
 	Claimed bool
+	// NeverLeft says that it provably got no connection, and Resent that net/http
+	// sent it again by itself after a try with no answer.
+	NeverLeft, Resent bool
 
 	Class  transport.Class
 	Ended  mono.Time     // zero unless it was sent

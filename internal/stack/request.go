@@ -46,7 +46,7 @@ func refusedByProtocol(err error) bool {
 	text := err.Error()
 	return slices.ContainsFunc([]string{
 		"invalid Host header", "invalid Trailer key", "invalid request :path", "request header: ",
-		"request header list larger", "http: ContentLength=",
+		"request header list larger", "http: ContentLength=", "larger than specified content length",
 	}, func(sign string) bool { return strings.Contains(text, sign) })
 }
 

@@ -92,10 +92,7 @@ func (h *Host) classify(c *Call, resp *http.Response, err error) transport.Class
 		return transport.Inconclusive
 	case ctx.Err() != nil, canceledByChannel(c.req), errors.Is(err, ErrSuperseded):
 		return transport.Abandoned
-	case upload.Broken, malformed(c.req, err):
-		return transport.Abandoned
-	}
-	if _, network := errors.AsType[net.Error](err); !network && body.Unsound(c.req) {
+	case upload.Broken, malformed(c.req, err), body.Unsound(c.req):
 		return transport.Abandoned
 	}
 	return h.Classify(nil, err)
