@@ -138,6 +138,7 @@ func TestADrillHasNoSideEffects(t *testing.T) {
 		p.Fallback.Respond = func(*http.Request, fallback.Cause) *http.Response { panic("the responder ran") }
 	}), resilienthttp.WithHost("keyed.test", func(p *policy) {
 		p.Fallback.Key = func(*http.Request) string { panic("the key function ran") }
+		p.Limiter.FollowServer, p.Limiter.QuotaKey = true, p.Fallback.Key
 	}))
 
 	assert.Len(t, results.With(drill.Pass), 18)
@@ -179,7 +180,7 @@ func TestAppendTSVWritesOneHeaderAndKeepsTextInItsColumn(t *testing.T) {
 	require.NoError(t, err)
 	assert.WithinDuration(t, time.Now(), results[0].Time, time.Hour)
 	line := results[0].Time.UTC().Format(time.RFC3339) +
-		"\trate_limit\tTARGET\tapi.test\trate=0 windows=0\tno rate limit (only the bulkhead holds back a burst)\tGAP\n"
+		"\trate_limit\tTARGET\tapi.test\trate=0 windows=0 follow_server=false\tno rate limit (only the bulkhead holds back a burst)\tGAP\n"
 	assert.Equal(t, "timestamp\tpattern\ttarget\tdependency\tconfig\ttest_result\tstatus\n"+
 		strings.Replace(line, "TARGET", t.Name(), 1)+strings.Replace(line, "TARGET", "'=check out", 1), string(text))
 	assert.Error(t, results.AppendTSV(t.TempDir()))

@@ -46,7 +46,7 @@ func hasFallback(p resilienthttp.Policy) bool {
 }
 
 func hasRateLimit(p resilienthttp.Policy) bool {
-	return !p.Limiter.Disabled && (p.Limiter.Rate > 0 || len(p.Limiter.Windows) > 0)
+	return !p.Limiter.Disabled && (p.Limiter.Rate > 0 || len(p.Limiter.Windows) > 0 || p.Limiter.FollowServer)
 }
 
 // describe returns the settings of p that bear on pattern.
@@ -74,7 +74,8 @@ func describe(pattern Pattern, p resilienthttp.Policy) string {
 		c := p.Fallback
 		return settings(c.Disabled, "stale=%v respond=%t", c.MaxStale, c.Respond != nil)
 	}
-	return settings(p.Limiter.Disabled, "rate=%v windows=%d", p.Limiter.Rate, len(p.Limiter.Windows))
+	c := p.Limiter
+	return settings(c.Disabled, "rate=%v windows=%d follow_server=%t", c.Rate, len(c.Windows), c.FollowServer)
 }
 
 func orAuto[T int | time.Duration](value T) any {
