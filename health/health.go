@@ -11,12 +11,10 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/internal/config"
-	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // maxListed is the most hosts that one answer names.
@@ -106,8 +104,7 @@ func (p *Probes) refusedHosts() (hosts []string) {
 		return nil
 	}
 	for h := range p.client.Down() {
-		forced := h.NextProbe.IsZero() && h.Breaker == transport.BreakerOpen
-		if h.Policy.Priority == degrade.Critical && (forced || time.Until(h.NextProbe) > 0) {
+		if h.Policy.Priority == degrade.Critical {
 			if hosts = append(hosts, h.Host); len(hosts) == maxListed {
 				break
 			}

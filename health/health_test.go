@@ -97,7 +97,6 @@ func TestABreakerForcedOpenFailsReadinessUntilReleased(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := resilienthttp.New(stub.Status(http.StatusOK), resilienthttp.WithHost("api.test", critical))
 		p := started(client)
-		stub.Get(t.Context(), client, stub.URL)
 
 		require.NoError(t, client.SetBreaker("api.test", breaker.ForcedOpen))
 		time.Sleep(time.Hour)
