@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -35,8 +36,9 @@ type series struct {
 	resp   *http.Response
 	err    error
 
-	paid bool // the retry that is planned, or under way, was paid from the budget
-	cut  bool // an attempt has been cut to make way for a retry
+	paid  bool // the retry that is planned, or under way, was paid from the budget
+	cut   bool // an attempt has been cut to make way for a retry
+	spare bool // the latest attempt avoided the usual connections
 	// lost is the first keyed attempt that may have arrived, and that the host did not answer.
 	lost lostAttempt
 }
@@ -170,7 +172,12 @@ func (s *series) sendAgain(delay time.Duration) (withheld transport.Reason) {
 	}
 	failed := s.c.Attempt
 	s.prepare(s.resp)
-	resp, err := resend(s.c, s.req, s.attempt, s.next)
+	req := s.req
+	// HTTP/2 would put the retry on the very connection that may have died in silence.
+	if s.spare = !s.spare && stack.IsTimeout(s.err); s.spare {
+		req = req.WithContext(dial.WithSpare(req.Context()))
+	}
+	resp, err := resend(s.c, req, s.attempt, s.next)
 	if s.c.Attempt.Ended != 0 {
 		s.reportRetry(failed.Class, delay)
 		s.took(resp, err)

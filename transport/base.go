@@ -13,8 +13,8 @@ import (
 )
 
 // An HTTP/2 connection that stays silent for pingAfter is pinged, and is closed
-// if pingTimeout passes with no reply. The sum is well below the automatic total
-// timeout, so that a retry finds a new connection.
+// if pingTimeout passes with no reply. That is long, because the close fails
+// every call on the connection.
 const (
 	pingAfter   = 5 * time.Second
 	pingTimeout = 15 * time.Second
@@ -35,13 +35,14 @@ func NewBase(from *http.Transport, idlePerHost int) http.RoundTripper {
 	return b
 }
 
-// base keeps two kinds of request on connections that are not pinged. gRPC
-// servers hang up on a client that pings a quiet stream, and behind a long upload
-// a ping can wait in the socket until its time is up.
+// base has a second pool of connections, which are not pinged. gRPC servers hang
+// up on a client that pings a quiet stream, and behind a long upload a ping can
+// wait in the socket until its time is up. It also serves a retry that suspects
+// its connection of being dead.
 type base struct{ pinged, quiet *http.Transport }
 
 func (b *base) RoundTrip(req *http.Request) (*http.Response, error) {
-	if body.NeedsTracking(req) || body.IsRPC(req) {
+	if body.NeedsTracking(req) || body.IsRPC(req) || dial.WantsSpare(req.Context()) {
 		return b.quiet.RoundTrip(req)
 	}
 	return b.pinged.RoundTrip(req)

@@ -156,9 +156,9 @@ func belies(length, read int64, err error) bool {
 }
 
 // Unsound reports whether req's small, untracked body fails when read again, or
-// belies its declared length. It takes one that can write itself to be in memory.
+// belies its declared length.
 func Unsound(req *http.Request) bool {
-	if _, inMemory := req.Body.(io.WriterTo); inMemory || !Present(req) || NeedsTracking(req) {
+	if !Present(req) || NeedsTracking(req) {
 		return false
 	}
 	rc, err := req.GetBody()

@@ -92,7 +92,7 @@ func (h *Host) classify(c *Call, resp *http.Response, err error) transport.Class
 		return transport.Inconclusive
 	case ctx.Err() != nil, canceledByChannel(c.req), errors.Is(err, ErrSuperseded):
 		return transport.Abandoned
-	case upload.Broken, malformed(c.req, err), body.Unsound(c.req):
+	case upload.Broken, malformed(c.req, err), !IsTimeout(err) && !isDialError(err) && body.Unsound(c.req):
 		return transport.Abandoned
 	}
 	return h.Classify(nil, err)
@@ -100,6 +100,11 @@ func (h *Host) classify(c *Call, resp *http.Response, err error) transport.Class
 
 // ErrSuperseded is the cause with which to cancel an attempt that is not needed any more.
 var ErrSuperseded = errors.New("resilienthttp: another attempt answered first")
+
+func isDialError(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
 
 func canceledByChannel(req *http.Request) bool {
 	select {
