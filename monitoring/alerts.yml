@@ -1,0 +1,45 @@
+# Prometheus alerting rules for resilienthttp. docs/monitoring.md says what to do about each.
+groups:
+  - name: resilienthttp
+    rules:
+      # A half-open breaker is still refusing. One that nobody calls never closes, and does no harm.
+      - alert: ResilientHTTPBreakerOpen
+        expr: |
+          sum by (job, client, host) (resilienthttp_breaker_state{state!="closed"}) > 0
+          and sum by (job, client, host) (rate(resilienthttp_calls_total[15m])) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.job }} has stopped calling {{ $labels.host }}: its breaker is open."
+
+      # Stale answers last five minutes by default, so this one must be quick.
+      - alert: ResilientHTTPServingStale
+        expr: |
+          sum by (job, client, host) (rate(resilienthttp_calls_total{outcome="stale"}[5m]))
+          / sum by (job, client, host) (rate(resilienthttp_calls_total[5m])) > 0.05
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of calls from {{ $labels.job }} to {{ $labels.host }} get a stale answer."
+
+      - alert: ResilientHTTPRetryBudgetSpent
+        expr: |
+          sum by (job, client, host) (rate(resilienthttp_retries_withheld_total{reason="budget"}[5m]))
+          / sum by (job, client, host) (rate(resilienthttp_calls_total[5m])) > 0.01
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of calls from {{ $labels.job }} to {{ $labels.host }} fail with no budget left for a retry."
+
+      - alert: ResilientHTTPQueueRefusing
+        expr: |
+          sum by (job, client, host) (rate(resilienthttp_refusals_total{reason="bulkhead_full"}[5m]))
+          / sum by (job, client, host) (rate(resilienthttp_calls_total[5m])) > 0.01
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of calls from {{ $labels.job }} to {{ $labels.host }} find no free slot."

@@ -1,0 +1,104 @@
+# Run with: promtool test rules alerts_test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: an open breaker fires once for all instances, through its probes, until it closes
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", instance="a", outcome="fresh"}'
+        values: 0+100x30
+      - series: 'resilienthttp_breaker_state{job="shop", client="default", host="pay.test", instance="a", state="open"}'
+        values: 0 1 0 1 1 0 0
+      - series: 'resilienthttp_breaker_state{job="shop", client="default", host="pay.test", instance="a", state="half_open"}'
+        values: 0 0 1 0 0 0 0
+      - series: 'resilienthttp_breaker_state{job="shop", client="default", host="pay.test", instance="a", state="closed"}'
+        values: 1 0 0 0 0 1 1
+      - series: 'resilienthttp_breaker_state{job="shop", client="default", host="pay.test", instance="b", state="open"}'
+        values: 0 0 0 1 1 0 0
+    alert_rule_test:
+      - {eval_time: 2m, alertname: ResilientHTTPBreakerOpen}
+      - eval_time: 3m
+        alertname: ResilientHTTPBreakerOpen
+        exp_alerts:
+          - exp_labels: {job: shop, client: default, host: pay.test, severity: critical}
+            exp_annotations: {summary: "shop has stopped calling pay.test: its breaker is open."}
+      - {eval_time: 5m, alertname: ResilientHTTPBreakerOpen}
+
+  - name: an open breaker that nobody calls goes quiet
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", instance="a", outcome="error"}'
+        values: 0 5+0x30
+      - series: 'resilienthttp_breaker_state{job="shop", client="default", host="pay.test", instance="a", state="open"}'
+        values: 0 1+0x30
+    alert_rule_test:
+      - {eval_time: 20m, alertname: ResilientHTTPBreakerOpen}
+
+  - name: stale answers fire before they run out
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", instance="a", outcome="fresh"}'
+        values: 0+100x5 550+50x10
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", instance="a", outcome="stale"}'
+        values: 0+0x5 50+50x10
+    alert_rule_test:
+      - {eval_time: 6m, alertname: ResilientHTTPServingStale}
+      - eval_time: 10m
+        alertname: ResilientHTTPServingStale
+        exp_alerts:
+          - exp_labels: {job: shop, client: default, host: pay.test, severity: warning}
+            exp_annotations: {summary: "50% of calls from shop to pay.test get a stale answer."}
+
+  - name: a spent budget fires
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", instance="a", outcome="fresh"}'
+        values: 0+100x30
+      - series: 'resilienthttp_retries_withheld_total{job="shop", client="default", host="pay.test", instance="a", reason="budget"}'
+        values: 0+10x30
+    alert_rule_test:
+      - {eval_time: 5m, alertname: ResilientHTTPRetryBudgetSpent}
+      - eval_time: 10m
+        alertname: ResilientHTTPRetryBudgetSpent
+        exp_alerts:
+          - exp_labels: {job: shop, client: default, host: pay.test, severity: warning}
+            exp_annotations: {summary: "10% of calls from shop to pay.test fail with no budget left for a retry."}
+
+  - name: a queue that refuses fires
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", instance="a", outcome="fresh"}'
+        values: 0+100x30
+      - series: 'resilienthttp_refusals_total{job="shop", client="default", host="pay.test", instance="a", reason="bulkhead_full"}'
+        values: 0+20x30
+    alert_rule_test:
+      - {eval_time: 5m, alertname: ResilientHTTPQueueRefusing}
+      - eval_time: 10m
+        alertname: ResilientHTTPQueueRefusing
+        exp_alerts:
+          - exp_labels: {job: shop, client: default, host: pay.test, severity: warning}
+            exp_annotations: {summary: "20% of calls from shop to pay.test find no free slot."}
+
+  - name: a trickle, and other reasons, fire nothing
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", instance="a", outcome="fresh"}'
+        values: 0+100x30
+      - series: 'resilienthttp_breaker_state{job="shop", client="default", host="pay.test", instance="a", state="closed"}'
+        values: 1+0x30
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", instance="a", outcome="stale"}'
+        values: 0+1x30
+      - series: 'resilienthttp_retries_withheld_total{job="shop", client="default", host="pay.test", instance="a", reason="budget"}'
+        values: 0+0.5x30
+      - series: 'resilienthttp_retries_withheld_total{job="shop", client="default", host="pay.test", instance="a", reason="unsafe"}'
+        values: 0+50x30
+      - series: 'resilienthttp_refusals_total{job="shop", client="default", host="pay.test", instance="a", reason="bulkhead_full"}'
+        values: 0+0.5x30
+      - series: 'resilienthttp_refusals_total{job="shop", client="default", host="pay.test", instance="a", reason="rate_limited"}'
+        values: 0+50x30
+    alert_rule_test:
+      - {eval_time: 20m, alertname: ResilientHTTPBreakerOpen}
+      - {eval_time: 20m, alertname: ResilientHTTPServingStale}
+      - {eval_time: 20m, alertname: ResilientHTTPRetryBudgetSpent}
+      - {eval_time: 20m, alertname: ResilientHTTPQueueRefusing}
