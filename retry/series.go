@@ -51,7 +51,7 @@ type lostAttempt struct {
 
 func (l lostAttempt) exists() bool { return l.resp != nil || l.err != nil }
 
-var errAnswerLost = fmt.Errorf("retry: the connection was lost after the request was sent: %w", io.ErrUnexpectedEOF)
+var errAnswerLost = fmt.Errorf("retry: the request was sent, but its answer was lost: %w", io.ErrUnexpectedEOF)
 
 func (t *Transport) newSeries(c *stack.Call, req *http.Request, next stack.Handler) series {
 	safe := safeToResend(c, req)
@@ -153,7 +153,11 @@ func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
 func (s *series) backOff(delay time.Duration) error {
 	ctx, until := s.req.Context(), mono.Now().Add(delay)
 	if s.resp != nil && !body.Unwatchable(s.resp) {
-		s.resp.Body = body.Prefetch(ctx, s.resp.Body, holdBytes, min(holdWait, mono.Until(s.c.Deadline)/2))
+		held := body.Prefetch(ctx, s.resp.Body, holdBytes, min(holdWait, mono.Until(s.c.Deadline)/2))
+		s.resp.Body = held
+		if _, whole := held.Rest(); !whole && s.lost.resp == s.resp {
+			s.lost.resp, s.lost.err = nil, errAnswerLost // it will be closed, and so cannot be returned later
+		}
 	}
 	err := s.c.Sleep(ctx, mono.Until(until), nil)
 	if err != nil {

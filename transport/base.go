@@ -12,51 +12,55 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 )
 
-// An HTTP/2 connection that stays silent for pingAfter is pinged, and is closed
-// if pingTimeout passes with no reply. That is long, because the close fails
-// every call on the connection.
-const (
-	pingAfter   = 5 * time.Second
-	pingTimeout = 15 * time.Second
-)
-
 // NewBase returns a clone of from that is fit to lie under the decorators. It
 // keeps idlePerHost idle connections to each host and twice that in all, gives
 // up a dial after Timeout.Connect, and pings silent HTTP/2 connections. The
 // proxy, dialer and TLS settings of from are kept.
 func NewBase(from *http.Transport, idlePerHost int) http.RoundTripper {
-	b := &base{pinged: tuned(from, idlePerHost), quiet: tuned(from, idlePerHost)}
-	if b.pinged.HTTP2 == nil {
-		b.pinged.HTTP2 = new(http.HTTP2Config)
+	return &base{
+		usual:   tuned(from, idlePerHost, 5*time.Second, 15*time.Second),
+		patient: tuned(from, idlePerHost, 30*time.Second, time.Minute),
+		rpc:     tuned(from, idlePerHost, 6*time.Minute, time.Minute),
 	}
-	if h2 := b.pinged.HTTP2; h2.SendPingTimeout == 0 {
-		h2.SendPingTimeout, h2.PingTimeout = pingAfter, pingTimeout
-	}
-	return b
 }
 
-// base has a second pool of connections, which are not pinged. gRPC servers hang
-// up on a client that pings a quiet stream, and behind a long upload a ping can
-// wait in the socket until its time is up. It also serves a retry that suspects
-// its connection of being dead.
-type base struct{ pinged, quiet *http.Transport }
+// base has three pools of connections, which differ in how soon they ping and
+// how long they wait for the reply. A missed reply fails every call on the connection.
+type base struct {
+	usual *http.Transport
+	// patient is for long uploads, behind which a ping waits in the socket. It also
+	// serves a retry that suspects its usual connection of being dead.
+	patient *http.Transport
+	// rpc is for gRPC servers, which hang up on pings less than five minutes apart.
+	rpc *http.Transport
+}
 
 func (b *base) RoundTrip(req *http.Request) (*http.Response, error) {
-	if body.NeedsTracking(req) || body.IsRPC(req) || dial.WantsSpare(req.Context()) {
-		return b.quiet.RoundTrip(req)
+	switch {
+	case body.IsRPC(req):
+		return b.rpc.RoundTrip(req)
+	case body.NeedsTracking(req), dial.WantsSpare(req.Context()):
+		return b.patient.RoundTrip(req)
 	}
-	return b.pinged.RoundTrip(req)
+	return b.usual.RoundTrip(req)
 }
 
 func (b *base) CloseIdleConnections() {
-	b.pinged.CloseIdleConnections()
-	b.quiet.CloseIdleConnections()
+	b.usual.CloseIdleConnections()
+	b.patient.CloseIdleConnections()
+	b.rpc.CloseIdleConnections()
 }
 
-func tuned(from *http.Transport, idlePerHost int) *http.Transport {
+func tuned(from *http.Transport, idlePerHost int, pingAfter, pingTimeout time.Duration) *http.Transport {
 	t := from.Clone()
 	t.MaxIdleConnsPerHost = idlePerHost
 	t.MaxIdleConns = max(idlePerHost, 2*idlePerHost) // the product may wrap
+	if t.HTTP2 == nil {
+		t.HTTP2 = new(http.HTTP2Config)
+	}
+	if t.HTTP2.SendPingTimeout == 0 {
+		t.HTTP2.SendPingTimeout, t.HTTP2.PingTimeout = pingAfter, pingTimeout
+	}
 	if t.TLSClientConfig != nil && slices.Contains(t.TLSClientConfig.NextProtos, "h2") {
 		t.ForceAttemptHTTP2 = true // or the clone would offer HTTP/2 and not speak it
 	}
