@@ -35,7 +35,7 @@ func faults() []Scenario {
 		Figures: []Figure{{"healthy host answered", Percent, 100, 0}},
 	}, {
 		Name: "tail", About: "2% of answers take 1 s", play: tail,
-		Figures: []Figure{{"p99", Millis, 0, 80}, {"requests per call", Ratio, 0, 1.05}},
+		Figures: []Figure{{"p99", Millis, 0, 80}, {"requests per call", Ratio, 0, 1.05}, {"answered", Percent, 0, 0}},
 	}}
 }
 
@@ -133,5 +133,5 @@ func tail(w *world) []float64 {
 	}
 	w.poisson(200, end, w.get(item, w.slow(patience)))
 	calls := w.calls.started(onset, end)
-	return []float64{calls.answered().p99(), w.requests.started(onset, end).count() / calls.count()}
+	return []float64{calls.answered().p99(), w.requests.started(onset, end).count() / calls.count(), calls.percentAnswered()}
 }

@@ -39,7 +39,7 @@ func harms() []Scenario {
 		harm(Harm, "cold-blip", "a client starts during a 300 ms blip; its first 5 s", coldBlip),
 		harm(Harm, "slowing", "a host slows from 20 ms to 1 s over 20 s, and stays so", slowing),
 		harm(Harm, "mixed", "a healthy host where half the calls take 5 ms and half 2 s", mixed),
-		harm(KnownHarm, "poll-words", "a loop polls a broken endpoint whose ids hold no digits; rare calls to healthy ones", poll(wordJob)),
+		harm(Harm, "poll-words", "a loop polls a broken endpoint whose ids hold no digits; rare calls to healthy ones", poll(wordJob)),
 		harm(KnownHarm, "tight-loop", "eight workers take 20,000 items through a 2 s outage", tightLoop),
 		harm(KnownHarm, "half-hung", "a host hangs on 60% of attempts at random; 2 s deadlines", halfHung),
 	}
