@@ -1,0 +1,229 @@
+package dropin_test
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/bulkhead"
+	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/limiter"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+func TestNoTwoAttemptsShareAReader(t *testing.T) {
+	content := strings.Repeat("0123456789abcdef", 1<<18)
+	unread := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }
+	for _, p := range protocols {
+		t.Run(string(p), func(t *testing.T) {
+			s := serveOnLoopback(t, p, unread, unread, reply(200, "stored"))
+			assertAnswer(t, call(t, s.ours(), http.MethodPut, s.url, content), 200, "stored")
+			require.Equal(t, 3, s.count())
+			assert.Zero(t, strings.Compare(content, s.deliveries()[2].content), "the last attempt carries every byte")
+		})
+	}
+}
+
+func TestHugeUploadIsStreamedAndSentOnce(t *testing.T) {
+	for p, size := range map[protocol]int64{http1: 1 << 30, http2: 64 << 20} { // TLS is slow under the race detector
+		t.Run(string(p), func(t *testing.T) {
+			s := serveOnLoopback(t, p, func(w http.ResponseWriter, r *http.Request) {
+				n, _ := io.Copy(io.Discard, r.Body)
+				reply(503, fmt.Sprint(n))(w, r)
+			})
+			var grown atomic.Int64
+			before := liveHeap()
+			generated := io.LimitReader(readerFunc(func(p []byte) (int, error) { return len(p), nil }), size)
+			measure := readerFunc(func([]byte) (int, error) {
+				grown.Store(liveHeap() - before)
+				return 0, io.EOF
+			})
+
+			got := stub.Do(s.ours(), oneShot(t, http.MethodPut, s.url, io.MultiReader(generated, measure)))
+			assertAnswer(t, got, 503, fmt.Sprint(size))
+			assert.Equal(t, 1, s.count())
+			assert.Less(t, grown.Load(), int64(16<<20))
+		})
+	}
+}
+
+func TestRefusedRequestHasItsBodyClosedOnce(t *testing.T) {
+	type arrange func(*testing.T, *resilienthttp.Transport)
+	occupy := func(t *testing.T, rt *resilienthttp.Transport) {
+		go call(t, rt, http.MethodPost, stub.URL, "first")
+		synctest.Wait()
+	}
+	rows := map[string]struct {
+		edit    func(*policy)
+		arrange arrange
+		want    error
+	}{
+		"by the limiter":  {func(p *policy) { p.Limiter.Rate = 0.001 }, occupy, limiter.ErrLimited},
+		"by a full queue": {func(p *policy) { p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 1, 0 }, occupy, bulkhead.ErrFull},
+		"by the breaker": {nil, func(t *testing.T, rt *resilienthttp.Transport) {
+			require.NoError(t, rt.SetBreaker("api.test", breaker.ForcedOpen))
+		}, breaker.ErrOpen},
+		"by the level": {nil, func(_ *testing.T, rt *resilienthttp.Transport) { rt.SetLevel(degrade.Maintenance) }, degrade.ErrShed},
+	}
+	for name, row := range rows {
+		send := func(t *testing.T, respond fallback.Responder) stub.Result {
+			rt := tuned(stub.NewHost(stub.Hang()), row.edit, resilienthttp.WithDefault(func(p *policy) { p.Fallback.Respond = respond }))
+			row.arrange(t, rt)
+			body := counted("order")
+			got := stub.Do(rt, oneShot(t, http.MethodPost, stub.URL, body))
+			assert.EqualValues(t, 1, body.closes.Load())
+			return got
+		}
+		bubble(t, name, func(t *testing.T) { assert.ErrorIs(t, send(t, nil).Err, row.want) })
+		bubble(t, name+" and answered by the fallback", func(t *testing.T) {
+			assertAnswer(t, send(t, fallback.DropWrites()), http.StatusNoContent, "")
+		})
+	}
+}
+
+func TestFailingBodyReaderIsTheCallersOwnError(t *testing.T) {
+	causes := map[string]error{
+		"a disk error":      errors.New("disk on fire"),
+		"a cut-off source":  io.ErrUnexpectedEOF,
+		"a source's socket": &net.OpError{Op: "read", Net: "tcp", Err: syscall.ECONNRESET},
+	}
+	for name, cause := range causes {
+		for shape, length := range map[string]int64{"of unknown length": 0, "small": 8, "large": 1 << 20} {
+			t.Run(name+" "+shape, func(t *testing.T) {
+				onEachProtocol(t, func(t *testing.T, p protocol) {
+					s, events := serve(t, p, hang), new(stub.Events)
+					rt := s.ours(resilienthttp.WithObserver(events))
+					halfway := func() (io.ReadCloser, error) {
+						return io.NopCloser(io.MultiReader(strings.NewReader("half"), iotest.ErrReader(cause))), nil
+					}
+					for range 10 {
+						body, _ := halfway()
+						req := oneShot(t, http.MethodPut, s.url, body)
+						req.GetBody, req.ContentLength = halfway, length
+						require.ErrorIs(t, stub.Do(rt, req).Err, cause)
+						time.Sleep(time.Second)
+					}
+					assert.Empty(t, events.Of(transport.KindRetry))
+					assertNeverOpened(t, events)
+				})
+			})
+		}
+	}
+}
+
+func TestFailingGetBodyLeavesTheLastResponse(t *testing.T) {
+	onEachProtocol(t, func(t *testing.T, p protocol) {
+		s := serve(t, p, reply(503, "busy"), reply(200, "ok"))
+		req := stub.Request(t.Context(), http.MethodPut, s.url, "content")
+		req.GetBody = func() (io.ReadCloser, error) { return nil, errors.New("the file is gone") }
+		assertAnswer(t, stub.Do(s.ours(), req), 503, "busy")
+	})
+}
+
+func TestExpectContinueSendsTheBodyOnlyWhenAsked(t *testing.T) {
+	onEachProtocol(t, func(t *testing.T, p protocol) {
+		refuse := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }
+		s := serve(t, p, refuse, reply(200, "stored"))
+		s.plain.ExpectContinueTimeout = time.Minute
+		rt := s.ours()
+		var reads atomic.Int32
+		put := func() stub.Result {
+			content := strings.NewReader("content")
+			req := oneShot(t, http.MethodPut, s.url, readerFunc(func(p []byte) (int, error) {
+				reads.Add(1)
+				return content.Read(p)
+			}), "Expect", "100-continue")
+			req.ContentLength = content.Size()
+			return stub.Do(rt, req)
+		}
+
+		assertAnswer(t, put(), 403, "")
+		synctest.Wait()
+		assert.Zero(t, reads.Load())
+
+		got := put()
+		assertAnswer(t, got, 200, "stored")
+		assert.Zero(t, got.Took)
+		assert.Equal(t, "content", s.deliveries()[1].content)
+	})
+}
+
+// echoLines answers each line of the request as it comes.
+func echoLines(w http.ResponseWriter, r *http.Request) {
+	control := http.NewResponseController(w)
+	_, _ = control.EnableFullDuplex(), control.Flush()
+	for lines := bufio.NewScanner(r.Body); lines.Scan(); {
+		_, _ = fmt.Fprintln(w, lines.Text())
+		_ = control.Flush()
+	}
+}
+
+// assertEchoes writes a line after each pause, and expects it back.
+func assertEchoes(t *testing.T, w io.Writer, r io.Reader, pauses ...time.Duration) {
+	t.Helper()
+	lines := bufio.NewReader(r)
+	for _, pause := range pauses {
+		time.AfterFunc(pause, func() { _, _ = fmt.Fprintln(w, pause) })
+		line, err := lines.ReadString('\n')
+		require.NoError(t, err)
+		assert.Equal(t, fmt.Sprintln(pause), line)
+	}
+}
+
+func TestFullDuplexExchangeFlowsBothWays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := serve(t, http2, echoLines)
+		body, send := io.Pipe()
+		resp, err := s.ours().RoundTrip(oneShot(t, http.MethodPost, s.url, body))
+		require.NoError(t, err)
+		defer resp.Body.Close()
+
+		assertEchoes(t, send, resp.Body, 0, 20*time.Second, 25*time.Second, time.Second)
+		require.NoError(t, send.Close())
+		rest, err := io.ReadAll(resp.Body)
+		assert.NoError(t, err)
+		assert.Empty(t, rest)
+	})
+}
+
+func TestEveryAttemptCarriesTheWholeRequest(t *testing.T) {
+	for name, length := range map[string]int64{"of known length": 7, "chunked with a trailer": -1} {
+		t.Run(name, func(t *testing.T) {
+			onEachProtocol(t, func(t *testing.T, p protocol) {
+				describe := func(w http.ResponseWriter, r *http.Request) {
+					content, _ := io.ReadAll(r.Body)
+					_, _ = fmt.Fprintln(w, r.Method, r.Host, r.RequestURI, r.Header, r.ContentLength, r.TransferEncoding, string(content), r.Trailer)
+				}
+				s := serve(t, p, describe, reply(503, "busy"), drop, describe)
+				send := func(rt http.RoundTripper) stub.Result {
+					req := stub.Request(t.Context(), http.MethodPut, s.url+"/a%2Fb/?q=%20&q", "content", "Cookie", "a=1", "User-Agent", "")
+					req.Host, req.ContentLength, req.Header["x-lower"] = "virtual.test", length, []string{"kept"}
+					if length < 0 {
+						req.Trailer = http.Header{"X-Sum": {"42"}}
+					}
+					return stub.Do(rt, req)
+				}
+				want := send(s.plain)
+				assertAnswer(t, send(s.ours()), 200, want.Content)
+				assert.Equal(t, 4, s.count())
+			})
+		})
+	}
+}
