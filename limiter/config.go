@@ -26,6 +26,9 @@ type Config struct {
 	// Windows are limits of the form "N in any minute". All of them hold, and so does Rate.
 	Windows []Window
 
+	// Fleet shares those limits between replicas. By default each process has its own.
+	Fleet Fleet
+
 	// FollowServer paces requests by what the host says of its quotas, in the
 	// RateLimit and X-RateLimit headers and in the Retry-After of a 429 or 403.
 	// It holds nothing back until the host has spoken.
@@ -58,6 +61,7 @@ func (c Config) Validate() error {
 	errs := []error{
 		config.Check(c.Rate >= 0 && !math.IsInf(c.Rate, 1), "Limiter.Rate", c.Rate, "finite and at least 0"),
 		config.AtLeast("Limiter.Burst", c.Burst, 0),
+		config.Check(c.Fleet.LocalShare >= 0 && c.Fleet.LocalShare <= 1, "Limiter.Fleet.LocalShare", c.Fleet.LocalShare, "from 0 to 1"),
 		config.Span("Limiter.MaxWait", c.MaxWait),
 	}
 	for i, w := range c.Windows {

@@ -42,10 +42,12 @@ func (f *follower) paceCall(c *stack.Call, req *http.Request, next stack.Handler
 	for last := mono.Now().Add(f.maxWait); ; {
 		p.account = f.accounts.find(p.owner, req)
 		p.account.doubt(mono.Until(min(last, c.Deadline)))
-		if err := p.account.calls.await(c, req, mono.Until(last)); err != nil {
+		held, err := p.account.calls.await(c, req, mono.Until(last))
+		if err != nil {
 			return nil, err
 		}
 		p.claimed = true
+		p.account.calls.report(req, held)
 		if resp, err := next(c, req); !errors.Is(err, errTurnLost) {
 			return resp, err
 		}
@@ -55,10 +57,11 @@ func (f *follower) paceCall(c *stack.Call, req *http.Request, next stack.Handler
 // paceAttempt pays for one request, and learns from its response.
 func (f *follower) paceAttempt(c *stack.Call, req *http.Request, next stack.Handler) (resp *http.Response, err error) {
 	p := req.Context().Value(f).(*quotaPass)
-	sent, err := f.pay(c, req, p)
+	held, err := f.pay(c, req, p)
 	if err != nil {
 		return nil, err
 	}
+	sent := p.account.depart()
 	defer func() { // also after a panic
 		if resp == nil {
 			p.account.land(sent, nil)
@@ -71,29 +74,28 @@ func (f *follower) paceAttempt(c *stack.Call, req *http.Request, next stack.Hand
 		}
 		p.account.land(sent, r)
 	}()
+	p.account.wire.report(req, held)
 	return next(c, req)
 }
 
-// pay counts an attempt as in flight from the time that it returns.
-func (f *follower) pay(c *stack.Call, req *http.Request, p *quotaPass) (sent time.Time, err error) {
+// pay admits an attempt, which must then depart.
+func (f *follower) pay(c *stack.Call, req *http.Request, p *quotaPass) (held time.Duration, err error) {
 	a := p.account
 	switch {
 	case p.redeem(c):
 		if !a.useClaim() {
 			c.Attempt.Class = transport.Inconclusive
-			return sent, errTurnLost
+			return 0, errTurnLost
 		}
 	case c != p.call: // a hedge gets only what nobody else is waiting for
 		if !a.useSpare() {
 			c.Attempt.Class = transport.Inconclusive
-			return sent, &transport.RejectedError{Err: ErrLimited}
+			return 0, &transport.RejectedError{Err: ErrLimited}
 		}
 	default:
 		a.claim()
 		defer a.unclaim()
-		if err := a.wire.await(c, req, min(f.maxWait, maxRetryWait)); err != nil {
-			return sent, err
-		}
+		return a.wire.await(c, req, min(f.maxWait, maxRetryWait))
 	}
-	return a.depart(), nil
+	return 0, nil
 }

@@ -1,6 +1,6 @@
-// Package limiter keeps requests to a host within a rate: one that you set, or
-// the one that the server announces. Calls wait their turn in order, and one
-// whose turn would come too late is refused at once.
+// Package limiter keeps requests to a host within a rate: one that you set, for
+// a process or for a whole fleet, or the one that the server announces. Calls wait
+// their turn in order, and one whose turn would come too late is refused at once.
 package limiter
 
 import (
@@ -32,7 +32,12 @@ func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	t := &Transport{host: stack.Join(next)}
 
 	var calls, wire stack.Layer
-	if cfg.Rate > 0 || len(cfg.Windows) > 0 {
+	switch {
+	case cfg.Rate == 0 && len(cfg.Windows) == 0:
+	case cfg.Fleet.Store != nil:
+		f := newFleet(t.host, cfg)
+		calls, wire = f.paceCall, f.paceAttempt
+	default:
 		// The limits stand twice. Outside, they pace and shed calls before those take
 		// a slot. Inside, they keep retries, and calls that leave a queue together,
 		// from breaking the rate on the wire.
@@ -58,9 +63,11 @@ func pace(host *stack.Host, cfg *Config) stack.Layer {
 	q := newQueue(host, transport.ReasonRateLimited, new(sync.Mutex), newMeters(cfg.Rate, cfg.burst(), cfg.Windows))
 	maxWait := cfg.MaxWait
 	return func(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
-		if err := q.await(c, req, maxWait); err != nil {
+		held, err := q.await(c, req, maxWait)
+		if err != nil {
 			return nil, err
 		}
+		q.report(req, held)
 		return next(c, req)
 	}
 }

@@ -23,44 +23,52 @@ type queue struct {
 	news   chan struct{}       // tells that waiter to look again
 	// fetch, if set, lets the first waiter restock the meter, under no lock. It
 	// reports whether there may be news.
-	fetch func(req *http.Request, patience time.Duration) bool
+	fetch func(*http.Request) bool
 
 	mu      *sync.Mutex
 	meter   meter
 	waiting int
+	latest  mono.Time // the last moment at which any waiter would take a turn
 }
 
 func newQueue(host *stack.Host, reason transport.Reason, mu *sync.Mutex, m meter) *queue {
 	return &queue{host: host, reason: reason, mu: mu, meter: m, front: semaphore.NewWeighted(1), news: make(chan struct{}, 1)}
 }
 
-// await returns nil once req may go. It refuses req as soon as its turn is known
-// to come after maxWait or the call's deadline.
-func (q *queue) await(c *stack.Call, req *http.Request, maxWait time.Duration) error {
+// await returns once req may go, with the time that the limit held it. It refuses
+// req as soon as its turn is known to come after maxWait or the call's deadline.
+func (q *queue) await(c *stack.Call, req *http.Request, maxWait time.Duration) (held time.Duration, err error) {
 	ctx := req.Context()
 	if ctx.Err() != nil {
-		return c.Err(ctx)
+		return 0, c.Err(ctx)
 	}
 	began := mono.Now()
 	last := min(began.Add(maxWait), c.Deadline-1)
-	wait, admitted, queued := q.join(max(last.Sub(began), 0))
+	wait, admitted, queued := q.join(began, last)
 	if queued {
-		var slept bool
-		if wait, admitted, slept = q.stand(req, last, c.Deadline, wait > 0); admitted && slept {
-			q.host.Emit(req, transport.Event{Kind: transport.KindPaced, Reason: q.reason, Duration: mono.Now().Sub(began)})
+		var wasHeld bool
+		if wait, admitted, wasHeld = q.stand(req, last, c.Deadline, wait > 0); wasHeld {
+			held = mono.Now().Sub(began)
 		}
 	}
 	if admitted {
-		return nil
+		return held, nil
 	}
 	if err := c.Err(ctx); err != nil {
-		return err
+		return 0, err
 	}
-	return c.Refuse(ErrLimited, q.reason, wait)
+	return 0, c.Refuse(ErrLimited, q.reason, wait)
+}
+
+// report tells the observer of a wait. That may panic, so it comes once the turn has an owner.
+func (q *queue) report(req *http.Request, held time.Duration) {
+	if held > 0 {
+		q.host.Emit(req, transport.Event{Kind: transport.KindPaced, Reason: q.reason, Duration: held})
+	}
 }
 
 // join admits the request now, queues it, or finds that its turn would come too late.
-func (q *queue) join(patience time.Duration) (wait time.Duration, admitted, queued bool) {
+func (q *queue) join(began, last mono.Time) (wait time.Duration, admitted, queued bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now := time.Now()
@@ -68,8 +76,10 @@ func (q *queue) join(patience time.Duration) (wait time.Duration, admitted, queu
 	switch {
 	case wait == 0 && q.waiting == 0 && q.meter.take(now):
 		return 0, true, false
-	case wait > patience:
+	case wait > max(last.Sub(began), 0):
 		return wait, false, false
+	case q.waiting == 0 || last > q.latest:
+		q.latest = last
 	}
 	q.waiting++
 	return wait, false, true
@@ -90,12 +100,10 @@ func (q *queue) stand(req *http.Request, last, deadline mono.Time, held bool) (w
 	}
 	defer q.front.Release(1)
 	for ctx.Err() == nil {
-		wait, admitted = q.tryFirst()
-		patience := max(mono.Until(last), 0)
-		if admitted || wait > patience {
+		if wait, admitted = q.tryFirst(); admitted || wait > max(mono.Until(last), 0) {
 			break
 		}
-		if q.fetch != nil && q.fetch(req, patience) {
+		if q.fetch != nil && q.fetch(req) {
 			continue
 		}
 		held = true

@@ -93,6 +93,8 @@ func New(edits ...func(*Config)) *Collector {
 		transport.KindHedge:         byReason("hedges_total", "Hedges that were due: won, lost, or why not sent."),
 		transport.KindRefusal:       byReason("refusals_total", "Local refusals, also those that a fallback then answered."),
 		transport.KindPaced:         byReason("paced_total", "Waits for a rate limit or a quota that ended in a request."),
+		transport.KindFleet:         byReason("fleet_changes_total", "Times that a fleet's store began to fail, or resumed."),
+		transport.KindFleetBypassed: byReason("fleet_bypassed_total", "Attempts sent or refused without the fleet's store, by how it fails."),
 		transport.KindWouldRefuse:   byReason("would_refuse_total", "Calls that an observe-only breaker would have refused."),
 		transport.KindNotStored:     byReason("cache_not_stored_total", "200 answers that the stale cache did not keep."),
 	}

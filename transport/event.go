@@ -54,6 +54,12 @@ const (
 	// KindPaced is a request that waited for a limit and then went: Reason is
 	// ReasonRateLimited or ReasonQuota, and Duration is the wait.
 	KindPaced Kind = "paced"
+	// KindFleet is a change in how a fleet's store is doing: Reason is how it
+	// fails, or ReasonResumed.
+	KindFleet Kind = "fleet"
+	// KindFleetBypassed is an attempt that was sent or refused without the
+	// fleet's store: Reason is how that fails.
+	KindFleetBypassed Kind = "fleet_bypassed"
 	// KindWouldRefuse is a call that an observe-only breaker let through while open.
 	KindWouldRefuse Kind = "would_refuse"
 	// KindBreaker is a breaker's change of state: From and To.
@@ -108,9 +114,17 @@ const (
 const (
 	ReasonBreakerOpen  Reason = "breaker_open"
 	ReasonRateLimited  Reason = "rate_limited"
-	ReasonQuota        Reason = "quota" // the host has said that the caller's quota is spent
+	ReasonQuota        Reason = "quota"      // the host has said that the caller's quota is spent
+	ReasonFleetDown    Reason = "fleet_down" // the fleet's store is failing, and Limiter.Fleet.Strict is set
 	ReasonBulkheadFull Reason = "bulkhead_full"
 	ReasonShed         Reason = "shed"
+)
+
+// How a fleet's store is doing. ReasonTimeout and ReasonConnection apply too.
+const (
+	ReasonDenied  Reason = "denied"  // its password is wrong, or lacks a permission
+	ReasonError   Reason = "error"   // it fails in another way, such as for lack of memory
+	ReasonResumed Reason = "resumed" // it works again
 )
 
 // Why an answer was not stored.

@@ -1,0 +1,66 @@
+// Package redistest runs a real Redis for one test. REDIS_SERVER names another
+// program to run in its place, such as valkey-server.
+package redistest
+
+import (
+	"cmp"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp/internal/program"
+)
+
+// Server is a running server.
+type Server struct {
+	*program.Process
+	Addr, URL string
+	// Client has no password.
+	Client *redis.Client
+
+	t    testing.TB
+	args []string
+}
+
+// Start runs a server that keeps nothing on disk, with args added to its settings.
+func Start(t testing.TB, args ...string) *Server {
+	t.Helper()
+	addr := program.FreeAddr(t)
+	host, port, _ := net.SplitHostPort(addr)
+	s := &Server{Addr: addr, URL: "redis://" + addr, Client: redis.NewClient(&redis.Options{Addr: addr}), t: t}
+	t.Cleanup(func() { require.NoError(t, s.Client.Close()) })
+	s.args = append([]string{"--bind", host, "--port", port, "--save", ""}, args...)
+	s.Restart()
+	return s
+}
+
+// Restart runs the server again, empty, once it has been killed.
+func (s *Server) Restart() {
+	s.t.Helper()
+	path := program.Find(s.t, cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server"), "redis-server")
+	s.Process = program.Start(s.t, s.Addr, path, s.args...)
+}
+
+// Scripts returns how many scripts the server has been asked to run, and the microseconds that they took.
+func (s *Server) Scripts() (calls, micros int) {
+	s.t.Helper()
+	info, err := s.Client.InfoMap(s.t.Context(), "commandstats").Result()
+	require.NoError(s.t, err)
+	for _, command := range []string{"cmdstat_eval", "cmdstat_evalsha"} {
+		for field := range strings.SplitSeq(info["Commandstats"][command], ",") {
+			name, value, _ := strings.Cut(field, "=")
+			switch n, _ := strconv.Atoi(value); name {
+			case "calls":
+				calls += n
+			case "usec":
+				micros += n
+			}
+		}
+	}
+	return calls, micros
+}

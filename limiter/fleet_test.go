@@ -1,0 +1,344 @@
+package limiter_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/limiter"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// store keeps a rate in virtual time, which a real server cannot. Package
+// redislimit tests the same promises against one.
+type store struct {
+	latency time.Duration
+	trips   atomic.Int64
+
+	mu    sync.Mutex
+	fault func(context.Context) error
+	full  time.Time
+}
+
+func hangs(ctx context.Context) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func fails(err error) func(context.Context) error { return func(context.Context) error { return err } }
+
+func (s *store) set(fault func(context.Context) error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fault = fault
+}
+
+func (s *store) Book(ctx context.Context, b limiter.Booking) (turns []time.Duration, next time.Duration, err error) {
+	s.trips.Add(1)
+	time.Sleep(s.latency / 2)
+	defer time.Sleep(s.latency / 2)
+	s.mu.Lock()
+	if fault := s.fault; fault != nil {
+		s.mu.Unlock()
+		return nil, 0, fault(ctx)
+	}
+	defer s.mu.Unlock()
+	interval, full := time.Duration(float64(time.Second)/b.Rate), max(time.Until(s.full), 0)
+	for ; ; full += interval {
+		next = max(full-time.Duration(b.Burst-1)*interval, 0)
+		if len(turns) == b.Count || next > b.Within || len(turns) > 0 && next > turns[0]+50*ms {
+			s.full = time.Now().Add(full)
+			return turns, next, nil
+		}
+		turns = append(turns, next)
+	}
+}
+
+func shared(s limiter.Store) func(*limiter.Config) {
+	return func(c *limiter.Config) { c.Fleet.Store = s }
+}
+
+// offer makes calls at an even pace, whatever the answers.
+func offer(rt http.RoundTripper, perSecond int, length time.Duration) []stub.Result {
+	return stub.Together(int(length.Seconds()*float64(perSecond)), func(i int) stub.Result {
+		time.Sleep(time.Duration(i) * time.Second / time.Duration(perSecond))
+		return stub.GetWithin(time.Minute, rt, stub.URL)
+	})
+}
+
+func count(results []stub.Result, is func(stub.Result) bool) (n int) {
+	for _, r := range results {
+		if is(r) {
+			n++
+		}
+	}
+	return n
+}
+
+func answered(r stub.Result) bool { return r.Status == http.StatusOK }
+
+func TestFleetUsesItsLimitAndNoMore(t *testing.T) {
+	const limit, length = 200, 5 * time.Second
+	for _, tc := range []struct {
+		name    string
+		offered []int
+		burst   int
+		maxWait time.Duration
+		latency time.Duration
+		least   int // for each replica, in calls a second
+	}{
+		{"even load", []int{150, 150, 150, 150}, 20, time.Second, ms, 45},
+		{"nine calls in ten from one replica", []int{540, 20, 20, 20}, 20, time.Second, ms, 20},
+		{"a burst of 1", []int{150, 150, 150, 150}, 1, time.Second, ms, 45},
+		{"calls that never wait", []int{150, 150, 150, 150}, 20, 0, ms, 30},
+		{"one replica, far from the store", []int{600}, 20, time.Second, 30 * ms, 190},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s, host, end := &store{latency: tc.latency}, stub.NewHost(stub.Status(200)), time.Now().Add(length)
+				var wg sync.WaitGroup
+				for _, offered := range tc.offered {
+					wg.Go(func() {
+						results := offer(whole(host, nil, shared(s), rate(limit, tc.burst), maxWait(tc.maxWait)), offered, length)
+						assert.GreaterOrEqual(t, count(results, answered), tc.least*5)
+						assert.Zero(t, count(results, func(r stub.Result) bool { return r.Took > tc.maxWait+3*tc.latency }))
+						assert.Zero(t, count(results, func(r stub.Result) bool { return !answered(r) && !errors.Is(r.Err, limiter.ErrLimited) }))
+					})
+				}
+				wg.Wait()
+
+				slack := 0
+				if tc.maxWait == 0 {
+					slack = limit / 20 // turns booked for calls to come are used up to 50 ms late
+				}
+				seen := host.Seen()
+				assertWithinRate(t, seen, limit, tc.burst+slack)
+				assert.True(t, seen[limit*5*95/100].At.Before(end), "under 95% of the limit")
+				assert.Less(t, int(s.trips.Load()), len(seen))
+				t.Logf("%d requests, %d round trips", len(seen), s.trips.Load())
+			})
+		})
+	}
+}
+
+func TestFleetCountsRetriesAndHedges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sent atomic.Int64
+		var events stub.Events
+		s, host := new(store), stub.NewHost(func(req *http.Request) (*http.Response, error) {
+			switch sent.Add(1) % 10 {
+			case 0:
+				return stub.Status(429)(req)
+			case 5:
+				return stub.After(time.Second, stub.Status(200))(req)
+			}
+			return stub.Status(200)(req)
+		})
+		stub.Together(2, func(int) stub.Result {
+			work(resilienthttp.New(host, resilienthttp.WithObserver(&events), resilienthttp.WithDefault(func(p *policy) {
+				p.Limiter.Rate, p.Limiter.Burst, p.Limiter.Fleet.Store = 20, 2, s
+				p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay = true, 500*ms
+			})), 2, 100)
+			return stub.Result{}
+		})
+		assert.NotEmpty(t, events.Of(transport.KindRetry))
+		assert.Contains(t, events.Reasons(transport.KindHedge), transport.ReasonWon)
+		assertWithinRate(t, host.Seen(), 20, 2)
+	})
+}
+
+func TestRefusalsCostNoRoundTrip(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(store)
+		replica := func() http.RoundTripper { return limiter.New(stub.Status(200), shared(s), rate(1.0/60, 1)) }
+		first, second := replica(), replica()
+		stub.Get(t.Context(), first, stub.URL)
+		for range 100 {
+			requireRefused(t, stub.Get(t.Context(), first, stub.URL), time.Minute)
+			requireRefused(t, stub.Get(t.Context(), second, stub.URL), time.Minute)
+		}
+		assert.EqualValues(t, 2, s.trips.Load())
+	})
+}
+
+func TestCallsThatNeverWaitStillWaitForTheStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &store{latency: 5 * ms}
+		assert.Equal(t, 50, work(whole(stub.Status(200), nil, shared(s), rate(1, 50), maxWait(0)), 80, 80))
+		assert.LessOrEqual(t, s.trips.Load(), int64(2))
+	})
+}
+
+func TestTurnBeyondMaxAheadIsWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(store)
+		replica := func() http.RoundTripper {
+			return limiter.New(stub.Status(200), shared(s), rate(1.0/600, 1), maxWait(time.Hour))
+		}
+		stub.Get(t.Context(), replica(), stub.URL)
+		assert.Equal(t, 10*time.Minute, stub.Get(t.Context(), replica(), stub.URL).Took.Round(ms))
+		assert.EqualValues(t, 3, s.trips.Load())
+	})
+}
+
+func TestCancelledWaitersDoNotBlockTheFleet(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(store)
+		first, second := whole(stub.Status(200), nil, shared(s), rate(10, 1)), whole(stub.Status(200), nil, shared(s), rate(10, 1))
+		for range 5 {
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(ms, cancel)
+			stub.Together(250, func(int) stub.Result { return stub.Get(ctx, first, stub.URL) })
+		}
+		assert.Equal(t, 195*ms, stub.Get(t.Context(), second, stub.URL).Took, "one turn was booked for them")
+
+		trips := s.trips.Load()
+		assert.Equal(t, 100*ms, stub.Get(t.Context(), first, stub.URL).Took, "and it has lapsed")
+		assert.Equal(t, trips+1, s.trips.Load())
+	})
+}
+
+func TestWaitingForTheFleetHoldsFewSlots(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := resilienthttp.New(stub.Status(200), resilienthttp.WithDefault(func(p *policy) {
+			p.Limiter.Rate, p.Limiter.Burst, p.Limiter.Fleet.Store = 10, 1, new(store)
+			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 3, 0
+		}))
+		assert.Equal(t, 40, count(offer(rt, 40, time.Second), answered))
+	})
+}
+
+func TestFailingStoreIsBypassedUntilItResumes(t *testing.T) {
+	for reason, fault := range map[transport.Reason]func(context.Context) error{
+		transport.ReasonTimeout:    hangs,
+		transport.ReasonConnection: fails(syscall.ECONNREFUSED),
+		transport.ReasonDenied:     fails(fmt.Errorf("%w: WRONGPASS", limiter.ErrDenied)),
+		transport.ReasonError:      fails(errors.New("OOM")),
+	} {
+		t.Run(string(reason), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var events stub.Events
+				s := &store{fault: fault}
+				rt := whole(stub.Status(200), &events, shared(s), rate(100, 20))
+
+				results := offer(rt, 20, 10*time.Second)
+				assert.Equal(t, 200, count(results, answered))
+				assert.LessOrEqual(t, count(results, func(r stub.Result) bool { return r.Took > 0 }), 10)
+				assert.Zero(t, count(results, func(r stub.Result) bool { return r.Took > 50*ms }))
+				assert.Len(t, events.Of(transport.KindFleetBypassed), 200)
+
+				start := time.Now()
+				work(rt, 10, 255)
+				assert.InDelta(t, 10, time.Since(start).Seconds(), 0.3, "a quarter of the rate")
+
+				s.set(nil)
+				offer(rt, 20, 2100*ms)
+				start = time.Now()
+				work(rt, 10, 220)
+				assert.InDelta(t, 2, time.Since(start).Seconds(), 0.1, "the whole rate")
+				assert.Equal(t, []transport.Reason{reason, transport.ReasonResumed}, events.Reasons(transport.KindFleet))
+			})
+		})
+	}
+}
+
+func TestLocalShareAppliesToWindows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := limiter.New(stub.Status(200), windows(limiter.Window{Count: 100, Per: time.Hour}), func(c *limiter.Config) {
+			c.Fleet = limiter.Fleet{Store: &store{fault: hangs}, LocalShare: 0.1}
+		})
+		assert.Equal(t, 10, work(rt, 5, 50))
+	})
+}
+
+func TestRequestsOfAHiccupAreMadeUpFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lost atomic.Bool
+		var events stub.Events
+		s, host, start := new(store), stub.NewHost(stub.Status(200)), time.Now()
+		flaky := storeFunc(func(ctx context.Context, b limiter.Booking) ([]time.Duration, time.Duration, error) {
+			if lost.Load() {
+				return nil, 0, syscall.ECONNRESET
+			}
+			return s.Book(ctx, b)
+		})
+		time.AfterFunc(time.Second, func() { lost.Store(true) })
+		time.AfterFunc(1500*ms, func() { lost.Store(false) })
+		stub.Together(2, func(i int) stub.Result {
+			offer(whole(host, &events, shared([]limiter.Store{s, flaky}[i]), rate(200, 1), maxWait(300*ms)), 250, 4*time.Second)
+			return stub.Result{}
+		})
+		assert.Greater(t, len(events.Of(transport.KindFleetBypassed)), 20)
+		assert.LessOrEqual(t, float64(host.Count()), 200*time.Since(start).Seconds()+1)
+	})
+}
+
+type storeFunc func(context.Context, limiter.Booking) ([]time.Duration, time.Duration, error)
+
+func (f storeFunc) Book(ctx context.Context, b limiter.Booking) ([]time.Duration, time.Duration, error) {
+	return f(ctx, b)
+}
+
+func TestStrictFleetRefusesWhileTheStoreFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var events stub.Events
+		s, host := &store{fault: hangs}, stub.NewHost(stub.Status(200))
+		rt := whole(host, &events, shared(s), rate(100, 100), func(c *limiter.Config) { c.Fleet.Strict = true })
+		for _, r := range offer(rt, 100, time.Second) {
+			require.ErrorIs(t, r.Err, limiter.ErrLimited)
+			require.ErrorContains(t, r.Err, "the fleet's store is failing (timeout)")
+			require.LessOrEqual(t, r.Took, 50*ms)
+		}
+		assert.Zero(t, host.Count())
+		assert.Contains(t, events.Reasons(transport.KindRefusal), transport.ReasonFleetDown)
+
+		s.set(nil)
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, 10, work(rt, 1, 10))
+	})
+}
+
+func TestStoreThatPanicsBlocksNoLaterCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &store{fault: func(context.Context) error { panic("boom") }}
+		rt := whole(stub.Status(200), nil, shared(s), rate(1, 1))
+		assert.Panics(t, func() { stub.Get(t.Context(), rt, stub.URL) })
+		s.set(nil)
+		assert.Equal(t, http.StatusOK, stub.GetWithin(ms, rt, stub.URL).Status)
+	})
+}
+
+func TestUserCodeMayCallThroughTheSameClient(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var rt http.RoundTripper
+		var inObserver, inKey atomic.Bool
+		host := stub.NewHost(stub.Status(200))
+		observer := transport.ObserverFunc(func(e transport.Event) {
+			if e.Kind == transport.KindFleet && !inObserver.Swap(true) {
+				assert.NoError(t, stub.Get(t.Context(), rt, stub.URL).Err)
+			}
+		})
+		rt = whole(host, observer, shared(&store{fault: hangs}), rate(100, 100), follow, func(c *limiter.Config) {
+			c.QuotaKey = func(*http.Request) string {
+				if !inKey.Swap(true) {
+					assert.NoError(t, stub.Get(t.Context(), rt, stub.URL).Err)
+				}
+				return ""
+			}
+		})
+		assert.Less(t, stub.Get(t.Context(), rt, stub.URL).Took, time.Second)
+		assert.Equal(t, 3, host.Count())
+	})
+}
