@@ -87,7 +87,9 @@ func (t *Transport) admit(c *stack.Call, req *http.Request, next stack.Handler) 
 	if err != nil {
 		return nil, err
 	}
-	handedOver = t.pool.lend(req, resp, c.Attempt.Ended)
+	if handedOver = c.Attempt.Body == body.Ordinary; handedOver {
+		t.pool.lend(resp, c.Attempt.Ended)
+	}
 	return resp, nil
 }
 

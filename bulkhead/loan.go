@@ -21,15 +21,11 @@ type loan struct {
 	index int  // in pool.loans; -1 once the slot is back
 }
 
-// lend lets the body of resp keep the caller's slot. It reports false if that body needs none.
-func (p *pool) lend(req *http.Request, resp *http.Response, now mono.Time) bool {
-	if body.Unwatchable(resp) || body.Empty(req, resp) || body.IsStream(req, resp) {
-		return false
-	}
+// lend lets the body of resp keep the caller's slot.
+func (p *pool) lend(resp *http.Response, now mono.Time) {
 	l := &loan{pool: p, since: now, sized: resp.ContentLength > 0}
 	l.body = body.Watch(resp, l)
 	p.enter(l)
-	return true
 }
 
 // lendUntilHeaders lets a request that may rightly wait long for its headers

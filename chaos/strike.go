@@ -49,7 +49,7 @@ func (f *Fault) hold(ctx context.Context) error {
 
 func (f *Fault) send(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 	resp, err := next.RoundTrip(req)
-	if f.CutAfter > 0 && resp != nil && resp.Body != nil && !body.Unwatchable(resp) {
+	if f.CutAfter > 0 && resp != nil && resp.Body != nil && body.KindOf(req, resp) != body.Untouchable {
 		resp.Body = &cutBody{resp.Body, f.CutAfter}
 	}
 	return resp, err

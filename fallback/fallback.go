@@ -62,25 +62,27 @@ func (t *Transport) keep(c *stack.Call, req *http.Request, next stack.Handler) (
 
 // read stores a good answer to a GET, and serves the stored one in place of a failure.
 func (t *Transport) read(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
-	var room [identitySize]byte
-	id := identify(room[:0], req) // before a transport underneath can change req
-	key, since := t.keyOf(id, req), t.host.Cache.Version()
+	var room [usualFields]field
+	id := identify(req, room[:0])
+	key, since := t.keyOf(&id, req), t.host.Cache.Version()
 
 	resp, err := next(c, req)
 	switch {
 	case needsAnswer(c):
-		if stale := t.stale(c, key, req, resp); stale != nil {
+		if stale := t.stale(c, key, &id, resp); stale != nil {
 			body.Discard(resp)
 			c.Outcome = transport.OutcomeStale
-			return stale, nil
+			return complete(*stale, req), nil
 		}
 	case err != nil, c.Attempt.Class != transport.Success, resp.StatusCode == http.StatusNotModified:
 	case resp.StatusCode != http.StatusOK:
 		t.host.Cache.Remove(key)
-	case t.cfg.Key == nil && !identifies(id, resp.Request):
-		t.drop(key, req, transport.ReasonCredentials)
+	case t.cfg.Key == nil && !id.describes(resp.Request):
+		t.drop(key, transport.ReasonCredentials)
 	default:
-		t.record(c, key, since, req, resp)
+		if why := t.record(c, key, since, &id, resp); why != "" {
+			t.drop(key, why)
+		}
 	}
 	return resp, err
 }
@@ -106,14 +108,14 @@ func saysNothingChanged(status int) bool {
 }
 
 // drop forgets the stored answer, because a newer one could not take its place.
-func (t *Transport) drop(key cache.Key, req *http.Request, why transport.Reason) {
+func (t *Transport) drop(key cache.Key, why transport.Reason) {
 	t.host.Cache.Remove(key)
-	t.report(req, why)
+	t.report(why)
 }
 
-func (t *Transport) report(req *http.Request, notStored transport.Reason) {
+func (t *Transport) report(notStored transport.Reason) {
 	if notStored != "" {
-		t.host.Emit(req, transport.Event{Kind: transport.KindNotStored, Reason: notStored})
+		t.host.Emit(nil, transport.Event{Kind: transport.KindNotStored, Method: http.MethodGet, Reason: notStored})
 	}
 }
 

@@ -1,10 +1,10 @@
 package fallback
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -13,67 +13,18 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 )
 
-// identitySize holds the identity of most requests without an allocation.
-const identitySize = 512
+// Most requests are keyed within these, and so without an allocation.
+const (
+	usualFields   = 8
+	usualBytes    = 256
+	bytesPerField = 48
+)
 
-// identify appends to id everything that may decide whose answer req gets. Each
-// part carries its length, so no crafted value can pass for another request.
-func identify(id []byte, req *http.Request) []byte {
-	u := req.URL
-	var user, host string
-	if u.User != nil {
-		user = u.User.String()
-	}
-	if req.Host != u.Host {
-		host = req.Host
-	}
-	addr, _ := hostname.Of(u)
-	id = binary.BigEndian.AppendUint16(id, addr.Port)
-	for _, part := range [...]string{u.Scheme, addr.Name, host, user, u.Opaque, u.Path, u.RawPath, u.RawQuery} {
-		id = appendPart(id, part)
-	}
-
-	var room [16]field
-	fields := room[:0]
-	for name, values := range req.Header {
-		if name = http.CanonicalHeaderKey(name); !isHarmless(name) {
-			fields = append(fields, field{name, values})
-		}
-	}
-	slices.SortFunc(fields, func(a, b field) int { return strings.Compare(a.name, b.name) })
-	for _, f := range fields {
-		id = f.appendTo(id)
-	}
-	return id
-}
-
-// identifies reports whether req has the identity id.
-func identifies(id []byte, req *http.Request) bool {
-	var room [identitySize]byte
-	return req.URL != nil && bytes.Equal(id, identify(room[:0], req))
-}
-
-// keyOf hashes an identity, so that the cache holds no credential.
-func (t *Transport) keyOf(id []byte, req *http.Request) cache.Key {
-	if t.cfg.Key != nil {
-		id = field{values: []string{t.cfg.Key(req)}}.appendTo(id)
-	}
-	return cache.Key{Path: t.host.Cache.PathID(t.host.NameFor(req), req.URL.Path), Request: sha256.Sum256(id)}
-}
-
-// varied returns a digest of the harmless request headers that vary names, or
-// nil if it names none. The others are in the key already.
-func varied(vary []string, req *http.Request) *cache.Digest {
-	var id []byte
-	for name := range header.List(vary) {
-		if name = http.CanonicalHeaderKey(name); isHarmless(name) {
-			id = field{name, header.Values(req.Header, name)}.appendTo(id)
-		}
-	}
-	if id == nil {
-		return nil
-	}
-	return new(sha256.Sum256(id))
+// identity is what a request said, taken before a transport underneath can change it.
+type identity struct {
+	url    url.URL
+	host   string
+	fields []field // sorted by name
 }
 
 type field struct {
@@ -81,16 +32,99 @@ type field struct {
 	values []string
 }
 
-func (f field) appendTo(id []byte) []byte {
-	id = binary.AppendUvarint(appendPart(id, f.name), uint64(len(f.values)))
-	for _, value := range f.values {
-		id = appendPart(id, value)
+// identify uses room for the fields, if they fit.
+func identify(req *http.Request, room []field) identity {
+	fields := slices.Grow(room, len(req.Header))
+	for name, values := range req.Header {
+		fields = append(fields, field{http.CanonicalHeaderKey(name), values})
 	}
-	return id
+	slices.SortFunc(fields, func(a, b field) int { return strings.Compare(a.name, b.name) })
+	return identity{*req.URL, req.Host, fields}
 }
 
-func appendPart(id []byte, part string) []byte {
-	return append(binary.AppendUvarint(id, uint64(len(part))), part...)
+// digest hashes everything that may decide whose answer this is, so that the
+// cache holds no credential. Each part carries its length, so no crafted value
+// can pass for another request.
+func (id *identity) digest(owner string) cache.Digest {
+	u := &id.url
+	var user, host string
+	if u.User != nil {
+		user = u.User.String()
+	}
+	if id.host != u.Host {
+		host = id.host
+	}
+	addr, _ := hostname.Of(u)
+
+	var room [usualBytes]byte
+	text := binary.BigEndian.AppendUint16(room[:0], addr.Port)
+	text = appendParts(text, owner, u.Scheme, addr.Name, host, user, u.Opaque, u.Path, u.RawPath, u.RawQuery)
+	if len(id.fields) > usualFields {
+		text = slices.Grow(text, len(id.fields)*bytesPerField)
+	}
+	for _, f := range id.fields {
+		if !isHarmless(f.name) {
+			text = f.appendTo(text)
+		}
+	}
+	return sha256.Sum256(text)
+}
+
+// describes reports whether req has the same digest as id.
+func (id *identity) describes(req *http.Request) bool {
+	if req.URL == nil {
+		return false
+	}
+	untouched := *req.URL == id.url && req.Host == id.host && len(req.Header) == len(id.fields) &&
+		!slices.ContainsFunc(id.fields, func(f field) bool { return !slices.Equal(f.values, req.Header[f.name]) })
+	if untouched {
+		return true
+	}
+	other := identify(req, nil)
+	return other.digest("") == id.digest("")
+}
+
+func (id *identity) values(name string) []string {
+	for _, f := range id.fields {
+		if f.name == name {
+			return f.values
+		}
+	}
+	return nil
+}
+
+// varied returns a digest of the harmless request headers that vary names, or
+// nil if it names none. The others are in the key already.
+func (id *identity) varied(vary []string) *cache.Digest {
+	var text []byte
+	for name := range header.List(vary) {
+		if name = http.CanonicalHeaderKey(name); isHarmless(name) {
+			text = field{name, id.values(name)}.appendTo(text)
+		}
+	}
+	if text == nil {
+		return nil
+	}
+	return new(sha256.Sum256(text))
+}
+
+func (t *Transport) keyOf(id *identity, req *http.Request) cache.Key {
+	var owner string
+	if t.cfg.Key != nil {
+		owner = t.cfg.Key(req)
+	}
+	return cache.Key{Path: t.host.Cache.PathID(t.host.NameFor(req), req.URL.Path), Request: id.digest(owner)}
+}
+
+func (f field) appendTo(text []byte) []byte {
+	return appendParts(binary.AppendUvarint(appendParts(text, f.name), uint64(len(f.values))), f.values...)
+}
+
+func appendParts(text []byte, parts ...string) []byte {
+	for _, part := range parts {
+		text = append(binary.AppendUvarint(text, uint64(len(part))), part...)
+	}
+	return text
 }
 
 // isHarmless lists the request headers that differ from call to call and say

@@ -11,7 +11,6 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/cache"
-	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -23,39 +22,31 @@ const (
 	tailWait  = 25 * time.Millisecond
 )
 
-// record arranges for a 200 to be stored once the caller has read it.
-func (t *Transport) record(c *stack.Call, key cache.Key, since cache.Version, req *http.Request, resp *http.Response) {
-	d := cacheControl(resp.Header)
-	if why := whyNotStorable(req, resp, d); why != "" {
-		t.drop(key, req, why)
-		return
-	}
+// record arranges for a 200 to be stored once the caller has read it, or says why it cannot be.
+func (t *Transport) record(c *stack.Call, key cache.Key, since cache.Version, id *identity, resp *http.Response) (notStored transport.Reason) {
 	old, _ := t.host.Cache.Get(key)
-	r := &recorder{t: t, req: req, resp: resp, rc: resp.Body, key: key, since: since, length: resp.ContentLength}
+	fields := flatten(resp.Header, old.Header)
+	terms := readTerms(fields)
+	if why := whyNotStorable(c, id, resp, &terms); why != "" {
+		return why
+	}
+	r := &recorder{t: t, resp: resp, rc: resp.Body, key: key, since: since, length: resp.ContentLength, old: old.Body}
 	r.entry = cache.Entry{
-		Header:       flatten(resp.Header, old.Header),
-		Body:         old.Body[:0],
-		Vary:         varied(header.Values(resp.Header, "Vary"), req),
+		Header:       fields,
+		Vary:         id.varied(terms.vary),
 		Requested:    c.Start,
 		Received:     c.Attempt.Ended,
+		Expires:      c.Attempt.Ended.Add(min(t.cfg.MaxStale, terms.freshness()+terms.staleIfError-terms.age)),
+		Age:          terms.age,
+		Fresh:        terms.freshness(),
 		Uncompressed: resp.Uncompressed,
 	}
-	r.old = old.Body
-	t.setLifetime(&r.entry, resp.Header, d)
-
 	if resp.Body == http.NoBody {
-		t.report(req, r.finish(""))
-		return
+		t.report(r.finish(""))
+	} else {
+		resp.Body = r
 	}
-	resp.Body = r
-}
-
-func (t *Transport) setLifetime(e *cache.Entry, h http.Header, d directives) {
-	e.Age, _ = header.Amount(header.Get(h, "Age"), time.Second)
-	if d.maxAge != unlimited {
-		e.Fresh = d.maxAge
-	}
-	e.Expires = e.Received.Add(min(t.cfg.MaxStale, e.Fresh+d.staleIfError-e.Age))
+	return ""
 }
 
 // flatten copies h, or returns old if that says the same.
@@ -91,7 +82,6 @@ func sameFields(h http.Header, fields []cache.Field) bool {
 // stored before, it shares that one and copies nothing.
 type recorder struct {
 	t      *Transport
-	req    *http.Request
 	resp   *http.Response
 	rc     io.ReadCloser
 	key    cache.Key
@@ -106,7 +96,7 @@ type recorder struct {
 
 func (r *recorder) Read(p []byte) (int, error) {
 	n, why, err := r.read(p)
-	r.t.report(r.req, why)
+	r.t.report(why)
 	return n, err
 }
 
@@ -137,7 +127,7 @@ func (r *recorder) Close() error {
 	}
 	r.mu.Unlock()
 	err := rc.Close()
-	r.t.report(r.req, why)
+	r.t.report(why)
 	return err
 }
 

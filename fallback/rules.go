@@ -6,8 +6,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -23,12 +25,18 @@ type directives struct {
 
 func parseCacheControl(values []string) directives {
 	d := directives{maxAge: unlimited, staleIfError: unlimited}
-	for member := range header.List(values) {
-		for directive := range strings.SplitSeq(member, ";") { // a common slip for a comma
-			d.add(directive)
-		}
+	for _, value := range values {
+		d.read(value)
 	}
 	return d
+}
+
+// read takes a semicolon for a comma, which is a common slip. A comma inside
+// quotes splits too, so a broken quote can never hide a prohibition.
+func (d *directives) read(value string) {
+	for directive := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' || r == ';' }) {
+		d.add(directive)
+	}
 }
 
 func (d *directives) add(directive string) {
@@ -48,34 +56,59 @@ func (d *directives) add(directive string) {
 	}
 }
 
-func cacheControl(h http.Header) directives {
-	return parseCacheControl(header.Values(h, "Cache-Control"))
+// terms is what the header of a 200 says about keeping it.
+type terms struct {
+	directives
+	age  time.Duration
+	vary []string
+}
+
+func readTerms(fields []cache.Field) terms {
+	t := terms{directives: parseCacheControl(nil)}
+	for _, f := range fields {
+		switch {
+		case header.Is(f.Name, "Cache-Control"):
+			t.read(f.Value)
+		case header.Is(f.Name, "Age"):
+			t.age, _ = header.Amount(strings.TrimSpace(f.Value), time.Second)
+		case header.Is(f.Name, "Vary"):
+			t.vary = append(t.vary, f.Value)
+		}
+	}
+	return t
+}
+
+// freshness returns the freshness lifetime, which is 0 unless stated.
+func (t *terms) freshness() time.Duration {
+	if t.maxAge == unlimited {
+		return 0
+	}
+	return t.maxAge
 }
 
 // whyNotStorable says what rules out keeping a 200, by its headers alone.
-func whyNotStorable(req *http.Request, resp *http.Response, d directives) transport.Reason {
+func whyNotStorable(c *stack.Call, id *identity, resp *http.Response, t *terms) transport.Reason {
 	switch {
-	case d.noStore, d.noStale, cacheControl(req.Header).noStore, listHas(resp.Header, "Vary", "*"):
+	case t.noStore, t.noStale, parseCacheControl(id.values("Cache-Control")).noStore, listHas(t.vary, "*"):
 		return transport.ReasonForbidden
 	case resp.ContentLength > cache.MaxEntryBytes:
 		return transport.ReasonTooLarge
-	case len(resp.Trailer) > 0, header.IsStream(resp.Header):
+	case len(resp.Trailer) > 0, c.Attempt.Body == body.Stream:
 		return transport.ReasonStream
-	case isHealthCheck(req.URL.Path):
+	case isHealthCheck(id.url.Path):
 		return transport.ReasonHealthCheck
 	}
 	return ""
 }
 
-// accepts reports whether req will take an answer of that age and freshness lifetime.
-func accepts(req *http.Request, age, fresh time.Duration) bool {
-	d := cacheControl(req.Header)
-	return !d.noStore && !d.noStale && age < d.maxAge && age-fresh < d.staleIfError &&
-		!listHas(req.Header, "Pragma", "no-cache")
+// accepts reports whether the request id will take an answer of that age and freshness lifetime.
+func accepts(id *identity, age, fresh time.Duration) bool {
+	d := parseCacheControl(id.values("Cache-Control"))
+	return !d.noStore && !d.noStale && age < d.maxAge && age-fresh < d.staleIfError && !listHas(id.values("Pragma"), "no-cache")
 }
 
-func listHas(h http.Header, name, want string) bool {
-	for member := range header.List(header.Values(h, name)) {
+func listHas(values []string, want string) bool {
+	for member := range header.List(values) {
 		if strings.EqualFold(member, want) {
 			return true
 		}

@@ -29,31 +29,31 @@ func IsStale(resp *http.Response) bool {
 	return len(members) > 0 && strings.HasPrefix(members[len(members)-1], cacheName)
 }
 
-// stale returns the stored answer to req, or nil if none may be served.
-func (t *Transport) stale(c *stack.Call, key cache.Key, req *http.Request, failed *http.Response) *http.Response {
+// stale returns the stored answer to the request id, or nil if none may be served.
+func (t *Transport) stale(c *stack.Call, key cache.Key, id *identity, failed *http.Response) *http.Response {
 	e, ok := t.host.Cache.Get(key)
 	now := mono.Now()
 	age := e.Age + now.Sub(e.Received)
-	if !ok || now >= e.Expires || !accepts(req, age, e.Fresh) {
+	if !ok || now >= e.Expires || !accepts(id, age, e.Fresh) {
 		return nil
 	}
 	h := make(http.Header, len(e.Header)+2)
 	for _, f := range e.Header {
 		h.Add(f.Name, f.Value)
 	}
-	if e.Vary != nil && *e.Vary != *varied(h["Vary"], req) {
+	if e.Vary != nil && *e.Vary != *id.varied(h["Vary"]) {
 		return nil
 	}
 
 	dropMomentary(h)
 	h.Set("Age", strconv.FormatInt(int64(age/time.Second), 10))
 	h.Add("Cache-Status", fmt.Sprintf("%s%s; ttl=%d", cacheName, forwarding(c, failed), (e.Fresh-age)/time.Second))
-	return complete(http.Response{
+	return &http.Response{
 		Header:        h,
 		Body:          io.NopCloser(bytes.NewReader(e.Body)),
 		ContentLength: int64(len(e.Body)),
 		Uncompressed:  e.Uncompressed,
-	}, req)
+	}
 }
 
 // forwarding says whether the host was tried, and what came of it.

@@ -47,7 +47,7 @@ func traceDelivery(c *stack.Call, req *http.Request, next stack.Handler) (resp *
 		if d.scope = c.Attempt.Scope(); d.scope == nil {
 			d.scope = new(stack.Scope)
 			req = d.scope.Open(c, req)
-			defer func() { releaseWith(resp, d.scope) }()
+			defer func() { releaseWith(c, resp, d.scope) }()
 		}
 	}
 
@@ -87,8 +87,8 @@ func speaksHTTP2(conn net.Conn) bool {
 }
 
 // releaseWith releases scope when the body of resp ends, or now if there is none to wait for.
-func releaseWith(resp *http.Response, scope *stack.Scope) {
-	if resp == nil || body.Unwatchable(resp) {
+func releaseWith(c *stack.Call, resp *http.Response, scope *stack.Scope) {
+	if resp == nil || c.Attempt.Body == body.Untouchable {
 		scope.Release()
 	} else {
 		body.Watch(resp, scope)

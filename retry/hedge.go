@@ -81,7 +81,7 @@ func (h *hedger) race(c *stack.Call, req *http.Request, next stack.Handler, dela
 		}
 		winner = h.settle(r, c, fork, req)
 	}
-	releaseWith(winner.resp, &winner.scope)
+	releaseWith(c, winner.resp, &winner.scope)
 	returned = true
 	return winner.resp, winner.err
 }

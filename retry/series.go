@@ -152,7 +152,7 @@ func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
 // which frees the connection and yet leaves the response whole.
 func (s *series) backOff(delay time.Duration) error {
 	ctx, until := s.req.Context(), mono.Now().Add(delay)
-	if s.resp != nil && !body.Unwatchable(s.resp) {
+	if s.c.Attempt.Body != body.Untouchable {
 		held := body.Prefetch(ctx, s.resp.Body, holdBytes, min(holdWait, mono.Until(s.c.Deadline)/2))
 		s.resp.Body = held
 		if _, whole := held.Rest(); !whole && s.lost.resp == s.resp {
@@ -207,7 +207,7 @@ func (s *series) refundUnsent() {
 func (s *series) result() (*http.Response, error) {
 	if s.stillRunning() { // so the outcome is unknown, which a 409 would hide
 		body.Discard(s.resp)
-		s.c.Attempt.Class = s.lost.class
+		s.c.Attempt.Class, s.c.Attempt.Body = s.lost.class, body.Untouchable // a copy in memory holds nothing
 		return s.lost.resp, s.lost.err
 	}
 	return s.resp, s.err

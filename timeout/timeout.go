@@ -93,7 +93,7 @@ func (t *Transport) limitAttempt(c *stack.Call, req *http.Request, next stack.Ha
 		t.spareHost(c, w.endWait())
 		return nil, err
 	}
-	w.handOverTo(req, resp)
+	w.handOverTo(resp)
 	return resp, nil
 }
 

@@ -53,7 +53,7 @@ func (t *Transport) watch(c *stack.Call, req *http.Request) (*watchdog, *http.Re
 		upload:  c.Attempt.Upload,
 		idle:    cmp.Or(c.Options.BodyIdle, t.cfg.BodyIdle),
 		due:     mono.Never,
-		began:   mono.Now(),
+		began:   c.Attempt.Begin(),
 		attempt: cmp.Or(c.Options.Attempt, t.cfg.Attempt),
 	}
 	w.streaming = w.upload != nil && header.IsStream(req.Header)
@@ -173,17 +173,18 @@ func (w *watchdog) endWait() (hurried bool) {
 }
 
 // handOverTo ends the wait for headers, and starts to watch the body of resp.
-func (w *watchdog) handOverTo(req *http.Request, resp *http.Response) {
+func (w *watchdog) handOverTo(resp *http.Response) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if body.Unwatchable(resp) {
+	kind := w.call.Attempt.Body
+	if kind == body.Untouchable {
 		w.leave(finished)
 		return
 	}
 	w.leave(readingBody)
 	w.body.Guard(resp, w)
-	w.empty = body.Empty(req, resp)
-	if body.IsStream(req, resp) {
+	w.empty = kind == body.Empty
+	if kind == body.Stream {
 		w.idle = 0
 	}
 	switch now := w.call.Attempt.Ended; {

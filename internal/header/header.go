@@ -14,12 +14,15 @@ func Values(h http.Header, name string) []string {
 		return values
 	}
 	for key, values := range h {
-		if len(key) == len(name) && strings.EqualFold(key, name) {
+		if Is(key, name) {
 			return values
 		}
 	}
 	return nil
 }
+
+// Is reports whether two field names are the same.
+func Is(key, name string) bool { return len(key) == len(name) && strings.EqualFold(key, name) }
 
 // Get returns the first of [Values] without surrounding space, or "".
 func Get(h http.Header, name string) string {
@@ -29,8 +32,7 @@ func Get(h http.Header, name string) string {
 	return ""
 }
 
-// List yields the members of a comma-separated field, trimmed. A comma inside
-// quotes splits too, so a broken quote can never hide the member after it.
+// List yields the members of a comma-separated field, trimmed. It knows nothing of quotes.
 func List(values []string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for _, value := range values {

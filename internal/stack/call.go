@@ -47,6 +47,8 @@ type Attempt struct {
 	NeverLeft, Resent bool
 
 	Class  transport.Class
+	Body   body.Kind // of its response; Untouchable if there is none
+	began  mono.Time
 	Ended  mono.Time     // zero unless it was sent
 	Took   time.Duration // from the end of its upload
 	Upload *body.Upload  // nil unless tracked
@@ -72,6 +74,14 @@ func (c *Call) Extend(d time.Duration) {
 	if own := deadlineOf(c.req.Context(), mono.Now()); own <= c.Deadline {
 		c.Deadline, c.Total = own, 0
 	}
+}
+
+// Begin returns when the attempt began, which is now if nobody has asked before.
+func (a *Attempt) Begin() mono.Time {
+	if a.began == 0 {
+		a.began = mono.Now()
+	}
+	return a.began
 }
 
 // Fork returns the record for an attempt that runs beside c's own.

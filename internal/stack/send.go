@@ -22,13 +22,15 @@ func (h *Host) send(c *Call, req *http.Request) (*http.Response, error) {
 	req = a.TrackUpload(req)
 	c.Sends++
 
-	began := mono.Now()
+	began := a.Begin()
 	resp, err := h.Base.RoundTrip(req)
 	a.Ended = mono.Now()
 	a.Took = max(a.Ended.Sub(max(began, a.Upload.Progress().Last)), 0)
 
 	resp, err = c.accept(req, resp, err)
-	c.latest = resp
+	if c.latest = resp; err == nil {
+		a.Body = body.KindOf(req, resp)
+	}
 	a.Class = h.classify(c, resp, err)
 	if a.Class == transport.Success && err == nil {
 		h.Latency.Add(a.Took)
