@@ -197,6 +197,14 @@ func TestUploads(t *testing.T) {
 			assertCutBy(t, "Timeout.Total", 50*s, stub.Do(timeout.New(reader(stub.Hang())), upload(t.Context(), "", 20*s, time.Hour)))
 		})
 	})
+	t.Run("a blocked reader does not outlast the caller's deadline", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), s)
+			defer cancel()
+			req := upload(t.Context(), "", time.Hour).WithContext(ctx)
+			assert.Equal(t, s, stub.Do(timeout.New(stub.NewHost(stub.Status(200))), req).Took)
+		})
+	})
 	t.Run("a declared stream may be quiet", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			got := stub.Do(timeout.New(reader(stub.Status(200))), upload(t.Context(), "application/grpc", time.Hour))

@@ -2,6 +2,7 @@ package timeout
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"sync"
 	"time"
@@ -56,11 +57,14 @@ func (t *Transport) watch(c *stack.Call, req *http.Request) (*watchdog, *http.Re
 		began:   c.Attempt.Begin(),
 		attempt: cmp.Or(c.Options.Attempt, t.cfg.Attempt),
 	}
-	w.streaming = w.upload != nil && header.IsStream(req.Header)
 	if w.attempt == 0 {
 		w.attempt, w.automatic = t.automaticAttempt(c, w.began), true
 	}
 	req = w.scope.Open(c, req)
+	if w.upload != nil {
+		w.streaming = header.IsStream(req.Header)
+		context.AfterFunc(req.Context(), w.upload.Unblock)
+	}
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -98,32 +102,25 @@ func (w *watchdog) fireBy(at, now mono.Time) {
 	w.due = at
 }
 
-// fire closes what is stuck only after check, because Close is not our code and
+// fire cuts a stalled body only after check, because Close is not our code and
 // must not run under the lock.
 func (w *watchdog) fire() {
-	switch stuck, in := w.check(); {
-	case !stuck:
-	case in == awaitingHeaders:
-		w.upload.Unblock()
-	default:
+	if stalled := w.check(); stalled {
 		w.body.Cut(w.call.Timeout("Timeout.BodyIdle", w.idle))
 	}
 }
 
-func (w *watchdog) check() (stuck bool, in phase) {
+func (w *watchdog) check() (stalled bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.due = mono.Never
-	switch w.phase {
-	case awaitingHeaders:
-		stuck = w.checkHeaders(mono.Now())
-	case readingBody:
-		stuck = w.checkBody(mono.Now())
+	if w.phase == awaitingHeaders {
+		w.checkHeaders(mono.Now())
 	}
-	return stuck, w.phase
+	return w.phase == readingBody && w.checkBody(mono.Now())
 }
 
-func (w *watchdog) checkHeaders(now mono.Time) (cut bool) {
+func (w *watchdog) checkHeaders(now mono.Time) {
 	c, up := w.call, w.upload.Progress()
 	if w.streaming && up.Waiting {
 		up.Last = now // the caller has nothing to say yet, which a stream may
@@ -132,8 +129,7 @@ func (w *watchdog) checkHeaders(now mono.Time) (cut bool) {
 	switch {
 	case now >= total:
 		squeezed := now.Sub(w.began) < c.Total/2 // most of the time went on our own waits
-		cut = w.scope.Cut(c.Timeout("Timeout.Total", c.Total))
-		w.hurried = cut && (squeezed || c.Options.Total > 0)
+		w.hurried = w.scope.Cut(c.Timeout("Timeout.Total", c.Total)) && (squeezed || c.Options.Total > 0)
 	case now < attempt:
 		w.fireBy(min(attempt, total), now)
 	case w.automatic && !c.Attempt.Claim():
@@ -141,10 +137,8 @@ func (w *watchdog) checkHeaders(now mono.Time) (cut bool) {
 		w.fireBy(total, now)
 	default:
 		c.Attempt.Claimed = w.automatic
-		cut = w.scope.Cut(c.Timeout("Timeout.Attempt", w.attempt))
-		w.hurried = cut && c.Options.Attempt > 0
+		w.hurried = w.scope.Cut(c.Timeout("Timeout.Attempt", w.attempt)) && c.Options.Attempt > 0
 	}
-	return cut
 }
 
 func (w *watchdog) checkBody(now mono.Time) (stalled bool) {
