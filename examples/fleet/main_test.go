@@ -80,12 +80,11 @@ func BenchmarkFleet(b *testing.B) {
 			require.NoError(b, err)
 
 			total, each := r.seen(0, length)
-			calls, micros := server.Scripts()
+			calls := server.Scripts()
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(100*float64(total)/(p.Limit*length.Seconds()+float64(p.Burst)), "%-of-limit")
 			b.ReportMetric(float64(slices.Min(each))/length.Seconds(), "least-replica/s")
 			b.ReportMetric(float64(calls)/float64(len(r.arrivals)), "trips/request")
-			b.ReportMetric(float64(micros)/float64(calls), "redis-µs/trip")
 			b.ReportMetric(float64(r.sum().Failed), "failed")
 			b.ReportMetric(float64(r.sum().Bypassed), "bypassed")
 		})
@@ -97,9 +96,9 @@ func BenchmarkNoSharedLimit(b *testing.B) {
 	server := redistest.Start(b)
 	p := plan{Redis: server.URL, Offered: []float64{200, 200, 200, 200}, Length: 2 * time.Second}
 	var before int
-	r, err := p.play(b.Context(), func() { before, _ = server.Scripts() })
+	r, err := p.play(b.Context(), func() { before = server.Scripts() })
 	require.NoError(b, err)
-	after, _ := server.Scripts()
+	after := server.Scripts()
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(after-before)/float64(len(r.arrivals)), "trips/request")
 }
@@ -118,14 +117,14 @@ func BenchmarkOutage(b *testing.B) {
 				for _, step := range []func(){
 					server.Kill, server.Restart, func() {},
 					func() { server.Signal(syscall.SIGSTOP) }, func() { server.Signal(syscall.SIGCONT) },
-					func() {}, func() { before, _ = server.Scripts() },
+					func() {}, func() { before = server.Scripts() },
 				} {
 					time.Sleep(2 * time.Second)
 					step()
 				}
 			})
 			require.NoError(b, err)
-			after, _ := server.Scripts()
+			after := server.Scripts()
 			require.Greater(b, after, before+len(p.Offered), "sharing has resumed")
 
 			total, _ := r.seen(0, p.Length)

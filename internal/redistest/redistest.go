@@ -4,10 +4,9 @@ package redistest
 
 import (
 	"cmp"
+	"fmt"
 	"net"
 	"os"
-	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -46,21 +45,15 @@ func (s *Server) Restart() {
 	s.Process = program.Start(s.t, s.Addr, path, s.args...)
 }
 
-// Scripts returns how many scripts the server has been asked to run, and the microseconds that they took.
-func (s *Server) Scripts() (calls, micros int) {
+// Scripts returns how many scripts the server has been asked to run.
+func (s *Server) Scripts() (calls int) {
 	s.t.Helper()
-	info, err := s.Client.InfoMap(s.t.Context(), "commandstats").Result()
-	require.NoError(s.t, err)
+	info := s.Client.InfoMap(s.t.Context(), "commandstats")
+	require.NoError(s.t, info.Err())
 	for _, command := range []string{"cmdstat_eval", "cmdstat_evalsha"} {
-		for field := range strings.SplitSeq(info["Commandstats"][command], ",") {
-			name, value, _ := strings.Cut(field, "=")
-			switch n, _ := strconv.Atoi(value); name {
-			case "calls":
-				calls += n
-			case "usec":
-				micros += n
-			}
-		}
+		var n int
+		_, _ = fmt.Sscanf(info.Item("Commandstats", command), "calls=%d", &n) // it is absent until it has run
+		calls += n
 	}
-	return calls, micros
+	return calls
 }

@@ -194,9 +194,9 @@ func TestExtremeLimitsDoNotWrap(t *testing.T) {
 func TestBookingIsOneRoundTripAndSurvivesAScriptFlush(t *testing.T) {
 	server := redistest.Start(t)
 	s := open(t, server.URL)
-	before, _ := server.Scripts()
+	before := server.Scripts()
 	assertBooks(t, s, byRate(5, 2), 2, 0)
-	after, _ := server.Scripts()
+	after := server.Scripts()
 	assert.Equal(t, before+1, after)
 
 	require.NoError(t, server.Client.ScriptFlush(t.Context()).Err())
