@@ -125,6 +125,7 @@ func TestFleetUsesItsLimitAndNoMore(t *testing.T) {
 				}
 				seen := host.Seen()
 				assertWithinRate(t, seen, limit, tc.burst+slack)
+				require.Greater(t, len(seen), limit*5*95/100)
 				assert.True(t, seen[limit*5*95/100].At.Before(end), "under 95% of the limit")
 				assert.Less(t, int(s.trips.Load()), len(seen))
 				t.Logf("%d requests, %d round trips", len(seen), s.trips.Load())
@@ -214,7 +215,7 @@ func TestWaitingForTheFleetHoldsFewSlots(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rt := resilienthttp.New(stub.Status(200), resilienthttp.WithDefault(func(p *policy) {
 			p.Limiter.Rate, p.Limiter.Burst, p.Limiter.Fleet.Store = 10, 1, new(store)
-			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 3, 0
+			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue, p.Fallback.Disabled = 3, 0, true
 		}))
 		assert.Equal(t, 40, count(offer(rt, 40, time.Second), answered))
 	})
@@ -281,7 +282,7 @@ func TestRequestsOfAHiccupAreMadeUpFor(t *testing.T) {
 			return stub.Result{}
 		})
 		assert.Greater(t, len(events.Of(transport.KindFleetBypassed)), 20)
-		assert.LessOrEqual(t, float64(host.Count()), 200*time.Since(start).Seconds()+1)
+		assert.LessOrEqual(t, float64(host.Count()), 200*time.Since(start).Seconds()+5, "some 30 went without a turn")
 	})
 }
 

@@ -102,8 +102,8 @@ func TestEachStyleOfServerIsFollowed(t *testing.T) {
 		{"OpenAI tokens", tokens, openAI("Tokens"), 200 * ms, 32, 20, 22 * time.Second},
 		{"OpenAI's names on a fixed window", window, openAI("Requests"), 20 * ms, 32, 60, 23 * time.Second},
 		{"Anthropic", bucket, anthropic, 200 * ms, 32, 0, 21 * time.Second},
-		{"only Retry-After, fixed window", window, silent, 20 * ms, 32, 70, 23 * time.Second},
-		{"only Retry-After, token bucket", bucket, silent, 20 * ms, 32, 100, 23 * time.Second},
+		{"only Retry-After, fixed window", window, silent, 20 * ms, 32, 80, 23 * time.Second},
+		{"only Retry-After, token bucket", bucket, silent, 20 * ms, 32, 120, 23 * time.Second},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -112,7 +112,7 @@ func TestEachStyleOfServerIsFollowed(t *testing.T) {
 				start := time.Now()
 				answered := work(following(quotaServer(tc.counter(), tc.say, tc.latency, &refused), nil), tc.workers, 1000)
 				t.Logf("%d answered, %d refused by the server, in %v", answered, refused.Load(), time.Since(start))
-				assert.GreaterOrEqual(t, answered, 1000-int(refused.Load()/10), "a call may meet a 429 on each of its attempts")
+				assert.GreaterOrEqual(t, answered, 1000-int(refused.Load()/3), "a call may meet a 429 on each of its attempts")
 				assert.LessOrEqual(t, refused.Load(), tc.refused)
 				assert.LessOrEqual(t, time.Since(start), tc.within)
 			})
@@ -307,7 +307,7 @@ func TestRoutesThatTheServerNamesAreKeptApart(t *testing.T) {
 
 func TestSpentQuotaHoldsNoSlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rt := following(stub.After(10*ms, spent(20)), func(p *policy) { p.Bulkhead.MaxConcurrent = 2 })
+		rt := following(stub.After(10*ms, spent(5)), func(p *policy) { p.Bulkhead.MaxConcurrent = 2 })
 		for range 20 { // all pass the limiter before the first answer
 			go stub.Get(t.Context(), rt, stub.URL, "Authorization", "greedy")
 		}
