@@ -255,3 +255,23 @@ func TestBadConfigNamesTheField(t *testing.T) {
 		assert.PanicsWithError(t, "resilienthttp: "+want, func() { limiter.New(nil, edit) })
 	}
 }
+
+func TestObserverThatPanicsOnAWaitLeaksNoTurn(t *testing.T) {
+	for name, edits := range map[string][]func(*limiter.Config){
+		"a rate": {rate(1, 1)}, "a quota": {follow}, "a fleet": {rate(1, 1), shared(new(store))},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				rt := whole(spent(1), transport.ObserverFunc(func(e transport.Event) {
+					if e.Kind == transport.KindPaced {
+						panic("boom")
+					}
+				}), edits...)
+				stub.Get(t.Context(), rt, stub.URL)
+				assert.Panics(t, func() { stub.Get(t.Context(), rt, stub.URL) })
+				time.Sleep(2 * time.Second)
+				assert.Equal(t, http.StatusOK, stub.GetWithin(ms, rt, stub.URL).Status)
+			})
+		})
+	}
+}

@@ -210,3 +210,9 @@ func TestRootPackageLinksNoRedis(t *testing.T) {
 		assert.Equal(t, want, strings.Contains(string(deps), "redis"), pkg)
 	}
 }
+
+func TestDocumentedPermissionsAreEnough(t *testing.T) {
+	server := redistest.Start(t, strings.Fields("--user fleet on >pw ~resilienthttp:* +eval +evalsha +time +hmget +hset +pttl +pexpire +del")...)
+	require.NoError(t, server.Client.Set(t.Context(), key, "damaged", 0).Err())
+	assertBooks(t, open(t, "redis://fleet:pw@"+server.Addr), byRate(1, 1), 1, time.Hour)
+}
