@@ -54,11 +54,15 @@ func (c *controls) shed(ofHost degrade.Priority) stack.Layer {
 		if own := call.Options.Priority; own != nil {
 			priority = *own
 		}
-		if degrade.Level(c.level.Load()).Sheds(priority) {
+		if sheds(degrade.Level(c.level.Load()), priority) {
 			return nil, call.Refuse(degrade.ErrShed, transport.ReasonShed, 0)
 		}
 		return next(call, req)
 	}
+}
+
+func sheds(l degrade.Level, p degrade.Priority) bool {
+	return l == degrade.Maintenance || l == degrade.Minimal && p < degrade.Critical || l == degrade.Degraded && p < degrade.Standard
 }
 
 // SetBreaker forces open or closed the breakers of the hosts that match pattern,

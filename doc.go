@@ -5,11 +5,12 @@
 //	http.DefaultClient = resilienthttp.NewClient()
 //
 // Three things then change: calls have a time limit, a host that is down is
-// refused at once, and during an outage a GET may be answered with a stale copy.
+// refused at once, and a GET that fails, is throttled or is refused may be
+// answered with a stale copy.
 //
 // [WithHost] and [WithDefault] edit the [Policy] of a host. [WithObserver] and
-// [WithLogger] show what the client does. [SafeToRepeat] and the functions that
-// take a context change one request.
+// [WithLogger] show what the client does. [SafeToRepeat], and the With functions
+// that take a context, change one request.
 //
 // A client starts no background goroutines and has nothing to close.
 package resilienthttp

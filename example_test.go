@@ -8,6 +8,9 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -47,6 +50,66 @@ func ExampleNewClient() {
 	// Output:
 	// 200 prices stale: false
 	// 200 prices stale: true
+}
+
+type bearer struct{ next http.RoundTripper }
+
+func (b bearer) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.Header.Set("Authorization", "Bearer token")
+	return b.next.RoundTrip(req)
+}
+
+// New goes around a transport of your own. One that adds credentials goes around
+// New, so that the stale cache can tell callers apart.
+func ExampleNew() {
+	server := httptest.NewTLSServer(http.NotFoundHandler())
+	defer server.Close()
+	own := server.Client().Transport.(*http.Transport)
+
+	client := &http.Client{Transport: bearer{resilienthttp.New(transport.NewBase(own, 100))}}
+	if resp, err := client.Get(server.URL); err == nil {
+		resp.Body.Close()
+		fmt.Println(resp.Status)
+	}
+	// Output: 404 Not Found
+}
+
+// A proxy can tell its own callers why it has no answer. It does not retry a
+// request that has a body, since it cannot read that body twice.
+func ExampleNew_reverseProxy() {
+	rt := resilienthttp.New(nil)
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "127.0.0.1"})
+	proxy.Transport = rt
+	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, err error) {
+		if refusal, ok := errors.AsType[*transport.RejectedError](err); ok {
+			w.Header().Set("Retry-After", strconv.Itoa(int(refusal.RetryAfter/time.Second)+1))
+			w.WriteHeader(http.StatusServiceUnavailable)
+		} else if errors.Is(err, context.DeadlineExceeded) {
+			w.WriteHeader(http.StatusGatewayTimeout)
+		} else {
+			w.WriteHeader(http.StatusBadGateway)
+		}
+	}
+
+	rt.SetLevel(degrade.Maintenance) // so that the call is refused, and nothing is sent
+	answer := httptest.NewRecorder()
+	proxy.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/", nil))
+	fmt.Println(answer.Code)
+	// Output: 503
+}
+
+func ExampleWithObserver() {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+
+	client := resilienthttp.NewClient(resilienthttp.WithObserver(transport.ObserverFunc(func(e transport.Event) {
+		fmt.Println(e.Kind, e.Method, e.Status, e.Outcome)
+	})))
+	if resp, err := client.Get(server.URL); err == nil {
+		resp.Body.Close()
+	}
+	// Output: call GET 404 fresh
 }
 
 func ExampleWithHost() {

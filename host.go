@@ -67,5 +67,5 @@ func use[C any](cfg C) func(*C) { return func(c *C) { *c = cfg } }
 // Pinned implements hosttable.Value.
 func (h *host) Pinned() bool { return h.Named }
 
-// Busy implements hosttable.Value. A response body that is being read keeps its host.
+// Busy implements hosttable.Value. A response body that holds a slot keeps its host.
 func (h *host) Busy() bool { return h.bulkhead.Stats().InFlight > 0 }

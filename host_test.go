@@ -3,6 +3,7 @@ package resilienthttp_test
 import (
 	"context"
 	"io"
+	"math"
 	"net/http"
 	"testing"
 	"testing/synctest"
@@ -61,7 +62,20 @@ func TestAutomaticAttemptTimeout(t *testing.T) {
 	inBubble(t, "pauses once a cut has proved useless", func(t *testing.T) {
 		r := newRig(noDelay, stub.After(25*s, ok))
 		assert.Error(t, r.get().Err)
+		time.Sleep(10 * time.Minute)
 		assert.Equal(t, 200, r.get().Status)
+	})
+	inBubble(t, "lets a slow keyed write finish, and cuts no more of them", func(t *testing.T) {
+		ends := time.Now().Add(12 * s)
+		r := newRig(func(p *policy) { p.Retry.GenerateKeys = true }, slow, func(req *http.Request) (*http.Response, error) {
+			if time.Now().Before(ends) {
+				return stub.Status(409)(req)
+			}
+			return ok(req)
+		})
+		assert.Equal(t, 200, r.post().Status)
+		r.host.Play(slow)
+		assert.Equal(t, 15*s, r.post().Took)
 	})
 	inBubble(t, "spares a request that cannot be resent", func(t *testing.T) {
 		assert.Equal(t, 15*s, newRig(nil, slow).post().Took)
@@ -168,6 +182,28 @@ func TestRetryThatTheLimiterRefusesLeavesTheLastResponseWhole(t *testing.T) {
 		assert.Len(t, got.Content, len(long))
 		assert.Equal(t, []transport.Reason{transport.ReasonRateLimited}, r.withheld())
 	})
+}
+
+func TestLimiterUnderOverloadSendsOnlyCallsThatCanBeAnswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(func(p *policy) { p.Limiter.Rate, p.Fallback.Disabled = 10, true }, stub.After(200*ms, ok))
+		for _, got := range stub.Together(400, func(i int) stub.Result {
+			time.Sleep(time.Duration(i) * 50 * ms)
+			return stub.GetWithin(2*s, r, stub.URL)
+		}) {
+			assert.NotErrorIs(t, got.Err, context.DeadlineExceeded)
+		}
+		assert.Greater(t, r.host.Count(), 200)
+	})
+}
+
+func TestHugeNumbersAreObeyed(t *testing.T) {
+	r := newRig(func(p *policy) {
+		p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue, p.Bulkhead.Adaptive = math.MaxInt, math.MaxInt, true
+		p.Timeout.Attempt, p.Timeout.BodyIdle, p.Fallback.MaxStale = math.MaxInt64, math.MaxInt64, math.MaxInt64
+		p.Retry.MaxAttempts, p.Retry.MaxDelay, p.Breaker.MaxWait = math.MaxInt, math.MaxInt64, math.MaxInt64
+	}, unavailable, ok)
+	assert.Equal(t, "OK", r.get().Content)
 }
 
 func TestTotalTimeoutIncludesQueueing(t *testing.T) {

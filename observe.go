@@ -91,6 +91,12 @@ func (l logObserver) Observe(e transport.Event) {
 		}
 		l.Log(context.Background(), level, "resilienthttp: breaker changed state",
 			"host", e.Host, "from", string(e.From), "to", string(e.To))
+	case transport.KindFleet:
+		if e.Reason == transport.ReasonResumed {
+			l.Info("resilienthttp: fleet store works again", "host", e.Host)
+		} else {
+			l.Warn("resilienthttp: fleet store is failing", "host", e.Host, "reason", string(e.Reason))
+		}
 	case transport.KindRetry:
 		l.Debug("resilienthttp: retried", "host", e.Host, "method", e.Method,
 			"attempt", e.Attempt, "status", e.Status, "reason", string(e.Reason), "delay", e.Duration)

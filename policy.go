@@ -19,6 +19,8 @@ import (
 
 // Policy is how one host is called. A field left as it is found is automatic or
 // has a safe default; a number that you set is obeyed to the letter.
+//
+// Edit single fields. A Config that you replace whole loses its defaults.
 type Policy struct {
 	Timeout  timeout.Config
 	Limiter  limiter.Config

@@ -78,15 +78,15 @@ func TestEditsStackAndRunOnce(t *testing.T) {
 
 func TestBadPolicyNamesHostFieldValueAndWhatIsAllowed(t *testing.T) {
 	for want, edit := range map[string]func(*policy){
-		"Retry.MaxAttempts is 0, must be at least 1":                     attempts(0),
-		"Retry.BaseDelay is -1s, must be at least 0s":                    func(p *policy) { p.Retry.BaseDelay = -s },
-		"Timeout.Total is 5ns, must be 0 or at least 1µs":                func(p *policy) { p.Timeout.Total = 5 },
-		"Limiter.Rate is NaN, must be finite and at least 0":             func(p *policy) { p.Limiter.Rate = math.NaN() },
-		"Bulkhead.MaxQueue is -1, must be at least 0":                    func(p *policy) { p.Bulkhead.MaxQueue = -1 },
-		"Breaker.FailureRatio is 50, must be above 0 and at most 1":      func(p *policy) { p.Breaker.FailureRatio = 50 },
-		"Fallback.MaxStale is -1s, must be 0 or at least 1µs":            func(p *policy) { p.Fallback.MaxStale = -s },
-		"Classify is nil, must be a function":                            func(p *policy) { p.Classify = nil },
-		"Priority is Priority(7), must be degrade.Optional, Standard or": func(p *policy) { p.Priority = 7 },
+		"Retry.MaxAttempts is 0, must be at least 1":                             attempts(0),
+		"Retry.BaseDelay is -1s, must be at least 0s":                            func(p *policy) { p.Retry.BaseDelay = -s },
+		"Timeout.Total is 5ns, must be 0 or at least 1µs":                        func(p *policy) { p.Timeout.Total = 5 },
+		"Limiter.Rate is NaN, must be finite and at least 0":                     func(p *policy) { p.Limiter.Rate = math.NaN() },
+		"Bulkhead.MaxQueue is -1, must be at least 0":                            func(p *policy) { p.Bulkhead.MaxQueue = -1 },
+		"Breaker.FailureRatio is 50, must be above 0 and at most 1":              func(p *policy) { p.Breaker.FailureRatio = 50 },
+		"Fallback.MaxStale is -1s, must be 0 or at least 1µs":                    func(p *policy) { p.Fallback.MaxStale = -s },
+		"Classify is nil, must be a function":                                    func(p *policy) { p.Classify = nil },
+		"Priority is degrade.Priority(7), must be degrade.Optional, Standard or": func(p *policy) { p.Priority = 7 },
 	} {
 		bad := resilienthttp.WithHost("Pay.example.com", edit)
 		err := resilienthttp.Validate(bad)

@@ -40,11 +40,11 @@ func New(next http.RoundTripper, opts ...Option) *Transport {
 		panic(err)
 	}
 	if next == nil {
-		idlePerHost := stack.IdlePerHost
+		idle := stack.IdleConns
 		for _, r := range rules {
-			idlePerHost = max(idlePerHost, r.policy.Bulkhead.MaxConcurrent)
+			idle = max(idle, r.policy.Bulkhead.MaxConcurrent)
 		}
-		next = stack.DefaultBase(idlePerHost)
+		next = stack.DefaultBase(idle)
 	}
 	t := &Transport{decorator: stack.Over(next), base: next, rules: rules, observer: o.observers.asOne(), cache: cache.New()}
 	t.hosts = hosttable.New(maxHosts, t.newHost)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/internal/enum"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -26,6 +27,11 @@ const (
 	ForcedOpen               // it refuses every call
 	ForcedClosed             // it lets every call through, and counts none
 )
+
+// String returns "automatic", "forced open" or "forced closed".
+func (m Mode) String() string {
+	return enum.Name(m, Automatic, "automatic", "forced open", "forced closed")
+}
 
 type decorator = stack.Decorator
 
@@ -95,7 +101,7 @@ func (t *Transport) guard(c *stack.Call, req *http.Request, next stack.Handler) 
 
 // await asks until the answer is yes, or cannot be within MaxWait and the deadline.
 func (t *Transport) await(c *stack.Call, req *http.Request, ask func(*http.Request) (pass, *denial)) (pass, error) {
-	limit := min(c.Start.Add(t.circuit.cfg.MaxWait), c.Deadline)
+	limit := min(c.Start.Add(t.circuit.cfg.MaxWait), c.LastStart(t.host.Latency.Get()))
 	for {
 		admitted, no := ask(req)
 		if no == nil {

@@ -151,6 +151,19 @@ func TestRouteThatHasNotFailedMayProbe(t *testing.T) {
 	})
 }
 
+func TestSlowProbeCountsThoughAQuickFailureOvertakesIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.play(".fffff")
+		r.host.Play(stub.After(5*s, ok))
+		go r.get("/reports")
+		r.play("....f")
+		assert.Equal(t, open, r.state())
+		r.play("..")
+		assert.Equal(t, closed, r.state())
+	})
+}
+
 func TestRoutesStopProbingOnceEightHaveFailed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()

@@ -39,12 +39,13 @@ type circuit struct {
 	cfg     Config
 	host    *stack.Host
 
-	machine   *gobreaker.CircuitBreaker[struct{}]
-	state     gobreaker.State // as machine last said, unless forced
-	mode      Mode
-	notBefore mono.Time     // when the next probe is due
-	probes    int           // admitted in this period, less those that gave their place back
-	changed   chan struct{} // closed when a denied call should ask again; nil if none waits
+	machine    *gobreaker.CircuitBreaker[struct{}]
+	state      gobreaker.State // as machine last said, unless forced
+	lastClosed uint64          // the latest period in which it was closed
+	mode       Mode
+	notBefore  mono.Time     // when the next probe is due
+	probes     int           // admitted in this period, less those that gave their place back
+	changed    chan struct{} // closed when a denied call should ask again; nil if none waits
 }
 
 // pass is a call's admission.
@@ -97,6 +98,7 @@ func (c *circuit) enter(state gobreaker.State) {
 	switch now := mono.Now(); {
 	case state == gobreaker.StateClosed:
 		c.history = newHistory(c.cfg.Window, now)
+		c.lastClosed = c.period
 		c.hold(0)
 		c.free.Store(c.period)
 	case c.mode == ForcedOpen:
@@ -196,9 +198,7 @@ func (c *circuit) record(p pass, req *http.Request, r result) change {
 	switch {
 	case c.mode != Automatic:
 	case p.period != c.period:
-		if p.period != 0 && from != gobreaker.StateClosed && r.failed() {
-			c.history.blame(req, r)
-		}
+		c.recordLate(p, req, r)
 	case r.failed():
 		c.history.fail(req, r)
 		c.tell(errFailure)
@@ -212,6 +212,17 @@ func (c *circuit) record(p pass, req *http.Request, r result) change {
 		c.wake()
 	}
 	return change{from, c.state}
+}
+
+// recordLate takes in a result from before the last change of state.
+func (c *circuit) recordLate(p pass, req *http.Request, r result) {
+	switch {
+	case p.period == 0, c.state == gobreaker.StateClosed:
+	case r.failed():
+		c.history.blame(req, r)
+	case r.verdict == success && p.period > c.lastClosed && c.cfg.Cooldown == 0:
+		c.tell(nil) // a slow route's probe, overtaken by a quicker failure on another
+	}
 }
 
 // tell gives gobreaker one result.

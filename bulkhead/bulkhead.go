@@ -114,7 +114,7 @@ func (t *Transport) wait(ctx context.Context, c *stack.Call) error {
 
 func (t *Transport) leaveAt(c *stack.Call, joined mono.Time) mono.Time {
 	latency, throttled := t.pool.outlook(t.host.Latency.Get())
-	at := c.Deadline.Add(-latency * 5 / 4)
+	at := c.LastStart(latency)
 	if throttled {
 		at = min(at, joined.Add(latency))
 	}

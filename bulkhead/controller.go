@@ -54,7 +54,8 @@ type trial struct {
 func newController(cfg Config) controller {
 	c := controller{usual: usualSlots, most: mostSlots, adaptive: cfg.Adaptive}
 	if cfg.MaxConcurrent > 0 {
-		c.usual, c.most = cfg.MaxConcurrent, cfg.MaxConcurrent
+		c.most = min(cfg.MaxConcurrent, 1<<27) // more than can be in flight, and safe to multiply
+		c.usual = c.most
 	}
 	c.limit = float64(c.usual)
 	return c
@@ -79,8 +80,8 @@ func (c *controller) expect(recent time.Duration) time.Duration {
 	return recent
 }
 
-// observe takes in one attempt. crowded says that the slots are all but used up.
-func (c *controller) observe(s sample, crowded bool) {
+// observe takes in one attempt. demand is the number of calls in flight or queued.
+func (c *controller) observe(s sample, demand int) {
 	if c.trial != nil {
 		c.observeTrial(s)
 		return
@@ -90,6 +91,7 @@ func (c *controller) observe(s sample, crowded bool) {
 		c.calm.add(s.took)
 	}
 
+	crowded := 8*demand >= 7*c.slots() // so that the limit grows before calls are turned away
 	switch prompt := c.calm.bound(); {
 	case s.took <= prompt && s.ok:
 		c.strain -= cmp.Compare(c.strain, 0)
@@ -106,7 +108,7 @@ func (c *controller) observe(s sample, crowded bool) {
 		if c.limit > float64(s.crowd)*prompt/s.took {
 			c.move(-1)
 		}
-		load := min(s.crowd, c.slots())
+		load := min(max(s.crowd, demand), c.slots())
 		if c.strain++; c.strain >= strainRounds*max(load, leastRound) {
 			c.startTrial(load / 2)
 		}

@@ -95,6 +95,21 @@ func TestLimitFollowsAHostThatIsSlowerForGood(t *testing.T) {
 	}
 }
 
+func TestBurstToAHostThatHasSlowedIsNotThrottled(t *testing.T) {
+	for _, edit := range []func(*bulkhead.Config){nil, adaptive} {
+		synctest.Test(t, func(t *testing.T) {
+			var sent atomic.Int64
+			host := stub.NewHost(stub.After(10*ms, ok), func(req *http.Request) (*http.Response, error) {
+				return stub.After(2*s+time.Duration(sent.Add(1)%96)*ms, ok)(req) // the first sent are the first back
+			})
+			rt := bulkhead.New(host, edit)
+			stub.GetWithin(s, rt, stub.URL)
+			stub.Together(600, func(int) stub.Result { return stub.GetWithin(30*s, rt, stub.URL) })
+			assert.Equal(t, 601, host.Count())
+		})
+	}
+}
+
 func TestAdaptiveLimitFindsTheHostsCapacityAndRecovers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		srv := newServer(20, 20*ms)

@@ -101,7 +101,7 @@ func (p *pool) leave() {
 func (p *pool) observe(s sample) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.control.observe(s, p.queued > 0 || 8*int(p.inFlight.Load()) >= 7*p.control.slots())
+	p.control.observe(s, p.queued+int(p.inFlight.Load()))
 	slots := p.control.slots()
 	for p.open > slots && p.sem.TryAcquire(1) {
 		p.open--

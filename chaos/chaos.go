@@ -37,7 +37,7 @@ type armed struct {
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	cfg := config.Build(DefaultConfig(), edits)
 	if next == nil {
-		next = stack.DefaultBase(stack.IdlePerHost)
+		next = stack.DefaultBase(stack.IdleConns)
 	}
 	t := &Transport{next: next, seed: cfg.Seed}
 	t.arm(cfg.Faults)

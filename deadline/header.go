@@ -57,9 +57,8 @@ func (h Header) parse(value string) time.Duration {
 	if last := len(value) - 1; h == HeaderGRPC {
 		value, unit = value[:last], grpcUnit(value[last])
 	}
-	count, err := strconv.ParseFloat(value, 64)
-	decimal := strings.Trim(value, "0123456789.") == "" // ParseFloat also takes Inf and 1e3
-	if left := count * float64(unit); err == nil && decimal && left >= 1 && left < float64(unlimited) {
+	count, ok := header.Number(value)
+	if left := count * float64(unit); ok && left >= 1 && left < float64(unlimited) {
 		return time.Duration(left)
 	}
 	return unlimited

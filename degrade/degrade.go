@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/resilienthttp/resilienthttp/internal/enum"
 )
 
 // ErrShed is the cause of a refusal by the level that an operator has set.
@@ -23,12 +25,7 @@ const (
 )
 
 // String returns "optional", "standard" or "critical".
-func (p Priority) String() string {
-	if p < Optional || p > Critical {
-		return fmt.Sprintf("Priority(%d)", int(p))
-	}
-	return [...]string{"optional", "standard", "critical"}[p-Optional]
-}
+func (p Priority) String() string { return enum.Name(p, Optional, "optional", "standard", "critical") }
 
 // Level is how far a program has degraded. A greater level is worse.
 type Level int
@@ -41,17 +38,9 @@ const (
 	Maintenance              // all calls
 )
 
-// Sheds reports whether l, when set by an operator, refuses calls of priority p.
-func (l Level) Sheds(p Priority) bool {
-	return l == Maintenance || l == Minimal && p < Critical || l == Degraded && p < Standard
-}
-
 // String returns the level's name in upper case, such as "DEGRADED".
 func (l Level) String() string {
-	if l < Normal || l > Maintenance {
-		return fmt.Sprintf("Level(%d)", int(l))
-	}
-	return [...]string{"NORMAL", "DEGRADED", "MINIMAL", "MAINTENANCE"}[l]
+	return enum.Name(l, Normal, "NORMAL", "DEGRADED", "MINIMAL", "MAINTENANCE")
 }
 
 // MarshalText returns the level's name.

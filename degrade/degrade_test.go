@@ -19,5 +19,5 @@ func TestLevelIsReadAsOperatorsTypeIt(t *testing.T) {
 
 	assert.EqualError(t, new(degrade.Level).UnmarshalText([]byte("low")),
 		`degrade: level is "low", must be NORMAL, DEGRADED, MINIMAL or MAINTENANCE`)
-	assert.Equal(t, "Level(9)", degrade.Level(9).String())
+	assert.Equal(t, "degrade.Level(9)", degrade.Level(9).String())
 }

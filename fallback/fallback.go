@@ -2,8 +2,8 @@
 // copy of the caller's own last good answer, or with a response of your choice.
 //
 // It keeps complete 200 answers to GETs as they are read, up to 1 MiB each and
-// 64 MiB in all, and never serves one while the host answers. It obeys
-// Cache-Control, drops what a write has outdated, and leaves health checks alone.
+// 64 MiB in all, and serves one only when a call fails, is throttled or is refused
+// locally. It obeys Cache-Control, drops what a write has outdated, and leaves health checks alone.
 package fallback
 
 import (

@@ -219,6 +219,21 @@ func TestSlowAnswerDoesNotUndoALaterOne(t *testing.T) {
 	}
 }
 
+func TestAnswerThatIsOvertakenTakesTheOlderOneWithIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.get(stub.Reply(200, "old"), stub.URL)
+		go r.get(stub.After(s, stub.Reply(200, "new")), stub.URL)
+		synctest.Wait()
+		r.host.Play(stub.Status(200))
+		for i := range 30_000 { // so many writes elsewhere that the cache cannot tell them from one here
+			stub.Do(r, stub.Request(t.Context(), "PUT", fmt.Sprint("https://other.test/", i), ""))
+		}
+		time.Sleep(2 * s)
+		assert.NotEqual(t, "old", r.get(unavailable, stub.URL).Content)
+	})
+}
+
 func TestWriteRemovesItsPathAndThoseAbove(t *testing.T) {
 	above := []string{"", "/orders?page=2", "/orders/1/", "/orders/1/cancel"}
 	beside := []string{"/orders/2", "/orders/1/cancel/log", "/order"}
@@ -251,7 +266,7 @@ func TestHealthEndpointsGetNoFallback(t *testing.T) {
 	r := newRig(func(c *fallback.Config) { c.Respond = fallback.Fixed("text/plain", "fixed") })
 	for path, want := range map[string]int{
 		"/health": 503, "/HEALTHZ/": 503, "/v1/ping": 503, "/ready": 503, "/actuator/health/db": 503, "/_health": 503,
-		"/health.json": 503, "/healthcare": 200, "/live/scores": 200,
+		"/health.json": 503, "/healthcare": 200, "/health/patients/1": 200, "/live/scores": 200,
 	} {
 		r.get(stub.Status(200), "https://api.test"+path)
 		assert.Equal(t, want, r.get(unavailable, "https://api.test"+path).Status, path)
@@ -315,6 +330,8 @@ func TestRespond(t *testing.T) {
 	assert.Equal(t, "fixed", got.Content)
 	assert.Equal(t, "text/plain", got.Resp.Header.Get("Content-Type"))
 	assert.False(t, fallback.IsStale(got.Resp))
+	assert.True(t, fallback.IsFallback(got.Resp))
+	assert.False(t, fallback.IsFallback(r.get(stub.Status(200), stub.URL).Resp))
 
 	r.host.Play(unavailable)
 	assert.Equal(t, "Service Unavailable", stub.Do(r, stub.Request(t.Context(), "POST", stub.URL, "pay")).Content, "Fixed covers no write")

@@ -65,7 +65,10 @@ func (t *Transport) respond(c *stack.Call, req *http.Request, next stack.Handler
 	}
 	body.Discard(resp)
 	c.Outcome = transport.OutcomeFallback
-	return complete(*answer, req), nil
+	answer = complete(*answer, req)
+	answer.Header = answer.Header.Clone() // the responder may share one
+	answer.Header.Add("Cache-Status", respondMark)
+	return answer, nil
 }
 
 // complete fills in what a response from the wire would have.

@@ -118,8 +118,8 @@ func listHas(values []string, want string) bool {
 
 // isHealthCheck reports whether path asks if the host is up. A checker must see the outage.
 func isHealthCheck(path string) bool {
-	last := true
-	for path = strings.TrimRight(path, "/"); path != ""; last = false {
+	path = strings.TrimRight(path, "/")
+	for _, last := range [...]bool{true, false} { // the last segment, and the one before it
 		slash := strings.LastIndexByte(path, '/')
 		segment, _, _ := strings.Cut(strings.Trim(path[slash+1:], "_"), ".")
 		switch strings.ToLower(segment) {

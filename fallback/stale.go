@@ -16,19 +16,6 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
-// cacheName begins our member of Cache-Status (RFC 9211).
-const cacheName = "resilienthttp; "
-
-// IsStale reports whether resp is a stored copy served in place of a failure.
-// Its Age header says how old it is.
-func IsStale(resp *http.Response) bool {
-	if resp == nil {
-		return false
-	}
-	members := resp.Header["Cache-Status"]
-	return len(members) > 0 && strings.HasPrefix(members[len(members)-1], cacheName)
-}
-
 // stale returns the stored answer to the request id, or nil if none may be served.
 func (t *Transport) stale(c *stack.Call, key cache.Key, id *identity, failed *http.Response) *http.Response {
 	e, ok := t.host.Cache.Get(key)
@@ -47,7 +34,7 @@ func (t *Transport) stale(c *stack.Call, key cache.Key, id *identity, failed *ht
 
 	dropMomentary(h)
 	h.Set("Age", strconv.FormatInt(int64(age/time.Second), 10))
-	h.Add("Cache-Status", fmt.Sprintf("%s%s; ttl=%d", cacheName, forwarding(c, failed), (e.Fresh-age)/time.Second))
+	h.Add("Cache-Status", fmt.Sprintf("%s%s; ttl=%d", staleMark, forwarding(c, failed), (e.Fresh-age)/time.Second))
 	return &http.Response{
 		Header:        h,
 		Body:          io.NopCloser(bytes.NewReader(e.Body)),

@@ -16,7 +16,8 @@ type Config struct {
 	// Disabled switches every limit off.
 	Disabled bool
 
-	// Rate is the number of requests a second. Zero means no limit.
+	// Rate is the number of requests a second. Zero means no limit. With
+	// Burst, one second can see more: for a quota of "N a second", use Windows.
 	Rate float64
 
 	// Burst is how many requests may go at once after a lull. Zero is one
@@ -39,8 +40,9 @@ type Config struct {
 	// goroutines. If it is nil, requests with the same credentials do.
 	QuotaKey func(*http.Request) string
 
-	// MaxWait is the longest that a request waits for its turn. One whose turn
-	// would come later, or after its deadline, is refused at once. The default
+	// MaxWait is the longest that a request waits for its turn, before it has a
+	// bulkhead slot and again after. One whose turn would come later, or too late
+	// for an answer by its deadline, is refused at once. The default
 	// is 30 s; zero never waits.
 	MaxWait time.Duration
 }

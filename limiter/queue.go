@@ -36,14 +36,14 @@ func newQueue(host *stack.Host, reason transport.Reason, mu *sync.Mutex, m meter
 }
 
 // await returns once req may go, with the time that the limit held it. It refuses
-// req as soon as its turn is known to come after maxWait or the call's deadline.
+// req as soon as its turn is known to come after maxWait, or too late for an answer.
 func (q *queue) await(c *stack.Call, req *http.Request, maxWait time.Duration) (held time.Duration, err error) {
 	ctx := req.Context()
 	if ctx.Err() != nil {
 		return 0, c.Err(ctx)
 	}
 	began := mono.Now()
-	last := min(began.Add(maxWait), c.Deadline-1)
+	last := min(began.Add(maxWait), c.LastStart(q.host.Latency.Get())-1)
 	wait, admitted, queued := q.join(began, last)
 	if queued {
 		var wasHeld bool

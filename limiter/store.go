@@ -31,7 +31,7 @@ type Store interface {
 
 // Booking asks a [Store] for turns.
 type Booking struct {
-	// Host is the host's name, with its port unless that is the scheme's own.
+	// Host is the host's name, with its port unless that is 80 or 443.
 	Host string
 	// Rate, Burst and Windows are the host's limits, as in [Config]. Burst is at
 	// least 1. Windows must not be changed.

@@ -9,7 +9,8 @@ import (
 
 // Config says how often and how soon a request is sent again.
 type Config struct {
-	// Disabled switches off retries, hedging and generated keys.
+	// Disabled switches off retries, hedging and generated keys. It leaves the
+	// guard that stops net/http from resending an unsafe request without end.
 	Disabled bool
 
 	// MaxAttempts is the most attempts that one call makes, the first included.

@@ -39,7 +39,11 @@ func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	if t.cfg.Hedge.Enabled {
 		t.attempt = (&hedger{Transport: t}).send
 	}
-	t.decorator = t.host.Decorate(!t.cfg.Disabled, t.retry, traceDelivery)
+	var retry stack.Layer
+	if !t.cfg.Disabled {
+		retry = t.retry
+	}
+	t.decorator = t.host.Decorate(true, retry, traceDelivery) // net/http resends by itself, whether we do or not
 	return t
 }
 

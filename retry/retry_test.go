@@ -98,6 +98,15 @@ func TestUnsafeRequestIsResentOnlyOnProofThatItNeverLeft(t *testing.T) {
 	}
 }
 
+func TestResendLoopIsStoppedEvenWithRetriesOff(t *testing.T) {
+	loop := stub.Func(func(req *http.Request) (*http.Response, error) {
+		_, _ = refused(4)(req)
+		return nil, req.Context().Err()
+	})
+	got := stub.Do(retry.New(loop, func(c *retry.Config) { c.Disabled = true }), stub.Request(t.Context(), "POST", stub.URL, "pay"))
+	assert.ErrorContains(t, got.Err, "stopped net/http from resending")
+}
+
 func TestGeneratedKeyIsOneForEachCall(t *testing.T) {
 	host := stub.NewHost(unavailable, ok)
 	rt := retry.New(host, noDelay, func(c *retry.Config) { c.GenerateKeys = true })

@@ -3,8 +3,6 @@ package retry
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"io"
 	"net/http"
 	"time"
 
@@ -39,19 +37,8 @@ type series struct {
 	paid  bool // the retry that is planned, or under way, was paid from the budget
 	cut   bool // an attempt has been cut to make way for a retry
 	spare bool // the latest attempt avoided the usual connections
-	// lost is the first keyed attempt that may have arrived, and that the host did not answer.
-	lost lostAttempt
+	lost  lostAttempt
 }
-
-type lostAttempt struct {
-	resp  *http.Response // from a gateway
-	err   error
-	class transport.Class
-}
-
-func (l lostAttempt) exists() bool { return l.resp != nil || l.err != nil }
-
-var errAnswerLost = fmt.Errorf("retry: the request was sent, but its answer was lost: %w", io.ErrUnexpectedEOF)
 
 func (t *Transport) newSeries(c *stack.Call, req *http.Request, next stack.Handler) series {
 	safe := safeToResend(c, req)
@@ -89,29 +76,11 @@ func (s *series) took(resp *http.Response, err error) {
 		s.budget.refund()
 	}
 	s.paid, s.cut = a.Claimed, s.cut || a.Claimed
-	if !s.lost.exists() {
-		s.lost = s.asLost()
-	}
+	s.lost.note(s.req, a, resp, err)
 }
 
-// asLost returns the latest attempt, if its outcome is unknown and a key lets the host recognise its repeat.
-func (s *series) asLost() lostAttempt {
-	a, status := &s.c.Attempt, stack.Status(s.resp)
-	unanswered := s.err != nil && !a.NeverLeft || status == http.StatusBadGateway || status == http.StatusGatewayTimeout
-	switch {
-	case !unanswered && !a.Resent, !hasKey(s.req):
-		return lostAttempt{}
-	case unanswered:
-		return lostAttempt{s.resp, s.err, a.Class}
-	}
-	return lostAttempt{err: errAnswerLost, class: transport.Transient}
-}
-
-func (s *series) worthRetrying() bool { return retryable(s.c.Attempt.Class) || s.stillRunning() }
-
-// stillRunning reports whether the host is saying that our own earlier attempt has not finished.
-func (s *series) stillRunning() bool {
-	return s.lost.exists() && stack.Status(s.resp) == http.StatusConflict
+func (s *series) worthRetrying() bool {
+	return retryable(s.c.Attempt.Class) || s.lost.stillRunning(s.resp)
 }
 
 // plan returns the delay before the next attempt, or the reason why there is none.
@@ -141,6 +110,9 @@ func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
 			return 0, transport.ReasonBudget
 		}
 	}
+	if s.cut && s.lost.stillRunning(s.resp) { // we cut it for being slow, so it will not end in a moment
+		asked = max(asked, min(timeLeft/3, s.cfg.MaxRetryAfter))
+	}
 	failures := s.number
 	if asked == 0 || s.c.Attempt.Class != transport.Throttled { // a quota's end is known, and latecomers miss the next
 		failures = max(failures, int(s.failures.Load()))
@@ -155,9 +127,7 @@ func (s *series) backOff(delay time.Duration) error {
 	if s.c.Attempt.Body != body.Untouchable {
 		held := body.Prefetch(ctx, s.resp.Body, holdBytes, min(holdWait, mono.Until(s.c.Deadline)/2))
 		s.resp.Body = held
-		if _, whole := held.Rest(); !whole && s.lost.resp == s.resp {
-			s.lost.resp, s.lost.err = nil, errAnswerLost // it will be closed, and so cannot be returned later
-		}
+		s.lost.keepIfWhole(s.resp, held)
 	}
 	err := s.c.Sleep(ctx, mono.Until(until), nil)
 	if err != nil {
@@ -205,7 +175,7 @@ func (s *series) refundUnsent() {
 }
 
 func (s *series) result() (*http.Response, error) {
-	if s.stillRunning() { // so the outcome is unknown, which a 409 would hide
+	if s.lost.stillRunning(s.resp) { // so the outcome is unknown, which a 409 would hide
 		body.Discard(s.resp)
 		s.c.Attempt.Class, s.c.Attempt.Body = s.lost.class, body.Untouchable // a copy in memory holds nothing
 		return s.lost.resp, s.lost.err

@@ -39,7 +39,7 @@ const (
 	autoTotal       = 30 * time.Second
 	autoTotalMax    = 10 * time.Minute
 	autoAttempt     = 10 * time.Second
-	slowSpell       = time.Minute
+	slowSpell       = 15 * time.Minute
 	defaultBodyIdle = 30 * time.Second
 )
 

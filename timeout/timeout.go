@@ -24,9 +24,8 @@ type Transport struct {
 	decorator
 	host *stack.Host
 	cfg  Config
-	// slowUntil suspends automatic cuts once a long attempt has been answered, or
-	// a retry has taken as long as the attempt before it.
-	slowUntil atomic.Int64
+
+	slowUntil atomic.Int64 // automatic cuts pause until then, since the host is slow rather than stuck
 }
 
 // New returns a Transport around next, or around a tuned clone of
@@ -86,8 +85,8 @@ func (t *Transport) limitAttempt(c *stack.Call, req *http.Request, next stack.Ha
 	defer w.releaseUnlessHandedOver() // covers both an error and a panic
 
 	resp, err := next(c, req)
-	if a := &c.Attempt; a.Took >= autoAttempt && (a.Class == transport.Success || c.Sends > 1) {
-		t.slowUntil.Store(int64(a.Ended.Add(slowSpell)))
+	if provesSlow(c, resp) {
+		t.slowUntil.Store(int64(c.Attempt.Ended.Add(slowSpell)))
 	}
 	if err != nil {
 		t.spareHost(c, w.endWait())
@@ -95,6 +94,14 @@ func (t *Transport) limitAttempt(c *stack.Call, req *http.Request, next stack.Ha
 	}
 	w.handOverTo(resp)
 	return resp, nil
+}
+
+// provesSlow reports whether an attempt shows the host to be slow rather than
+// stuck: it was answered late, or it is a retry that met the same delay or was
+// told that the first attempt is still running.
+func provesSlow(c *stack.Call, resp *http.Response) bool {
+	late, retry := c.Attempt.Took >= autoAttempt, c.Sends > 1
+	return late && (retry || c.Attempt.Class == transport.Success) || retry && stack.Status(resp) == http.StatusConflict
 }
 
 // spareHost keeps a hurried cut from counting against a host that had no fair chance.

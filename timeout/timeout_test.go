@@ -192,6 +192,11 @@ func TestUploads(t *testing.T) {
 			assertCutBy(t, "Timeout.Total", 70*s, stub.Do(timeout.New(reader(stub.Hang()), tight), upload(t.Context(), "", 20*s, 20*s)))
 		})
 	})
+	t.Run("a small one that is ready at once gets no extra time", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			assertCutBy(t, "Timeout.Attempt", s, stub.Do(timeout.New(reader(stub.Hang()), tight), upload(t.Context(), "", 0)))
+		})
+	})
 	t.Run("one that stalls is cut", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			assertCutBy(t, "Timeout.Total", 50*s, stub.Do(timeout.New(reader(stub.Hang())), upload(t.Context(), "", 20*s, time.Hour)))

@@ -77,7 +77,7 @@ func (w *watchdog) cutTimes(up body.Progress) (attempt, total mono.Time) {
 	attempt, total = mono.Never, mono.Never
 	// Socket buffers hide the end of an upload, so its last Read starts a wait of its own.
 	var floor mono.Time
-	if up.First != 0 {
+	if up.First != 0 && !up.Brief {
 		floor = up.Last.Add(cmp.Or(w.idle, defaultBodyIdle))
 	}
 	if w.attempt > 0 {

@@ -12,15 +12,15 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 )
 
-// NewBase returns a clone of from that is fit to lie under the decorators. It
-// keeps idlePerHost idle connections to each host and twice that in all, gives
-// up a dial after Timeout.Connect, and pings silent HTTP/2 connections. The
+// NewBase returns a clone of from, which must not be nil, that is fit to lie under the decorators. It
+// keeps up to idle connections for reuse, to one host or to many, and as many
+// again for long uploads and for RPC streams. It gives up a dial after Timeout.Connect, and pings silent HTTP/2 connections. The
 // proxy, dialer and TLS settings of from are kept.
-func NewBase(from *http.Transport, idlePerHost int) http.RoundTripper {
+func NewBase(from *http.Transport, idle int) http.RoundTripper {
 	return &base{
-		usual:   tuned(from, idlePerHost, 5*time.Second, 15*time.Second),
-		patient: tuned(from, idlePerHost, 30*time.Second, time.Minute),
-		rpc:     tuned(from, idlePerHost, 6*time.Minute, time.Minute),
+		usual:   tuned(from, idle, 5*time.Second, 15*time.Second),
+		patient: tuned(from, idle, 30*time.Second, time.Minute),
+		rpc:     tuned(from, idle, 6*time.Minute, time.Minute),
 	}
 }
 
@@ -51,10 +51,9 @@ func (b *base) CloseIdleConnections() {
 	b.rpc.CloseIdleConnections()
 }
 
-func tuned(from *http.Transport, idlePerHost int, pingAfter, pingTimeout time.Duration) *http.Transport {
+func tuned(from *http.Transport, idle int, pingAfter, pingTimeout time.Duration) *http.Transport {
 	t := from.Clone()
-	t.MaxIdleConnsPerHost = idlePerHost
-	t.MaxIdleConns = max(idlePerHost, 2*idlePerHost) // the product may wrap
+	t.MaxIdleConns, t.MaxIdleConnsPerHost = idle, idle
 	if t.HTTP2 == nil {
 		t.HTTP2 = new(http.HTTP2Config)
 	}

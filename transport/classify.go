@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/resilienthttp/resilienthttp/internal/enum"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 )
 
@@ -40,6 +41,11 @@ const (
 	// Abandoned is the caller's own doing: a cancellation or a malformed request.
 	Abandoned
 )
+
+// String returns the name of the class in lower case.
+func (c Class) String() string {
+	return enum.Name(c, Inconclusive, "inconclusive", "success", "transient", "throttled", "failed", "abandoned")
+}
 
 // Classifier judges one attempt, of which either resp or err is nil. It must
 // not read resp.Body, and is called from many goroutines.

@@ -8,7 +8,7 @@ import (
 
 // RejectedError is a local refusal: the call was turned away before it was sent.
 type RejectedError struct {
-	// Host is the host's name, with its port unless that is the scheme's own.
+	// Host is the host's name, with its port unless that is 80 or 443.
 	Host string
 	// RetryAfter is how long to wait before trying again, or 0 if that is unknown.
 	RetryAfter time.Duration

@@ -2,8 +2,8 @@ package transport
 
 import "time"
 
-// Observer is told what a client does. Observe is called on the goroutine of
-// the call concerned, from many at once, and under no lock of the client's. It
+// Observer is told what a client does. Observe is called from many goroutines at
+// once, under no lock of the client's. The call concerned waits for it, so it
 // should return quickly.
 type Observer interface {
 	Observe(Event)
@@ -19,7 +19,7 @@ func (f ObserverFunc) Observe(e Event) { f(e) }
 // Host, Named and Method. It never holds a path, query, header or error text.
 type Event struct {
 	Kind Kind
-	// Host is the host's name, with its port unless that is the scheme's own.
+	// Host is the host's name, with its port unless that is 80 or 443.
 	Host string
 	// Named is true if a pattern names the host exactly.
 	Named bool

@@ -36,7 +36,7 @@ type Status struct {
 
 // HostStatus is a snapshot of one host.
 type HostStatus struct {
-	// Host is the host's name, with its port unless that is the scheme's own.
+	// Host is the host's name, with its port unless that is 80 or 443.
 	Host string
 	// Named is true if a pattern names the host exactly.
 	Named   bool

@@ -13,6 +13,9 @@ import (
 // smallSize is the most that a replayable body may hold and go unwrapped.
 const smallSize = 64 << 10
 
+// briefTime is how soon a small body must be read through to count as no upload at all.
+const briefTime = 100 * time.Millisecond
+
 // NeedsTracking reports whether req has a body that takes time to send. A small
 // one is left alone, or net/http would send its headers in a packet of their own.
 func NeedsTracking(req *http.Request) bool {
@@ -34,6 +37,7 @@ type Upload struct {
 type Progress struct {
 	First, Last mono.Time // when reading began and last moved; zero before any Read
 	Waiting     bool      // a Read is blocked in the caller's reader
+	Brief       bool      // it has all been read, and was small and ready at once
 	Broken      bool      // that reader failed, or belied the declared length
 }
 
@@ -123,6 +127,8 @@ func (b *uploadBody) Read(p []byte) (int, error) {
 	b.read += int64(n)
 	if !b.closed { // after that, an error is the transport's own doing
 		u.progress.Last, u.progress.Waiting = mono.Now(), false
+		whole := err != nil || b.read == u.length
+		u.progress.Brief = whole && b.read <= smallSize && u.progress.Span() < briefTime
 		u.progress.Broken = u.progress.Broken || belies(u.length, b.read, err)
 	}
 	return n, err

@@ -54,7 +54,13 @@ func (s *shard) put(key Key, e *Entry, since Version) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n := s.byKey[key.Request]
-	if *s.pathRemoved(key.Path) > since || *s.keyRemoved(key) > since || n != nil && n.Requested > e.Requested {
+	if n != nil && n.Requested > e.Requested {
+		return false
+	}
+	if *s.pathRemoved(key.Path) > since || *s.keyRemoved(key) > since {
+		if n != nil {
+			s.drop(n) // older still than what the caller has now seen
+		}
 		return false
 	}
 	if n == nil {

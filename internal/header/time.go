@@ -28,16 +28,20 @@ func RetryAfter(h http.Header) (time.Duration, bool) {
 	return 0, false
 }
 
-// Amount reads a non-negative decimal number of units, such as "2" or "0.25".
-func Amount(value string, unit time.Duration) (time.Duration, bool) {
+// Number reads a non-negative decimal number, such as "2" or "0.25". One that is
+// too large to hold is infinite.
+func Number(value string) (float64, bool) {
 	if value == "" || strings.TrimLeft(value, "0123456789.") != "" {
 		return 0, false
 	}
 	n, err := strconv.ParseFloat(value, 64)
-	if err != nil && !math.IsInf(n, 1) {
-		return 0, false
-	}
-	return time.Duration(math.Round(min(n*float64(unit), float64(longest)))), true
+	return n, err == nil || math.IsInf(n, 1)
+}
+
+// Amount reads a [Number] of units.
+func Amount(value string, unit time.Duration) (time.Duration, bool) {
+	n, ok := Number(value)
+	return time.Duration(math.Round(min(n*float64(unit), float64(longest)))), ok
 }
 
 // Date reads the three HTTP date forms, their common misspellings and RFC 3339.

@@ -27,6 +27,8 @@ func Parse(text string) (Pattern, error) {
 	switch {
 	case strings.ContainsAny(host, "/?#"):
 		return Pattern{}, errors.New("it has a path or query, but a policy covers a whole host")
+	case host == "*":
+		return Pattern{}, errors.New("it must be name, name:port or *.suffix; WithDefault edits the policy of every host")
 	case strings.Contains(host, "@"):
 		return Pattern{}, errors.New("it has userinfo, but a policy covers a whole host")
 	}

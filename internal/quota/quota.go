@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -110,11 +109,8 @@ func number(text string) (float64, bool) {
 	if end := strings.IndexAny(text, ",;"); end >= 0 {
 		text = strings.TrimSpace(text[:end])
 	}
-	if text == "" || strings.Trim(text, "0123456789.") != "" {
-		return 0, false
-	}
-	n, err := strconv.ParseFloat(text, 64)
-	if err != nil || n > maxNumber {
+	n, ok := header.Number(text)
+	if !ok || n > maxNumber {
 		return 0, false
 	}
 	return n, true

@@ -68,6 +68,11 @@ func deadlineOf(ctx context.Context, now mono.Time) mono.Time {
 	return mono.Never
 }
 
+// LastStart returns the last moment at which a call that has been waiting is
+// worth sending to a host of that latency. Under overload, a queue that ignored
+// this would send nothing but calls that are about to time out.
+func (c *Call) LastStart(latency time.Duration) mono.Time { return c.Deadline.Add(-latency * 5 / 4) }
+
 // Extend moves the deadline back by d, but not past the caller's own.
 func (c *Call) Extend(d time.Duration) {
 	c.Deadline = c.Deadline.Add(d)

@@ -61,7 +61,7 @@ func Join(next http.RoundTripper) *Host {
 	case *Host:
 		return next
 	case nil:
-		return NewHost(DefaultBase(IdlePerHost))
+		return NewHost(DefaultBase(IdleConns))
 	}
 	return NewHost(next)
 }

@@ -44,17 +44,18 @@ type ours interface{ decorator() *Decorator }
 // Split returns the layers of a Transport. One that is switched off is nil.
 func Split(t ours) (outer, inner Layer) { return t.decorator().outer, t.decorator().inner }
 
-// IdlePerHost is as many idle connections as an automatic bulkhead can use.
-const IdlePerHost = 1024
+// IdleConns serves a busy host without redialling, and yet leaves a crawler
+// well within a limit of 1,024 open files.
+const IdleConns = 512
 
 // DefaultBase returns what a nil next stands for.
-func DefaultBase(idlePerHost int) http.RoundTripper {
+func DefaultBase(idle int) http.RoundTripper {
 	rt, wasOurs := http.DefaultTransport, false
 	for t, ok := rt.(ours); ok; t, ok = rt.(ours) {
 		rt, wasOurs = t.decorator().base, true // so that stacks never nest by accident
 	}
 	if plain, ok := rt.(*http.Transport); ok && !wasOurs {
-		return transport.NewBase(plain, idlePerHost)
+		return transport.NewBase(plain, idle)
 	}
 	return rt
 }
