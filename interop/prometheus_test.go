@@ -126,7 +126,7 @@ func startShop(t *testing.T) *shop {
 	s.metricsAddr = serve(t, promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP).Listener.Addr().String()
 
 	rt := newTransport(t, catalog, resilienthttp.WithObserver(m),
-		resilienthttp.WithHost(catalog.URL, nil),
+		resilienthttp.WithHost(catalog.URL, func(p *resilienthttp.Policy) { p.Limiter.Rate, p.Limiter.Burst = 20, 1 }),
 		resilienthttp.WithHost(broken.URL, func(p *resilienthttp.Policy) { p.Breaker.ObserveOnly, p.Retry.MaxDelay = true, time.Millisecond }),
 		resilienthttp.WithHost(busy.URL, func(p *resilienthttp.Policy) {
 			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 1, 1
