@@ -1,0 +1,44 @@
+// Package property_test checks the client's promises on random input. The seed
+// is fixed; to search further, run:
+//
+//	go test ./test/property -rapid.checks=20000 -rapid.seed=0
+package property_test
+
+import (
+	"flag"
+	"log"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/resilienthttp/resilienthttp"
+)
+
+func TestMain(m *testing.M) {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil { // the command line is parsed later, and wins
+			log.Fatal(err)
+		}
+	}
+	m.Run()
+}
+
+// checkEachMode checks a property without load control, and then with all of it.
+func checkEachMode(t *testing.T, property func(t *rapid.T, mode resilienthttp.Option)) {
+	t.Run("defaults", rapid.MakeCheck(func(t *rapid.T) { property(t, nil) }))
+	t.Run("load control", rapid.MakeCheck(func(t *rapid.T) {
+		property(t, resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+			p.Retry.Hedge.Enabled, p.Bulkhead.Adaptive, p.Limiter.FollowServer = true, true, true
+		}))
+	}))
+}
+
+// oneOf draws one of values. Failing cases shrink towards the first.
+func oneOf[T any](t *rapid.T, label string, values ...T) T {
+	return rapid.SampledFrom(values).Draw(t, label)
+}
+
+// rarely draws true about one time in five.
+func rarely(t *rapid.T, label string) bool {
+	return oneOf(t, label, false, false, false, false, true)
+}
