@@ -101,7 +101,11 @@ func TestWhenASlotComesBack(t *testing.T) {
 		"after 5 s if nobody reads":     {ok, ignore, 5 * s},
 		"after 5 s for unknown length":  {stub.Stream(trickle), read, 5 * s},
 		"at the end of a slow download": {withLength(60, stub.Stream(trickle)), read, 60 * s},
-		"at the end for a slow reader":  {stub.Reply(200, "xxx"), readSlowly, 12 * s},
+		"at the end, though a Read is long": {withLength(2, stub.Stream(func(ctx context.Context, w io.Writer) {
+			stub.Sleep(ctx, 8*s)
+			_, _ = io.WriteString(w, "xx")
+		})), readSlowly, 16 * s},
+		"at the end for a slow reader": {stub.Reply(200, "xxx"), readSlowly, 12 * s},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

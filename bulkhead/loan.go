@@ -14,45 +14,39 @@ const grace = 5 * time.Second
 
 // loan is a slot held by a response body.
 type loan struct {
-	pool  *pool
-	body  *body.Watched
-	since mono.Time
-	sized bool // the body has a known length, so reading it will end
-	index int  // in pool.loans; -1 once the slot is back
+	pool    *pool
+	body    *body.Watched
+	since   mono.Time
+	sized   bool // the body has a known length, so reading it will end
+	blocked bool // in a Read, when last looked at
+	index   int  // in pool.loans; -1 once the slot is back
 }
 
 // lend lets the body of resp keep the caller's slot.
 func (p *pool) lend(resp *http.Response, now mono.Time) {
-	l := &loan{pool: p, since: now, sized: resp.ContentLength > 0}
-	l.body = body.Watch(resp, l)
-	p.enter(l)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l := p.newLoan(now)
+	l.body, l.sized = body.Watch(resp, l), resp.ContentLength > 0
 }
 
 // lendUntilHeaders lets a request that may rightly wait long for its headers
 // lose its slot as a body of unknown length does.
 func (p *pool) lendUntilHeaders() *loan {
-	l := &loan{pool: p, since: mono.Now()}
-	p.enter(l)
-	return l
-}
-
-func (p *pool) enter(l *loan) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l.index, p.loans = len(p.loans), append(p.loans, l)
-	if lapse := l.since.Add(grace); lapse < p.sweepAt {
-		p.sweepAt = lapse
-		p.scheduleSweep()
-	}
+	return p.newLoan(mono.Now())
 }
 
 // BodyEnded implements body.Watcher.
 func (l *loan) BodyEnded() {
-	l.pool.mu.Lock()
-	defer l.pool.mu.Unlock()
+	p := l.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if l.index >= 0 {
-		l.pool.recall(l)
+		p.recall(l)
 	}
+	*l, p.spare = loan{pool: p}, l // a body ends once, so it is done with l
 }
 
 // lapse returns when the loan ends, unless the body is read again before that.
@@ -61,13 +55,27 @@ func (l *loan) lapse(now mono.Time) mono.Time {
 		return l.since.Add(grace)
 	}
 	began, blocked := l.body.LastRead()
-	if blocked {
-		return now.Add(grace)
+	if blocked || l.blocked { // a long Read that has returned may have done so just now
+		l.since = now
 	}
+	l.blocked = blocked
 	return max(l.since, began).Add(grace)
 }
 
 // The methods below need p.mu.
+
+func (p *pool) newLoan(now mono.Time) *loan {
+	l := p.spare
+	if p.spare = nil; l == nil {
+		l = &loan{pool: p}
+	}
+	l.since, l.index, p.loans = now, len(p.loans), append(p.loans, l)
+	if lapse := now.Add(grace); lapse < p.sweepAt {
+		p.sweepAt = lapse
+		p.scheduleSweep()
+	}
+	return l
+}
 
 func (p *pool) recall(l *loan) {
 	last := len(p.loans) - 1

@@ -24,6 +24,7 @@ type pool struct {
 	control  controller
 
 	loans   []*loan
+	spare   *loan       // the last to have ended, for reuse
 	sweepAt mono.Time   // no loan can lapse sooner
 	sweeper *time.Timer // sweeps for the calls that wait
 }
@@ -94,6 +95,7 @@ func (p *pool) leave() {
 	defer p.mu.Unlock()
 	if p.queued--; p.queued == 0 && p.sweeper != nil {
 		p.sweeper.Stop()
+		p.sweeper = nil
 	}
 }
 

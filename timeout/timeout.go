@@ -70,18 +70,38 @@ func (t *Transport) automaticTotal(c *stack.Call, req *http.Request) time.Durati
 	return max(total, 2*min(cmp.Or(c.Options.Attempt, t.cfg.Attempt), math.MaxInt64/2), t.host.Patience)
 }
 
-// automaticAttempt returns the limit for an attempt that begins now, or 0 if a cut would gain nothing.
-func (t *Transport) automaticAttempt(c *stack.Call, now mono.Time) time.Duration {
-	limit := max(autoAttempt, 2*t.host.Latency.Get())
-	if c.Attempt.Claim == nil || c.Deadline.Sub(now) < 2*limit || now < mono.Time(t.slowUntil.Load()) {
-		return 0
+// limits are those of one attempt. Zero is none.
+type limits struct {
+	attempt, idle time.Duration
+	automatic     bool
+}
+
+func (t *Transport) limitsFor(c *stack.Call) limits {
+	l := limits{attempt: cmp.Or(c.Options.Attempt, t.cfg.Attempt), idle: cmp.Or(c.Options.BodyIdle, t.cfg.BodyIdle)}
+	if l.attempt > 0 || c.Attempt.Claim == nil {
+		return l
 	}
-	return limit
+	// A cut is a loss unless the next attempt can wait at least as long.
+	now, limit := c.Attempt.Begin(), max(autoAttempt, 2*t.host.Latency.Get())
+	if c.Deadline.Sub(now) >= 2*limit && now >= mono.Time(t.slowUntil.Load()) {
+		l.attempt, l.automatic = limit, true
+	}
+	return l
+}
+
+// coveredBy reports whether the caller's own deadline comes before any of the limits could.
+func (l limits) coveredBy(c *stack.Call) bool {
+	return c.Total == 0 && l.attempt == 0 && c.Attempt.Upload == nil && c.Deadline <= c.Attempt.Begin().Add(l.idle)
 }
 
 // limitAttempt runs one attempt under a watchdog, which then stays with the response body.
 func (t *Transport) limitAttempt(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
-	w, req := t.watch(c, req)
+	req = c.Attempt.TrackUpload(req)
+	l := t.limitsFor(c)
+	if l.coveredBy(c) {
+		return next(c, req)
+	}
+	w, req := t.watch(c, req, l)
 	defer w.releaseUnlessHandedOver() // covers both an error and a panic
 
 	resp, err := next(c, req)

@@ -19,23 +19,24 @@ import (
 type watchdog struct {
 	scope  stack.Scope
 	body   body.Watched
-	call   *stack.Call
+	host   *stack.Host
 	upload *body.Upload
 	idle   time.Duration
 
 	mu    sync.Mutex
-	phase phase
 	timer *time.Timer
 	due   mono.Time // when the timer fires; mono.Never while it is not set
 
 	// These are for the wait for headers.
-	began     mono.Time
+	call      *stack.Call
 	attempt   time.Duration // 0 if there is no limit on this attempt
 	automatic bool          // the attempt limit holds only if a retry can be claimed
 	streaming bool          // the upload is a declared stream
 	hurried   bool          // it was cut sooner than the host's policy would have
 
-	empty bool // the response declares that it has no body
+	phase   phase
+	empty   bool // the response declares that it has no body
+	stalled bool // its body has been cut
 }
 
 type phase uint8
@@ -47,19 +48,10 @@ const (
 )
 
 // watch starts a watchdog, and returns the request to send under it.
-func (t *Transport) watch(c *stack.Call, req *http.Request) (*watchdog, *http.Request) {
-	req = c.Attempt.TrackUpload(req)
-	w := &watchdog{
-		call:    c,
-		upload:  c.Attempt.Upload,
-		idle:    cmp.Or(c.Options.BodyIdle, t.cfg.BodyIdle),
-		due:     mono.Never,
-		began:   c.Attempt.Begin(),
-		attempt: cmp.Or(c.Options.Attempt, t.cfg.Attempt),
-	}
-	if w.attempt == 0 {
-		w.attempt, w.automatic = t.automaticAttempt(c, w.began), true
-	}
+func (t *Transport) watch(c *stack.Call, req *http.Request, l limits) (*watchdog, *http.Request) {
+	w := new(watchdog)
+	w.host, w.call, w.upload, w.due = t.host, c, c.Attempt.Upload, mono.Never
+	w.attempt, w.automatic, w.idle = l.attempt, l.automatic, l.idle
 	req = w.scope.Open(c, req)
 	if w.upload != nil {
 		w.streaming = header.IsStream(req.Header)
@@ -68,7 +60,7 @@ func (t *Transport) watch(c *stack.Call, req *http.Request) (*watchdog, *http.Re
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.fireBy(min(w.cutTimes(body.Progress{})), w.began)
+	w.fireBy(min(w.cutTimes(body.Progress{})), c.Attempt.Begin())
 	return w, req
 }
 
@@ -81,7 +73,7 @@ func (w *watchdog) cutTimes(up body.Progress) (attempt, total mono.Time) {
 		floor = up.Last.Add(cmp.Or(w.idle, defaultBodyIdle))
 	}
 	if w.attempt > 0 {
-		attempt = max(w.began.Add(w.attempt).Add(up.Span()), floor)
+		attempt = max(w.call.Attempt.Begin().Add(w.attempt).Add(up.Span()), floor)
 	}
 	if w.call.Total > 0 {
 		total = max(w.call.Deadline.Add(up.Span()), floor)
@@ -106,7 +98,7 @@ func (w *watchdog) fireBy(at, now mono.Time) {
 // must not run under the lock.
 func (w *watchdog) fire() {
 	if stalled := w.check(); stalled {
-		w.body.Cut(w.call.Timeout("Timeout.BodyIdle", w.idle))
+		_ = w.body.Close() // the reader is told why
 	}
 }
 
@@ -117,7 +109,10 @@ func (w *watchdog) check() (stalled bool) {
 	if w.phase == awaitingHeaders {
 		w.checkHeaders(mono.Now())
 	}
-	return w.phase == readingBody && w.checkBody(mono.Now())
+	if w.phase == readingBody && w.checkBody(mono.Now()) {
+		w.stalled = true
+	}
+	return w.stalled
 }
 
 func (w *watchdog) checkHeaders(now mono.Time) {
@@ -128,8 +123,8 @@ func (w *watchdog) checkHeaders(now mono.Time) {
 	attempt, total := w.cutTimes(up)
 	switch {
 	case now >= total:
-		squeezed := now.Sub(w.began) < c.Total/2 // most of the time went on our own waits
-		w.hurried = w.scope.Cut(c.Timeout("Timeout.Total", c.Total)) && (squeezed || c.Options.Total > 0)
+		squeezed := now.Sub(c.Attempt.Begin()) < c.Total/2 // most of the time went on our own waits
+		w.hurried = w.scope.Cut(w.host.Timeout(w.scope.Request(), "Timeout.Total", c.Total)) && (squeezed || c.Options.Total > 0)
 	case now < attempt:
 		w.fireBy(min(attempt, total), now)
 	case w.automatic && !c.Attempt.Claim():
@@ -137,7 +132,7 @@ func (w *watchdog) checkHeaders(now mono.Time) {
 		w.fireBy(total, now)
 	default:
 		c.Attempt.Claimed = w.automatic
-		w.hurried = w.scope.Cut(c.Timeout("Timeout.Attempt", w.attempt)) && c.Options.Attempt > 0
+		w.hurried = w.scope.Cut(w.host.Timeout(w.scope.Request(), "Timeout.Attempt", w.attempt)) && c.Options.Attempt > 0
 	}
 }
 
@@ -208,6 +203,16 @@ func (w *watchdog) Wake() {
 
 // Interrupt implements body.Guard.
 func (w *watchdog) Interrupt() { w.scope.Release() }
+
+// Explain implements body.Guard.
+func (w *watchdog) Explain(err error) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.stalled {
+		return w.host.Timeout(w.scope.Request(), "Timeout.BodyIdle", w.idle)
+	}
+	return err
+}
 
 // BodyEnded implements body.Watcher.
 func (w *watchdog) BodyEnded() {

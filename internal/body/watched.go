@@ -20,46 +20,39 @@ type Guard interface {
 	// Interrupt is called by a Close that finds a Read blocked. It must end that
 	// Read, since net/http's gzip reader would make Close wait for it.
 	Interrupt()
+	// Explain returns the error for a Read that failed with err once the body was closed.
+	Explain(err error) error
 }
 
-// Watched is a response body that tells its watchers when it ends. Layers share
-// one, so a Read passes through a single wrapper.
+// Watched is a response body that says when it ends. It has room for a guard and
+// a watcher, so that the Read of a usual call passes through a single wrapper.
 type Watched struct {
-	rc       io.ReadCloser
-	guard    Guard
-	watchers []Watcher
-	room     [2]Watcher // backs watchers
+	rc      io.ReadCloser
+	guard   Guard   // may be nil
+	watcher Watcher // may be nil
 
 	activity atomic.Int64 // when the latest Read began; negated once it returns
 	dozing   atomic.Bool
 	ended    atomic.Bool
 	closed   atomic.Bool
-	cut      atomic.Pointer[error]
 }
 
-// Watch adds w to the watchers of resp's body, which nobody may be reading yet.
+// Watch makes w a watcher of resp's body, which nobody may be reading yet.
 func Watch(resp *http.Response, w Watcher) *Watched {
 	b, ok := resp.Body.(*Watched)
-	if !ok || b.ended.Load() {
-		b = new(Watched)
-		b.wrap(resp)
+	if !ok || b.watcher != nil || b.ended.Load() {
+		b = &Watched{rc: resp.Body}
+		resp.Body = b
 	}
-	b.watchers = append(b.watchers, w)
+	b.watcher = w
 	return b
 }
 
-// Guard makes b the body of resp, with g as its first watcher.
-func (b *Watched) Guard(resp *http.Response, g Guard) {
-	b.wrap(resp)
-	b.guard, b.watchers = g, append(b.watchers, g)
-}
+// Guard makes b the body of resp, under g.
+func (b *Watched) Guard(resp *http.Response, g Guard) { b.rc, b.guard, resp.Body = resp.Body, g, b }
 
 // InUse reports whether b has been made the body of a response.
 func (b *Watched) InUse() bool { return b.rc != nil }
-
-func (b *Watched) wrap(resp *http.Response) {
-	b.rc, b.watchers, resp.Body = resp.Body, b.room[:0], b
-}
 
 func (b *Watched) Read(p []byte) (int, error) {
 	began := int64(mono.Now())
@@ -70,8 +63,8 @@ func (b *Watched) Read(p []byte) (int, error) {
 	n, err := b.rc.Read(p)
 	b.activity.Store(-began)
 	if err != nil {
-		if cause := b.cut.Load(); cause != nil {
-			err = *cause
+		if b.guard != nil && b.closed.Load() {
+			err = b.guard.Explain(err)
 		}
 		b.end()
 	}
@@ -91,10 +84,14 @@ func (b *Watched) Close() error {
 }
 
 func (b *Watched) end() {
-	if !b.ended.Load() && !b.ended.Swap(true) {
-		for _, w := range b.watchers {
-			w.BodyEnded()
-		}
+	if b.ended.Load() || b.ended.Swap(true) {
+		return
+	}
+	if b.guard != nil {
+		b.guard.BodyEnded()
+	}
+	if b.watcher != nil {
+		b.watcher.BodyEnded()
 	}
 }
 
@@ -106,9 +103,3 @@ func (b *Watched) LastRead() (began mono.Time, blocked bool) {
 
 // Doze asks for the guard to be woken by the next Read.
 func (b *Watched) Doze() { b.dozing.Store(true) }
-
-// Cut closes the body, and makes the Read that this interrupts fail with cause.
-func (b *Watched) Cut(cause error) {
-	b.cut.Store(&cause)
-	_ = b.Close() // the reader is told cause instead
-}

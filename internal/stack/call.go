@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
@@ -12,8 +13,8 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// Call is the record of one call. It travels as an argument, never in a
-// context, so no other call can inherit it.
+// Call is the record of one call. It travels as an argument, so no other call can
+// inherit it. It is reused afterwards: a layer must not touch it once it has returned.
 type Call struct {
 	host   *Host
 	req    *http.Request  // the caller's own
@@ -55,10 +56,19 @@ type Attempt struct {
 	scope  *Scope
 }
 
+// spareCalls holds zeroed records, so it carries nothing from one call or client to another.
+var spareCalls = sync.Pool{New: func() any { return new(Call) }}
+
 func newCall(h *Host, req *http.Request) *Call {
-	ctx := req.Context()
-	now := mono.Now()
-	return &Call{host: h, req: req, Options: OptionsFrom(ctx), Start: now, Deadline: deadlineOf(ctx, now)}
+	c, ctx := spareCalls.Get().(*Call), req.Context()
+	c.host, c.req, c.Options, c.Start = h, req, OptionsFrom(ctx), mono.Now()
+	c.Deadline = deadlineOf(ctx, c.Start)
+	return c
+}
+
+func (c *Call) recycle() {
+	*c = Call{}
+	spareCalls.Put(c)
 }
 
 func deadlineOf(ctx context.Context, now mono.Time) mono.Time {
@@ -111,11 +121,6 @@ func (c *Call) Refuse(cause error, why transport.Reason, retryAfter time.Duratio
 	return &transport.RejectedError{Host: c.host.NameFor(c.req), RetryAfter: retryAfter, Err: cause}
 }
 
-// Timeout returns the error for a cut by the policy field that holds limit.
-func (c *Call) Timeout(field string, limit time.Duration) error {
-	return &transport.TimeoutError{Host: c.host.NameFor(c.req), Field: field, Limit: limit}
-}
-
 // Err returns why the call cannot go on, and classes it so. It returns nil
 // while ctx is live and there is time left.
 func (c *Call) Err(ctx context.Context) error {
@@ -124,7 +129,7 @@ func (c *Call) Err(ctx context.Context) error {
 	case err == nil && mono.Now() < c.Deadline:
 		return nil
 	case err == nil && c.Total > 0:
-		err = c.Timeout("Timeout.Total", c.Total)
+		err = c.host.Timeout(c.req, "Timeout.Total", c.Total)
 	case err == nil:
 		err = context.DeadlineExceeded // the context's timer is about to fire
 	}

@@ -101,6 +101,7 @@ func (h *Host) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 		if !returned {
 			c.Abort()
 		}
+		c.recycle()
 	}()
 	resp, err = h.handle(c, req)
 	returned = true
@@ -114,6 +115,11 @@ func (h *Host) NameFor(req *http.Request) string {
 	}
 	addr, _ := hostname.Of(req.URL)
 	return addr.String()
+}
+
+// Timeout returns the error for a cut of req by the policy field that holds limit.
+func (h *Host) Timeout(req *http.Request, field string, limit time.Duration) error {
+	return &transport.TimeoutError{Host: h.NameFor(req), Field: field, Limit: limit}
 }
 
 // HadFairWait reports whether waited is long enough to blame the host for not

@@ -24,6 +24,9 @@ func (s *Scope) Open(c *Call, req *http.Request) *http.Request {
 	return &s.req
 }
 
+// Request returns what Open did.
+func (s *Scope) Request() *http.Request { return &s.req }
+
 // Scope returns the innermost scope of the attempt, or nil if it has none.
 func (a *Attempt) Scope() *Scope { return a.scope }
 
