@@ -1,11 +1,13 @@
 package bench
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"net/http"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
@@ -17,6 +19,7 @@ import (
 
 var (
 	healthy   = workload{download: kib}
+	timely    = workload{download: kib, deadline: true}
 	oneHost   = workload{download: kib, hosts: 1}
 	manyHosts = workload{download: kib, hosts: 10_000}
 	crowd     = workload{download: kib, callers: 64}
@@ -47,7 +50,7 @@ func addedAllocs(our, ourBase, rival, rivalBase timing) (float64, any, any) {
 	return float64(added), added, rival.above(rivalBase).wholeAllocs()
 }
 
-// costs are the targets for a healthy call. In each, less is better.
+// costs are the targets for a healthy call. In each, less is better. Zero is no target.
 var costs = []struct {
 	name, about string
 	our, rival  subject
@@ -55,6 +58,8 @@ var costs = []struct {
 	atMost      float64
 }{
 	{"same", "overhead with the same layers, against failsafe", subject{healthy, ours(noCache)}, subject{healthy, failsafe}, overheadRatio, 1 / 3.0},
+	{"floor", "one context, one timer and one request copy and nothing else, against failsafe", subject{healthy, floor}, subject{healthy, failsafe}, overheadRatio, 0},
+	{"deadline", "overhead with the same layers when callers set a 10 s deadline, against failsafe", subject{timely, ours(noCache)}, subject{timely, failsafe}, overheadRatio, 0},
 	{"allocs", "allocations that those layers add, beside failsafe", subject{healthy, ours(noCache)}, subject{healthy, failsafe}, addedAllocs, 10},
 	{"crowd", "overhead with the same layers and 64 callers, against failsafe", subject{crowd, ours(noCache)}, subject{crowd, failsafe}, overheadRatio, 1 / 2.0},
 	{"metrics", "overhead with metrics, against failsafe under promhttp", subject{healthy, oursWithMetrics}, subject{healthy, failsafeWithMetrics}, overheadRatio, 1 / 2.5},
@@ -63,6 +68,18 @@ var costs = []struct {
 	{"pool", "the same, against a bare transport with a tuned pool", subject{loopback, oursOverOwnPool}, subject{loopback, sim.Plain}, timeRatio, 1 / 0.85},
 	{"refusal", "time of a refusal by an open breaker, against a healthy call", subject{workload{wire: broken}, defaults.wrap}, subject{healthy, defaults.wrap}, timeRatio, 1 / 2.0},
 	{"hosts", "overhead with 10,000 hosts in rotation, against one host", subject{manyHosts, ours(noCache)}, subject{oneHost, ours(noCache)}, overheadRatio, 2},
+}
+
+// floor does the least that any transport must do to be able to cut a call.
+func floor(base http.RoundTripper) http.RoundTripper { return cuttable{base} }
+
+type cuttable struct{ next http.RoundTripper }
+
+func (c cuttable) RoundTrip(req *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancel(req.Context())
+	defer cancel()
+	defer time.AfterFunc(10*time.Second, cancel).Stop()
+	return c.next.RoundTrip(req.WithContext(ctx))
 }
 
 // bare returns the workload with nothing above its base. A broken host is never
@@ -80,8 +97,11 @@ func costTable(t *testing.T, tab *table) {
 		t.Run(c.name, func(t *testing.T) {
 			timings := interleave(41, c.our.start(t), c.our.bare(t), c.rival.start(t), c.rival.bare(t))
 			figure, our, rival := c.compare(timings[0], timings[1], timings[2], timings[3])
-			tab.add("`"+c.name+"`: "+c.about, fmt.Sprint(our), fmt.Sprint(rival),
-				short(figure), "≤ "+short(c.atMost), verdict(figure <= c.atMost))
+			var target, result string
+			if c.atMost > 0 {
+				target, result = "≤ "+short(c.atMost), verdict(figure <= c.atMost)
+			}
+			tab.add("`"+c.name+"`: "+c.about, fmt.Sprint(our), fmt.Sprint(rival), short(figure), target, result)
 		})
 	}
 	t.Run("memory", func(t *testing.T) {

@@ -34,6 +34,7 @@ type workload struct {
 	headers          int
 	callers          int
 	hosts            int
+	deadline         bool // the context has one, 10 s away
 	distinct         bool // no URL comes twice
 	warmup           int  // calls before the timing starts
 }
@@ -101,7 +102,7 @@ func (r rig) start(tb testing.TB, c sim.Contender) runner {
 
 // call makes one call and reads its answer.
 func (r rig) call(client http.RoundTripper, serial *atomic.Int64, piece []byte) error {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := r.context()
 	defer cancel()
 	resp, err := client.RoundTrip(r.vary(r.first.WithContext(ctx), serial))
 	if err != nil {
@@ -116,6 +117,13 @@ func (r rig) call(client http.RoundTripper, serial *atomic.Int64, piece []byte) 
 		return fmt.Errorf("status %d and %d bytes: %w", resp.StatusCode, total, err)
 	}
 	return nil
+}
+
+func (w workload) context() (context.Context, context.CancelFunc) {
+	if w.deadline {
+		return context.WithTimeout(context.Background(), 10*time.Second)
+	}
+	return context.WithCancel(context.Background())
 }
 
 // vary gives a copy of the first request its own body and URL, where it needs them.

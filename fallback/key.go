@@ -3,10 +3,10 @@ package fallback
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"hash/maphash"
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/resilienthttp/resilienthttp/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/header"
@@ -20,11 +20,14 @@ const (
 	bytesPerField = 48
 )
 
+// seed is read and never written.
+var seed = maphash.MakeSeed()
+
 // identity is what a request said, taken before a transport underneath can change it.
 type identity struct {
 	url    url.URL
 	host   string
-	fields []field // sorted by name
+	fields []field
 }
 
 type field struct {
@@ -38,7 +41,6 @@ func identify(req *http.Request, room []field) identity {
 	for name, values := range req.Header {
 		fields = append(fields, field{http.CanonicalHeaderKey(name), values})
 	}
-	slices.SortFunc(fields, func(a, b field) int { return strings.Compare(a.name, b.name) })
 	return identity{*req.URL, req.Host, fields}
 }
 
@@ -62,12 +64,24 @@ func (id *identity) digest(owner string) cache.Digest {
 	if len(id.fields) > usualFields {
 		text = slices.Grow(text, len(id.fields)*bytesPerField)
 	}
-	for _, f := range id.fields {
-		if !isHarmless(f.name) {
-			text = f.appendTo(text)
-		}
+	var order [8 * usualFields]uint64
+	for _, rank := range id.rank(order[:0]) {
+		text = id.fields[uint32(rank)].appendTo(text)
 	}
 	return sha256.Sum256(text)
+}
+
+// rank puts the fields that matter in a fixed order. Each rank is a hash of
+// the name over the field's index, because numbers sort far faster than names.
+// Names with one hash may swap places, which can only cost a stale answer.
+func (id *identity) rank(ranks []uint64) []uint64 {
+	for i, f := range id.fields {
+		if !isHarmless(f.name) {
+			ranks = append(ranks, maphash.String(seed, f.name)<<32|uint64(i))
+		}
+	}
+	slices.Sort(ranks)
+	return ranks
 }
 
 // describes reports whether req has the same digest as id.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -131,6 +132,23 @@ func TestSlowConsumerIsNotCutAndIsStillGuarded(t *testing.T) {
 		start := time.Now()
 		content, err := io.ReadAll(resp.Body)
 		assert.Equal(t, "x", string(content))
+		assertCutBy(t, "Timeout.BodyIdle", 30*s, stub.Result{Err: err, Took: time.Since(start)})
+	})
+}
+
+func TestLongBodyReadInSmallPiecesComesWholeAndIsStillGuarded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		content := strings.Repeat("0123456789", 10_000)
+		resp, err := timeout.New(stub.Stream(func(ctx context.Context, w io.Writer) {
+			_, _ = io.WriteString(w, content)
+			<-ctx.Done()
+		})).RoundTrip(stub.Request(t.Context(), "GET", stub.URL, ""))
+		require.NoError(t, err)
+		defer resp.Body.Close()
+
+		start := time.Now()
+		got, err := io.ReadAll(iotest.OneByteReader(resp.Body))
+		assert.Equal(t, content, string(got))
 		assertCutBy(t, "Timeout.BodyIdle", 30*s, stub.Result{Err: err, Took: time.Since(start)})
 	})
 }

@@ -1,11 +1,20 @@
 package body
 
 import (
+	"bufio"
 	"io"
 	"net/http"
 	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+)
+
+// Each Read underneath costs a look at the clock. A long body that is read in
+// small pieces gets a buffer, so that those are few.
+const (
+	smallRead  = 4 << 10
+	manyReads  = 64
+	bufferSize = 16 << 10
 )
 
 // Watcher is told, once, that a response body has ended: at EOF, at a read
@@ -35,6 +44,9 @@ type Watched struct {
 	dozing   atomic.Bool
 	ended    atomic.Bool
 	closed   atomic.Bool
+
+	smallReads uint32
+	buffer     *bufio.Reader
 }
 
 // Watch makes w a watcher of resp's body, which nobody may be reading yet.
@@ -55,7 +67,22 @@ func (b *Watched) Guard(resp *http.Response, g Guard) { b.rc, b.guard, resp.Body
 func (b *Watched) InUse() bool { return b.rc != nil }
 
 func (b *Watched) Read(p []byte) (int, error) {
-	began := int64(mono.Now())
+	if b.buffer != nil && !b.closed.Load() {
+		return b.buffer.Read(p)
+	}
+	if len(p) <= smallRead {
+		if b.smallReads++; b.smallReads == manyReads {
+			b.buffer = bufio.NewReaderSize((*unbuffered)(b), bufferSize)
+		}
+	}
+	return (*unbuffered)(b).Read(p)
+}
+
+// unbuffered is a Watched, less its buffer.
+type unbuffered Watched
+
+func (u *unbuffered) Read(p []byte) (int, error) {
+	b, began := (*Watched)(u), int64(mono.Now())
 	b.activity.Store(began)
 	if b.dozing.Load() && b.dozing.Swap(false) {
 		b.guard.Wake()
