@@ -2,7 +2,6 @@ package bulkhead
 
 import (
 	"cmp"
-	"math"
 	"time"
 )
 
@@ -40,15 +39,13 @@ type controller struct {
 	usual, most int
 	adaptive    bool
 
-	calm   spread
-	recent float64 // the average latency outside trials, failures included
-	strain int     // slow attempts less prompt ones; negative while resting
-	trial  *trial
-}
-
-type trial struct {
-	slots, left    int
-	all, successes spread
+	calm       spread
+	recent     float64 // the average latency outside trials, failures included
+	answered   float64 // the same, of successes alone
+	strain     int     // slow attempts less prompt ones; negative while resting
+	unanswered int     // attempts since the last success
+	unstrained float64 // the limit before the strain began
+	trial      *trial
 }
 
 func newController(cfg Config) controller {
@@ -75,7 +72,7 @@ func (c *controller) throttled() bool { return c.limit < float64(c.usual) }
 // recent one. A trial's quicker answers mislead, since the full load comes back.
 func (c *controller) expect(recent time.Duration) time.Duration {
 	if c.trial != nil || c.strain < 0 {
-		return max(recent, time.Duration(c.recent))
+		return max(recent, time.Duration(c.answered))
 	}
 	return recent
 }
@@ -87,6 +84,12 @@ func (c *controller) observe(s sample, demand int) {
 		return
 	}
 	c.recent += (s.took - c.recent) / 32
+	if c.unanswered++; s.ok {
+		c.answered, c.unanswered = c.answered+(s.took-c.answered)/32, 0
+	}
+	if c.strain == 0 {
+		c.unstrained = c.limit
+	}
 	if s.ok && 2*s.crowd <= min(int(c.limit), c.usual) {
 		c.calm.add(s.took)
 	}
@@ -102,6 +105,8 @@ func (c *controller) observe(s sample, demand int) {
 		if crowded && !c.throttled() {
 			c.move(-1)
 		}
+	case !s.ok && c.answered <= prompt && c.unanswered < trialRounds*leastRound:
+		// Some attempts hang while the rest are prompt. Queueing would slow them all.
 	case crowded, c.adaptive && !s.ok: // a small host is swamped long before the slots run out
 		// Results lag by a round. One is old news if the limit has since fallen to
 		// a crowd in which it would have been prompt.
@@ -123,59 +128,3 @@ func (c *controller) move(step float64) {
 	}
 	c.limit = min(max(c.limit+step, float64(least)), float64(c.most))
 }
-
-func (c *controller) startTrial(slots int) {
-	c.trial, c.strain = &trial{slots: max(slots, 1), left: trialRounds * max(slots, leastRound)}, 0
-}
-
-func (c *controller) observeTrial(s sample) {
-	t := c.trial
-	if s.crowd > t.slots {
-		return
-	}
-	t.all.add(s.took)
-	if s.ok {
-		t.successes.add(s.took)
-	}
-	if t.left--; t.left == 0 {
-		c.endTrial(t)
-	}
-}
-
-func (c *controller) endTrial(t *trial) {
-	c.trial = nil
-	stalled := t.successes.samples == 0 && t.all.mean > c.calm.bound()
-	faster := t.all.bound() < c.recent
-	if t.successes.samples > 0 {
-		c.calm = t.successes
-	}
-
-	least := c.usual
-	if c.adaptive {
-		least = fewestSlots
-	}
-	// Halving the load halves the latency of a host that was queueing even at half.
-	switch halved := faster && t.all.mean < 0.6*c.recent; {
-	case (halved || stalled) && t.slots >= least:
-		c.limit, c.recent = float64(t.slots), t.all.mean
-		c.startTrial(t.slots / 2)
-	case faster || c.calm.bound() < c.recent:
-		c.strain = -restRounds * c.slots()
-	}
-}
-
-// spread is a moving average of latency, with the mean deviation from it.
-type spread struct {
-	mean, deviation float64
-	samples         int
-}
-
-func (s *spread) add(took float64) {
-	s.samples = min(s.samples+1, 32)
-	weight := 1 / float64(s.samples)
-	s.mean += (took - s.mean) * weight
-	s.deviation += (math.Abs(took-s.mean) - s.deviation) * weight
-}
-
-// bound is a quarter over the mean, or more for a host whose endpoints differ widely.
-func (s *spread) bound() float64 { return s.mean + max(s.mean/4, 2*s.deviation) }

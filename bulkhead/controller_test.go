@@ -82,6 +82,19 @@ func TestAutomaticLimitDoesNotGrowForAHostThatQueues(t *testing.T) {
 	})
 }
 
+func TestAutomaticLimitGrowsWhenSomeAttemptsHangAndTheRestArePrompt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sent atomic.Int64
+		rt := bulkhead.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+			if sent.Add(1)%5 < 3 {
+				return stub.Hang()(req)
+			}
+			return stub.After(20*ms, ok)(req)
+		}))
+		assert.InDelta(t, 0.4, offer(rt, 200, 20*s, 2*s), 0.01)
+	})
+}
+
 func TestLimitFollowsAHostThatIsSlowerForGood(t *testing.T) {
 	for name, edit := range map[string]func(*bulkhead.Config){"automatic": nil, "adaptive": adaptive} {
 		t.Run(name, func(t *testing.T) {
