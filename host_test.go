@@ -197,6 +197,23 @@ func TestLimiterUnderOverloadSendsOnlyCallsThatCanBeAnswered(t *testing.T) {
 	})
 }
 
+func TestTimeSpentUploadingIsNotTakenFromTheRetry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slowLink := func(then stub.Func) stub.Func {
+			return func(req *http.Request) (*http.Response, error) {
+				defer req.Body.Close()
+				for err := error(nil); err == nil; time.Sleep(s) {
+					_, err = req.Body.Read(make([]byte, 1<<10))
+				}
+				return then(req)
+			}
+		}
+		host := stub.NewHost(unavailable, ok)
+		got := stub.Do(resilienthttp.New(slowLink(host.RoundTrip)), stub.Request(t.Context(), "PUT", stub.URL, string(make([]byte, 100<<10))))
+		assert.Equal(t, 200, got.Status)
+	})
+}
+
 func TestHugeNumbersAreObeyed(t *testing.T) {
 	r := newRig(func(p *policy) {
 		p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue, p.Bulkhead.Adaptive = math.MaxInt, math.MaxInt, true

@@ -39,8 +39,8 @@ func policyFor(t *testing.T, url string, opts ...resilienthttp.Option) policy {
 func TestMostSpecificPatternApplies(t *testing.T) {
 	opts := []resilienthttp.Option{
 		resilienthttp.WithHost("*.eu.example.com", attempts(11)),
-		resilienthttp.WithHost("pay.eu.example.com:8443", attempts(13)),
 		resilienthttp.WithHost(" HTTPS://Pay.EU.example.com./ ", attempts(12)),
+		resilienthttp.WithHost("pay.eu.example.com:8443", attempts(13)),
 		resilienthttp.WithHost("*.example.com", attempts(10)),
 		resilienthttp.WithHost("[::1]", attempts(14)),
 		resilienthttp.WithHost("secure.test:443", attempts(15)),

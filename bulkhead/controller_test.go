@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -111,14 +112,18 @@ func TestLimitFollowsAHostThatIsSlowerForGood(t *testing.T) {
 func TestBurstToAHostThatHasSlowedIsNotThrottled(t *testing.T) {
 	for _, edit := range []func(*bulkhead.Config){nil, adaptive} {
 		synctest.Test(t, func(t *testing.T) {
-			var sent atomic.Int64
-			host := stub.NewHost(stub.After(10*ms, ok), func(req *http.Request) (*http.Response, error) {
-				return stub.After(2*s+time.Duration(sent.Add(1)%96)*ms, ok)(req) // the first sent are the first back
-			})
+			host := stub.NewHost(stub.After(10*ms, ok))
 			rt := bulkhead.New(host, edit)
-			stub.GetWithin(s, rt, stub.URL)
-			stub.Together(600, func(int) stub.Result { return stub.GetWithin(30*s, rt, stub.URL) })
-			assert.Equal(t, 601, host.Count())
+			offer(rt, 50, s, s)
+
+			// The burst's first calls, which were sent into no crowd, come back last.
+			host.Play(append(slices.Repeat([]stub.Func{stub.After(2100*ms, ok)}, 3), stub.After(2*s, ok))...)
+			time.AfterFunc(2200*ms, func() { assert.GreaterOrEqual(t, rt.Stats().Slots, 48) })
+			stub.Together(600, func(i int) stub.Result {
+				time.Sleep(time.Duration(i) * time.Microsecond)
+				return stub.GetWithin(30*s, rt, stub.URL)
+			})
+			assert.Equal(t, 650, host.Count())
 		})
 	}
 }
@@ -140,6 +145,15 @@ func TestAdaptiveLimitFindsTheHostsCapacityAndRecovers(t *testing.T) {
 		srv.job.Store(int64(20 * ms))
 		assert.InDelta(t, 1, offer(rt, 400, 3*s, s), 0.001)
 		assert.Equal(t, 96, rt.Stats().Slots)
+	})
+}
+
+func TestAdaptiveLimitKeepsItsOwnQueueShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := bulkhead.New(newServer(20, 100*ms), adaptive)
+		offer(rt, 100, s, s)
+		time.AfterFunc(8*s, func() { assert.Less(t, rt.Stats().Queued, 60, "the calls of 150 ms") })
+		offer(rt, 400, 9*s, 5*s)
 	})
 }
 

@@ -191,6 +191,15 @@ func TestRetryAfterIsAddedToTheDelay(t *testing.T) {
 	}
 }
 
+func TestWaitForAQuotaIgnoresTheHostsRunOfFailures(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := retry.New(stub.Status(429, "Retry-After", "1"), attempts(2))
+		for _, got := range stub.Together(50, func(int) stub.Result { return stub.Get(t.Context(), rt, stub.URL) }) {
+			assert.Less(t, got.Took, s+50*ms)
+		}
+	})
+}
+
 func TestRetryAfterPastTheLimitReturnsAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for seconds, deadline := range map[string]time.Duration{"11": time.Hour, "2": s} {

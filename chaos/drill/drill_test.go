@@ -139,6 +139,7 @@ func TestADrillHasNoSideEffects(t *testing.T) {
 	}), resilienthttp.WithHost("keyed.test", func(p *policy) {
 		p.Fallback.Key = func(*http.Request) string { panic("the key function ran") }
 		p.Limiter.FollowServer, p.Limiter.QuotaKey = true, p.Fallback.Key
+		p.Limiter.Rate, p.Limiter.Fleet.Store = 1000, struct{ limiter.Store }{} // which panics if it is used
 	}))
 
 	assert.Len(t, results.With(drill.Pass), 18)

@@ -8,10 +8,12 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/header"
 )
 
-// Discard closes the body of resp, if there is a response.
+// Discard closes the body of resp, if there is a response. Discarding it again does nothing.
 func Discard(resp *http.Response) {
 	if resp != nil {
-		resp.Body.Close()
+		rc := resp.Body
+		resp.Body = http.NoBody
+		rc.Close()
 	}
 }
 

@@ -64,10 +64,11 @@ func split(host string) (name, port string) {
 }
 
 func normalize(name string) string {
+	name = strings.TrimSuffix(name, ".")
 	if strings.IndexByte(name, ':') >= 0 {
 		if ip, err := netip.ParseAddr(strings.Trim(name, "[]")); err == nil {
 			return ip.String()
 		}
 	}
-	return strings.ToLower(strings.TrimSuffix(name, ".")) // which also mends invalid UTF-8
+	return strings.ToLower(name) // which also mends invalid UTF-8
 }

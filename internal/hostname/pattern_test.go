@@ -13,7 +13,7 @@ import (
 // FuzzPattern checks that a pattern's clean form means the same, and that it matches the URL which it spells.
 func FuzzPattern(f *testing.F) {
 	for _, seed := range []string{
-		"api.test", "API.test.:8443", "*.test", "https://api.test/", "[::1]:80", "::1", "[fe80::1%eth0]", "bücher.test", "a/b", "*", ":",
+		"api.test", "API.test.:8443", "*.test", "https://api.test/", "[::1]:80", "::1", "[fe80::1%eth0]", "bücher.test", "0::.", "a/b", "*", ":",
 	} {
 		f.Add(seed)
 	}
