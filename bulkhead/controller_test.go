@@ -93,6 +93,7 @@ func TestAutomaticLimitGrowsWhenSomeAttemptsHangAndTheRestArePrompt(t *testing.T
 			return stub.After(20*ms, ok)(req)
 		}))
 		assert.InDelta(t, 0.4, offer(rt, 200, 20*s, 2*s), 0.01)
+		assert.Greater(t, rt.Stats().Slots, 240, "room for the 240 that hang at any time")
 	})
 }
 
@@ -117,7 +118,7 @@ func TestBurstToAHostThatHasSlowedIsNotThrottled(t *testing.T) {
 			offer(rt, 50, s, s)
 
 			// The burst's first calls, which were sent into no crowd, come back last.
-			host.Play(append(slices.Repeat([]stub.Func{stub.After(2100*ms, ok)}, 3), stub.After(2*s, ok))...)
+			host.Play(append(slices.Repeat([]stub.Func{stub.After(2100*ms, ok)}, 48), stub.After(2*s, ok))...)
 			time.AfterFunc(2200*ms, func() { assert.GreaterOrEqual(t, rt.Stats().Slots, 48) })
 			stub.Together(600, func(i int) stub.Result {
 				time.Sleep(time.Duration(i) * time.Microsecond)
