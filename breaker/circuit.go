@@ -39,9 +39,9 @@ type circuit struct {
 	cfg     Config
 	host    *stack.Host
 
-	machine    *gobreaker.CircuitBreaker[struct{}]
-	state      gobreaker.State // as machine last said, unless forced
-	lastClosed uint64          // the latest period in which it was closed
+	machine    *gobreaker.CircuitBreaker[struct{}] // nil until the first failure
+	state      gobreaker.State                     // as machine last said, unless forced
+	lastClosed uint64                              // the latest period in which it was closed
 	mode       Mode
 	notBefore  mono.Time     // when the next probe is due
 	probes     int           // admitted in this period, less those that gave their place back
@@ -75,13 +75,11 @@ type change struct{ from, to gobreaker.State }
 
 func (c *circuit) init(cfg Config, host *stack.Host) {
 	c.cfg, c.host = cfg, host
-	c.reset()
 	c.enter(gobreaker.StateClosed)
 }
 
-func (c *circuit) reset() {
-	c.history = newHistory(c.cfg.Window, mono.Now())
-	c.machine = gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{
+func (c *circuit) newMachine() *gobreaker.CircuitBreaker[struct{}] {
+	return gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{
 		MaxRequests: uint32(c.cfg.Probes),
 		Timeout:     machineCooldown,
 		ReadyToTrip: func(gobreaker.Counts) bool { return c.history.shouldOpen(&c.cfg, mono.Now()) },
@@ -227,6 +225,9 @@ func (c *circuit) recordLate(p pass, req *http.Request, r result) {
 
 // tell gives gobreaker one result.
 func (c *circuit) tell(result error) {
+	if c.machine == nil {
+		c.machine = c.newMachine()
+	}
 	_, _ = c.machine.Execute(func() (struct{}, error) { return struct{}{}, result }) // it hands result back
 }
 
@@ -237,8 +238,7 @@ func (c *circuit) setMode(mode Mode) change {
 	if mode == c.mode {
 		return change{from, from}
 	}
-	c.mode = mode
-	c.reset()
+	c.mode, c.machine = mode, nil
 	if mode == ForcedOpen {
 		c.enter(gobreaker.StateOpen)
 	} else {

@@ -24,7 +24,10 @@ const (
 
 // record arranges for a 200 to be stored once the caller has read it, or says why it cannot be.
 func (t *Transport) record(c *stack.Call, key cache.Key, since cache.Version, id *identity, resp *http.Response) (notStored transport.Reason) {
-	old, _ := t.host.Cache.Get(key)
+	old, known := t.host.Cache.Get(key)
+	if !known && isHealthCheck(id.url.Path) {
+		return transport.ReasonHealthCheck
+	}
 	fields := flatten(resp.Header, old.Header)
 	terms := readTerms(fields)
 	if why := whyNotStorable(c, id, resp, &terms); why != "" {

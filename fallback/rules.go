@@ -95,8 +95,6 @@ func whyNotStorable(c *stack.Call, id *identity, resp *http.Response, t *terms) 
 		return transport.ReasonTooLarge
 	case len(resp.Trailer) > 0, c.Attempt.Body == body.Stream:
 		return transport.ReasonStream
-	case isHealthCheck(id.url.Path):
-		return transport.ReasonHealthCheck
 	}
 	return ""
 }

@@ -13,7 +13,7 @@ import (
 // small pieces gets a buffer, so that those are few.
 const (
 	smallRead  = 4 << 10
-	manyReads  = 64
+	manyReads  = 256
 	bufferSize = 16 << 10
 )
 
