@@ -51,7 +51,7 @@ func transcript(t *testing.T, rt http.RoundTripper, base, call string) string {
 	require.NotEqual(t, http.StatusNotFound, resp.StatusCode)
 
 	out := bytes.NewBufferString(resp.Proto + " " + resp.Status + " " + resp.Request.URL.String() + "\n")
-	require.NoError(t, resp.Header.WriteSubset(out, map[string]bool{"Date": true, "Server-Timing": true, "Content-Length": true}))
+	require.NoError(t, resp.Header.WriteSubset(out, map[string]bool{"Date": true, "Last-Modified": true, "Server-Timing": true, "Content-Length": true}))
 	body, err := io.ReadAll(resp.Body)
 	require.NoError(t, err)
 	out.Write(clientAddress.ReplaceAll(body, nil))
