@@ -101,7 +101,7 @@ func (t *Transport) wait(ctx context.Context, c *stack.Call) error {
 		return nil
 	}
 	if queued && t.pool.wait(ctx, t.leaveAt(c, joined)) {
-		if mono.Now() <= t.leaveAt(c, joined) {
+		if mono.Now() < t.leaveAt(c, joined) {
 			return nil
 		}
 		t.pool.Release() // the host has slowed meanwhile

@@ -37,8 +37,12 @@ func (f *Fault) strike(req *http.Request, next http.RoundTripper) (*http.Respons
 // hold waits out the latency or the hang. If ctx ends first, it returns the cause.
 func (f *Fault) hold(ctx context.Context) error {
 	var over <-chan time.Time // never, for a hang
-	if !f.Hang {
+	switch {
+	case f.Hang:
+	case f.Latency > 0:
 		over = time.After(f.Latency)
+	default:
+		return context.Cause(ctx)
 	}
 	select {
 	case <-over:

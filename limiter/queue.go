@@ -106,7 +106,9 @@ func (q *queue) stand(req *http.Request, last, deadline mono.Time, held bool) (w
 		if q.fetch != nil && q.fetch(req) {
 			continue
 		}
-		held = true
+		if held = true; wait == 0 {
+			continue // the meter has just changed
+		}
 		select {
 		case <-time.After(wait):
 		case <-q.news:

@@ -142,7 +142,12 @@ func (c *Call) Err(ctx context.Context) error {
 
 // Sleep waits for d, or until wake is closed. If ctx ends first, it returns c.Err.
 func (c *Call) Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) error {
-	timer := time.NewTimer(d)
+	// In a synctest bubble a timer that is already due runs on the goroutine that
+	// waits for it, and two of those at once can crash the race detector.
+	if d <= 0 && ctx.Err() == nil {
+		return nil
+	}
+	timer := time.NewTimer(max(d, 1))
 	defer timer.Stop()
 	select {
 	case <-timer.C:

@@ -81,6 +81,9 @@ func After(d time.Duration, then Func) Func {
 
 // Sleep reports whether d passed before ctx ended.
 func Sleep(ctx context.Context, d time.Duration) bool {
+	if d <= 0 {
+		return ctx.Err() == nil // as in stack.Call.Sleep
+	}
 	select {
 	case <-time.After(d):
 		return true
