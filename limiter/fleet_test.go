@@ -260,7 +260,7 @@ func TestLocalShareAppliesToWindows(t *testing.T) {
 		rt := limiter.New(stub.Status(200), windows(limiter.Window{Count: 100, Per: time.Hour}), func(c *limiter.Config) {
 			c.Fleet = limiter.Fleet{Store: &store{fault: hangs}, LocalShare: 0.1}
 		})
-		assert.Equal(t, 10, work(rt, 5, 50))
+		assert.Equal(t, 10, work(rt, 1, 50))
 	})
 }
 

@@ -95,8 +95,8 @@ func (q *queue) stand(req *http.Request, last, deadline mono.Time, held bool) (w
 	}()
 	ctx, cancel := context.WithTimeout(req.Context(), mono.Until(deadline))
 	defer cancel()
-	if q.front.Acquire(ctx, 1) != nil {
-		return 0, false, held
+	if wait, ok := q.reachFront(ctx, last); !ok {
+		return wait, false, held
 	}
 	defer q.front.Release(1)
 	for ctx.Err() == nil {
@@ -116,6 +116,23 @@ func (q *queue) stand(req *http.Request, last, deadline mono.Time, held bool) (w
 		}
 	}
 	return wait, admitted, held
+}
+
+// reachFront waits to be first. Past the time last it stays only while the meter
+// holds nobody back, since those ahead may have more patience than it has.
+func (q *queue) reachFront(ctx context.Context, last mono.Time) (wait time.Duration, ok bool) {
+	for ctx.Err() == nil && wait == 0 {
+		patience, cancel := context.WithTimeout(ctx, max(mono.Until(last), 0)+time.Millisecond)
+		err := q.front.Acquire(patience, 1)
+		cancel()
+		if err == nil {
+			return 0, true
+		}
+		q.mu.Lock()
+		wait = q.meter.wait(time.Now(), 1)
+		q.mu.Unlock()
+	}
+	return wait, false
 }
 
 // tryFirst admits the first waiter, or returns how long it has yet to wait.
