@@ -22,9 +22,10 @@ import (
 var size = flag.Int("size", 2000, "calls in the larger of the two runs")
 
 const (
-	fullSize = 1_000_000 // enough to fill every table, and to judge time by
-	callers  = 64
-	maxHeap  = 128 // MiB
+	fullSize  = 1_000_000 // enough to fill every table, and to judge time by
+	callers   = 64
+	maxHeap   = 128 // MiB
+	heapSlack = 16
 )
 
 // workload sets up a run of n calls. What it starts must end with t.
@@ -47,7 +48,7 @@ type figures struct {
 }
 
 func measure(t *testing.T, name string, n int, w workload) (f figures) {
-	files, goroutines := openFiles(t), runtime.NumGoroutine()
+	files, goroutines, heap := openFiles(t), runtime.NumGoroutine(), liveHeap()+heapSlack
 	t.Run(name, func(t *testing.T) {
 		call := w(t, n)
 		var wall time.Duration
@@ -62,11 +63,15 @@ func measure(t *testing.T, name string, n int, w workload) (f figures) {
 		assert.Less(t, slices.Max(f.heap), maxHeap)
 	})
 
-	for limit := time.Now().Add(20 * time.Second); time.Now().Before(limit); time.Sleep(10 * time.Millisecond) {
-		if runtime.NumGoroutine() <= goroutines && openFiles(t) <= files {
+	// A timer can keep the finished client alive for a while, and it must not count against the next.
+	ended := time.Now()
+	for ; time.Since(ended) < time.Minute; time.Sleep(50 * time.Millisecond) {
+		if runtime.NumGoroutine() <= goroutines && openFiles(t) <= files && liveHeap() <= heap {
 			break
 		}
 	}
+	t.Logf("let go after %v", time.Since(ended).Round(time.Millisecond))
+	assert.LessOrEqual(t, liveHeap(), heap, "MiB live once the client is gone")
 	t.Logf("goroutines %d before and %d after; open files %d before and %d after", goroutines, runtime.NumGoroutine(), files, openFiles(t))
 	assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines, "goroutines")
 	assert.LessOrEqual(t, openFiles(t), files, "open files")
