@@ -31,7 +31,7 @@ func malformed(req *http.Request, err error) bool {
 	switch {
 	case badAddress, u.Host == "", u.Scheme != "http" && u.Scheme != "https":
 	case req.Method != "" && !isToken(req.Method):
-	case req.Header == nil, !validFields(req.Header), !validFields(req.Trailer):
+	case req.Header == nil, !validFields(req.Header), !validFields(req.Trailer), forbiddenTrailer(req.Trailer):
 	case strings.ContainsFunc(u.RawQuery+u.Opaque, isControl):
 	case req.ContentLength != 0 && req.Body == nil:
 	case refusedByProtocol(err):
@@ -45,9 +45,21 @@ func malformed(req *http.Request, err error) bool {
 func refusedByProtocol(err error) bool {
 	text := err.Error()
 	return slices.ContainsFunc([]string{
-		"invalid Host header", "invalid Trailer key", "invalid request :path", "request header: ",
+		"invalid Host header", "invalid request :path", "request header: ",
 		"request header list larger", "http: ContentLength=", "larger than specified content length",
 	}, func(sign string) bool { return strings.Contains(text, sign) })
+}
+
+// forbiddenTrailer does not go by the error, since net/http may report the
+// connection that it closed in place of the reason.
+func forbiddenTrailer(trailer http.Header) bool {
+	for name := range trailer {
+		switch http.CanonicalHeaderKey(name) {
+		case "Content-Length", "Trailer", "Transfer-Encoding":
+			return true
+		}
+	}
+	return false
 }
 
 func validFields(h http.Header) bool {
