@@ -2,7 +2,6 @@ package resilienthttp
 
 import (
 	"fmt"
-	"maps"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -97,11 +96,14 @@ func (t *Transport) SetBreaker(pattern string, mode breaker.Mode) error {
 func (c *controls) force(p hostname.Pattern, mode breaker.Mode) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if mode == breaker.Automatic {
+		delete(c.forced, p)
+		return
+	}
 	if c.forced == nil {
 		c.forced = map[hostname.Pattern]breaker.Mode{}
 	}
 	c.forced[p] = mode
-	maps.DeleteFunc(c.forced, func(_ hostname.Pattern, m breaker.Mode) bool { return m == breaker.Automatic })
 }
 
 // apply gives h's breaker its mode. That tells observers, so no lock is held,
