@@ -5,12 +5,13 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/internal/enum"
 )
 
 // Config says how often and how soon a request is sent again.
 type Config struct {
 	// Disabled switches off retries, hedging and generated keys. It leaves the
-	// guard that stops net/http from resending an unsafe request without end.
+	// guard that stops net/http from resending a request that the host may have processed.
 	Disabled bool
 
 	// MaxAttempts is the most attempts that one call makes, the first included.
@@ -26,12 +27,33 @@ type Config struct {
 	// that asks for more is returned at once. The default is 10 s.
 	MaxRetryAfter time.Duration
 
+	// Idempotent says which requests the host can take twice, beside reads and
+	// those with an Idempotency-Key. They are resent also after an attempt that
+	// may have taken effect. The default is [OnlyReads].
+	Idempotent Idempotence
+
 	// GenerateKeys gives a random Idempotency-Key, one for each call, to writes
 	// that would otherwise be unsafe to resend. Set it only for a host that
-	// honours that header.
+	// honours that header. An unconditional PUT or DELETE gets none, since many
+	// such hosts ignore it there; Idempotent covers those.
 	GenerateKeys bool
 
 	Hedge HedgeConfig
+}
+
+// Idempotence is a set of requests that a host can take twice, or late, without harm.
+type Idempotence int
+
+// The sets, smallest first.
+const (
+	OnlyReads    Idempotence = iota // no write without a key
+	PutAndDelete                    // PUT and DELETE, unless an If- header makes them conditional
+	AllRequests                     // any method, POST included
+)
+
+// String returns "only reads", "put and delete" or "all requests".
+func (i Idempotence) String() string {
+	return enum.Name(i, OnlyReads, "only reads", "put and delete", "all requests")
 }
 
 // HedgeConfig says when a slow request is joined by a second one. Only GET, HEAD
@@ -63,6 +85,8 @@ func (c Config) Validate() error {
 		config.AtLeast("Retry.BaseDelay", c.BaseDelay, 0),
 		config.AtLeast("Retry.MaxDelay", c.MaxDelay, 0),
 		config.AtLeast("Retry.MaxRetryAfter", c.MaxRetryAfter, 0),
+		config.Check(c.Idempotent >= OnlyReads && c.Idempotent <= AllRequests,
+			"Retry.Idempotent", c.Idempotent, "retry.OnlyReads, PutAndDelete or AllRequests"),
 		config.Span("Retry.Hedge.Delay", c.Hedge.Delay),
 	)
 }

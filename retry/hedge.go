@@ -2,10 +2,12 @@ package retry
 
 import (
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -37,9 +39,10 @@ func (h *hedger) send(c *stack.Call, req *http.Request, next stack.Handler) (*ht
 	return resp, err
 }
 
+// hedgeable leaves out a long upload, whose two readers might share one file.
 func hedgeable(c *stack.Call, req *http.Request) bool {
 	safe := stack.IsGet(req) || req.Method == http.MethodHead || c.Options.MarkedSafe(req)
-	return safe && canReplay(req) && c.Options.MaxAttempts != 1 && len(req.Header["Upgrade"]) == 0
+	return safe && !body.NeedsTracking(req) && c.Options.MaxAttempts != 1 && len(req.Header["Upgrade"]) == 0
 }
 
 // race is a first request, on the caller's goroutine, and a hedge on a timer's.
@@ -146,6 +149,9 @@ func (h *hedger) settle(r *race, c, fork *stack.Call, req *http.Request) *leg {
 		why = transport.ReasonRateLimited
 	}
 	c.Sends += fork.Sends
+	if lost := cookiesOf(loser.resp); len(lost) > 0 && winner.resp != nil {
+		winner.resp.Header = header.WithCookies(winner.resp.Header, slices.Concat(lost, cookiesOf(winner.resp)))
+	}
 	loser.discard()
 	h.host.Emit(req, transport.Event{Kind: transport.KindHedge, Reason: why})
 	return winner

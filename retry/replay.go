@@ -8,36 +8,9 @@ import (
 	"strings"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
-	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
-
-const (
-	keyHeader    = "Idempotency-Key"
-	oldKeyHeader = "X-Idempotency-Key"
-)
-
-// safeToResend reports whether req may reach the host twice.
-func safeToResend(c *stack.Call, req *http.Request) bool {
-	return stack.IsRead(req) || idempotentWrite(req) || hasKey(req) || c.Options.MarkedSafe(req)
-}
-
-// idempotentWrite leaves out a conditional write, whose repeat would fail
-// against the first one's result.
-func idempotentWrite(req *http.Request) bool {
-	return (req.Method == http.MethodPut || req.Method == http.MethodDelete) &&
-		header.Get(req.Header, "If-Match") == "" &&
-		header.Get(req.Header, "If-None-Match") == "" &&
-		header.Get(req.Header, "If-Unmodified-Since") == ""
-}
-
-func hasKey(req *http.Request) bool {
-	return !isBlank(header.Get(req.Header, keyHeader)) || !isBlank(header.Get(req.Header, oldKeyHeader))
-}
-
-// isBlank also knows an empty key in its quoted form.
-func isBlank(key string) bool { return strings.Trim(key, "\" \t") == "" }
 
 // withNewKey returns a copy of req with a random UUID as its key.
 func withNewKey(req *http.Request) *http.Request {

@@ -1,10 +1,10 @@
 // Package retry sends a failed request again when that is safe, after a random
 // delay and within a budget. It can also hedge a slow request with a second one.
 //
-// A request is safe to resend if its method is idempotent and it is not a
-// conditional write, if it has an Idempotency-Key, if it is marked safe, or if
-// it provably never left. A body is replayed through Request.GetBody and is
-// never buffered.
+// A request is safe to resend if it only reads, has an Idempotency-Key, is marked
+// safe, is covered by [Config.Idempotent], or provably never left. A PUT or DELETE
+// is also resent when the host says that it did not take it. A body is replayed
+// through Request.GetBody and is never buffered.
 package retry
 
 import (
@@ -43,7 +43,7 @@ func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	if !t.cfg.Disabled {
 		retry = t.retry
 	}
-	t.decorator = t.host.Decorate(true, retry, traceDelivery) // net/http resends by itself, whether we do or not
+	t.decorator = t.host.Decorate(true, retry, t.guardDelivery) // net/http resends by itself, whether we do or not
 	return t
 }
 
@@ -60,9 +60,12 @@ func (t *Transport) retry(c *stack.Call, req *http.Request, next stack.Handler) 
 	for s.worthRetrying() {
 		delay, withheld := s.plan()
 		if withheld == "" {
-			if err := s.backOff(delay); err != nil {
+			var err error
+			if withheld, err = s.backOff(delay); err != nil {
 				return nil, err
 			}
+		}
+		if withheld == "" {
 			withheld = s.sendAgain(delay)
 		}
 		if withheld != "" {

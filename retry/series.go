@@ -20,13 +20,17 @@ const (
 	holdWait  = 50 * time.Millisecond
 )
 
+// uploadWait is how long a retry waits for the attempt before it to let go of the request body.
+const uploadWait = time.Second
+
 // series is the attempts of one call.
 type series struct {
 	*Transport
 	c    *stack.Call
 	req  *http.Request
 	next stack.Handler
-	safe bool // to resend even if it arrived
+	read bool
+	safe bool // to resend even if it took effect
 	left int  // attempts still allowed
 
 	// The latest attempt.
@@ -37,16 +41,19 @@ type series struct {
 	paid  bool // the retry that is planned, or under way, was paid from the budget
 	cut   bool // an attempt has been cut to make way for a retry
 	spare bool // the latest attempt avoided the usual connections
-	lost  lostAttempt
+
+	earlier    earlier
+	setCookies earlier  // the latest replaced response that set a cookie
+	cookies    []string // the Set-Cookie lines of the responses that were replaced
 }
 
 func (t *Transport) newSeries(c *stack.Call, req *http.Request, next stack.Handler) series {
-	safe := safeToResend(c, req)
-	if !safe && t.cfg.GenerateKeys {
+	safe := t.cfg.repeatable(c, req)
+	if !safe && t.cfg.GenerateKeys && !isPlainPutOrDelete(req) {
 		req, safe = withNewKey(req), true
 	}
 	left := cmp.Or(c.Options.MaxAttempts, t.cfg.MaxAttempts)
-	return series{Transport: t, c: c, req: req, next: next, safe: safe, left: left}
+	return series{Transport: t, c: c, req: req, next: next, read: onlyReads(c, req), safe: safe, left: left}
 }
 
 func (s *series) sendFirst() {
@@ -60,7 +67,7 @@ func (s *series) prepare(old *http.Response) {
 	if old != nil {
 		s.c.Attempt.Replaces = old.Body
 	}
-	if s.left > 1 && s.safe && !s.cut && canReplay(s.req) {
+	if s.left > 1 && s.read && !s.cut && canReplay(s.req) {
 		s.c.Attempt.Claim = s.claim
 	}
 }
@@ -76,11 +83,24 @@ func (s *series) took(resp *http.Response, err error) {
 		s.budget.refund()
 	}
 	s.paid, s.cut = a.Claimed, s.cut || a.Claimed
-	s.lost.note(s.req, a, resp, err)
+	if a.Resent && s.safe && !s.read {
+		s.earlier.keep(nil, errAnswerLost, transport.Transient)
+	}
+}
+
+// stillRunning reports whether the host has answered a keyed request with a 409,
+// which means that it is still working on an earlier attempt.
+func (s *series) stillRunning() bool {
+	return s.earlier.processed && stack.Status(s.resp) == http.StatusConflict && hasKey(s.req)
+}
+
+// mayResend reports whether another attempt cannot make the request take effect twice.
+func (s *series) mayResend() bool {
+	return s.safe || s.c.Attempt.NeverLeft || isPlainPutOrDelete(s.req) && declined(s.resp)
 }
 
 func (s *series) worthRetrying() bool {
-	return retryable(s.c.Attempt.Class) || s.lost.stillRunning(s.resp)
+	return retryable(s.c.Attempt.Class) || s.stillRunning()
 }
 
 // plan returns the delay before the next attempt, or the reason why there is none.
@@ -95,7 +115,7 @@ func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
 		return 0, transport.ReasonAttempts
 	case !canReplay(s.req):
 		return 0, transport.ReasonBody
-	case !s.safe && s.c.MayHaveArrived():
+	case !s.mayResend():
 		return 0, transport.ReasonUnsafe
 	case !s.host.Breaker.Closed():
 		return 0, transport.ReasonBreakerOpen
@@ -110,7 +130,7 @@ func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
 			return 0, transport.ReasonBudget
 		}
 	}
-	if s.cut && s.lost.stillRunning(s.resp) { // we cut it for being slow, so it will not end in a moment
+	if s.stillRunning() && stack.IsTimeout(s.earlier.err) { // it was cut for being slow, so it will not end in a moment
 		asked = max(asked, min(timeLeft/3, s.cfg.MaxRetryAfter))
 	}
 	failures := s.number
@@ -122,19 +142,43 @@ func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
 
 // backOff waits out delay. Meanwhile it holds a copy of a short failed response,
 // which frees the connection and yet leaves the response whole.
-func (s *series) backOff(delay time.Duration) error {
+func (s *series) backOff(delay time.Duration) (withheld transport.Reason, err error) {
 	ctx, until := s.req.Context(), mono.Now().Add(delay)
 	if s.c.Attempt.Body != body.Untouchable {
-		held := body.Prefetch(ctx, s.resp.Body, holdBytes, min(holdWait, mono.Until(s.c.Deadline)/2))
-		s.resp.Body = held
-		s.lost.keepIfWhole(s.resp, held)
+		s.resp.Body = body.Prefetch(ctx, s.resp.Body, holdBytes, min(holdWait, mono.Until(s.c.Deadline)/2))
 	}
-	err := s.c.Sleep(ctx, mono.Until(until), nil)
+	if !s.mayResend() { // the body of a 503 can show that a gateway sent it
+		s.refundUnsent()
+		return transport.ReasonUnsafe, nil
+	}
+	if err = s.c.Sleep(ctx, mono.Until(until), nil); err == nil {
+		withheld, err = s.awaitUpload()
+	}
 	if err != nil {
 		body.Discard(s.resp)
+	}
+	if err != nil || withheld != "" {
 		s.refundUnsent()
 	}
-	return err
+	return withheld, err
+}
+
+// awaitUpload waits until the transport has closed the latest attempt's body.
+// GetBody may rewind a file that the two attempts would otherwise read together.
+func (s *series) awaitUpload() (withheld transport.Reason, err error) {
+	upload := s.c.Attempt.Upload
+	if upload == nil {
+		return "", nil
+	}
+	closed := make(chan struct{})
+	if !upload.WhenIdle(func() { close(closed) }) {
+		return "", nil
+	}
+	err = s.c.Sleep(s.req.Context(), min(uploadWait, mono.Until(s.c.Deadline)/2), closed)
+	if err == nil && upload.Reading() {
+		return transport.ReasonBody, nil
+	}
+	return "", err
 }
 
 // sendAgain makes the next attempt. If that is not sent after all, the latest
@@ -146,6 +190,9 @@ func (s *series) sendAgain(delay time.Duration) (withheld transport.Reason) {
 	}
 	failed := s.c.Attempt
 	s.prepare(s.resp)
+	if s.resp != nil {
+		s.req = withRenewedCookies(s.req, s.resp)
+	}
 	req := s.req
 	// HTTP/2 would put the retry on the very connection that may have died in silence.
 	if s.spare = !s.spare && stack.IsTimeout(s.err); s.spare {
@@ -154,6 +201,13 @@ func (s *series) sendAgain(delay time.Duration) (withheld transport.Reason) {
 	resp, err := resend(s.c, req, s.attempt, s.next)
 	if s.c.Attempt.Ended != 0 {
 		s.reportRetry(failed.Class, delay)
+		if !failed.NeverLeft {
+			s.earlier.keep(s.resp, s.err, failed.Class)
+		}
+		if set := cookiesOf(s.resp); len(set) > 0 {
+			s.cookies = append(s.cookies, set...)
+			s.setCookies = earlier{resp: s.resp, class: failed.Class}
+		}
 		s.took(resp, err)
 		return ""
 	}
@@ -174,13 +228,31 @@ func (s *series) refundUnsent() {
 	}
 }
 
+// result returns the latest result, unless an earlier one serves the caller better.
 func (s *series) result() (*http.Response, error) {
-	if s.lost.stillRunning(s.resp) { // so the outcome is unknown, which a 409 would hide
-		body.Discard(s.resp)
-		s.c.Attempt.Class, s.c.Attempt.Body = s.lost.class, body.Untouchable // a copy in memory holds nothing
-		return s.lost.resp, s.lost.err
+	if len(s.cookies) > 0 || s.earlier.exists() {
+		s.cookies = append(s.cookies, cookiesOf(s.resp)...)
+		switch {
+		case s.earlier.explains(s.resp, s.read):
+			s.goBackTo(s.earlier)
+			if s.read { // the refusal may also be true, so no stale answer may cover it
+				s.c.Attempt.Class = transport.Abandoned
+			}
+		case s.err != nil && s.c.Attempt.Class != transport.Abandoned && s.setCookies.exists() &&
+			body.InMemory(s.setCookies.resp) && (s.read || s.c.Attempt.NeverLeft):
+			s.goBackTo(s.setCookies) // only a response can carry the cookies to the jar
+		}
+		if s.resp != nil && len(s.cookies) > 0 {
+			s.resp.Header = header.WithCookies(s.resp.Header, s.cookies)
+		}
 	}
 	return s.resp, s.err
+}
+
+func (s *series) goBackTo(e earlier) {
+	body.Discard(s.resp)
+	s.resp, s.err = e.resp, e.err
+	s.c.Attempt.Class, s.c.Attempt.Body = e.class, body.Untouchable // a copy in memory holds nothing
 }
 
 func (s *series) reportRetry(failed transport.Class, delay time.Duration) {

@@ -94,11 +94,11 @@ func (w *watchdog) fireBy(at, now mono.Time) {
 	w.due = at
 }
 
-// fire cuts a stalled body only after check, because Close is not our code and
+// fire cuts a stalled body only after check, because a Close is not our code and
 // must not run under the lock.
 func (w *watchdog) fire() {
 	if stalled := w.check(); stalled {
-		_ = w.body.Close() // the reader is told why
+		body.Interrupt(&w.body) // the reader is told why
 	}
 }
 
@@ -201,8 +201,8 @@ func (w *watchdog) Wake() {
 	}
 }
 
-// Interrupt implements body.Guard.
-func (w *watchdog) Interrupt() { w.scope.Release() }
+// Cancel implements body.Canceller.
+func (w *watchdog) Cancel() { w.scope.Release() }
 
 // Explain implements body.Guard.
 func (w *watchdog) Explain(err error) error {
@@ -218,7 +218,7 @@ func (w *watchdog) Explain(err error) error {
 func (w *watchdog) BodyEnded() {
 	w.stop()
 	// In a full-duplex exchange the upload may outlast the response.
-	if w.upload == nil || !w.upload.AfterClose(w.scope.Release) {
+	if w.upload == nil || !w.upload.WhenIdle(w.scope.Release) {
 		w.scope.Release()
 	}
 }

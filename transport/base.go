@@ -5,10 +5,12 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"slices"
 	"time"
 
+	"golang.org/x/net/http2"
+
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 )
 
@@ -27,6 +29,7 @@ func NewBase(from *http.Transport, idle int) http.RoundTripper {
 // base has three pools of connections, which differ in how soon they ping and
 // how long they wait for the reply. A missed reply fails every call on the connection.
 type base struct {
+	delivery.Safe
 	usual *http.Transport
 	// patient is for long uploads, behind which a ping waits in the socket. It also
 	// serves a retry that suspects its usual connection of being dead.
@@ -36,6 +39,7 @@ type base struct {
 }
 
 func (b *base) RoundTrip(req *http.Request) (*http.Response, error) {
+	delivery.Vouch(req.Context())
 	switch {
 	case body.IsRPC(req):
 		return b.rpc.RoundTrip(req)
@@ -60,8 +64,8 @@ func tuned(from *http.Transport, idle int, pingAfter, pingTimeout time.Duration)
 	if t.HTTP2.SendPingTimeout == 0 {
 		t.HTTP2.SendPingTimeout, t.HTTP2.PingTimeout = pingAfter, pingTimeout
 	}
-	if t.TLSClientConfig != nil && slices.Contains(t.TLSClientConfig.NextProtos, "h2") {
-		t.ForceAttemptHTTP2 = true // or the clone would offer HTTP/2 and not speak it
+	if from.TLSNextProto["h2"] != nil {
+		useOwnHTTP2(t)
 	}
 	switch {
 	case t.DialContext != nil:
@@ -70,6 +74,17 @@ func tuned(from *http.Transport, idle int, pingAfter, pingTimeout time.Duration)
 		t.DialContext = withConnectTimeout(new(net.Dialer).DialContext)
 	}
 	return t
+}
+
+// useOwnHTTP2 gives t the HTTP/2 client of x/net. The one in Go 1.26 resends any
+// request, without end, whose stream the server resets with PROTOCOL_ERROR.
+func useOwnHTTP2(t *http.Transport) {
+	if t.TLSClientConfig != nil {
+		offered := t.TLSClientConfig.NextProtos
+		defer func() { t.TLSClientConfig.NextProtos = offered }()
+		t.TLSClientConfig.NextProtos = nil // the slice is shared with the transport that was cloned
+	}
+	_ = http2.ConfigureTransport(t) //nolint:staticcheck // deprecated in favour of the client that has the fault; it cannot fail on a new clone
 }
 
 type dialFunc = func(ctx context.Context, network, addr string) (net.Conn, error)

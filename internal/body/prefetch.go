@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"net/http"
 	"sync"
 	"time"
 )
@@ -13,7 +14,6 @@ import (
 type Prefetched struct {
 	rc    io.ReadCloser
 	close func() error
-	wait  time.Duration
 	done  chan struct{} // closed when reading ahead has stopped
 
 	mu   sync.Mutex
@@ -25,7 +25,7 @@ type Prefetched struct {
 // Prefetch reads ahead in rc until it ends or passes limit bytes, wait is over
 // or ctx is done. If rc ended, it is closed, which frees its connection.
 func Prefetch(ctx context.Context, rc io.ReadCloser, limit int, wait time.Duration) *Prefetched {
-	p := &Prefetched{rc: rc, close: sync.OnceValue(rc.Close), wait: wait, done: make(chan struct{})}
+	p := &Prefetched{rc: rc, close: sync.OnceValue(rc.Close), done: make(chan struct{})}
 	go p.readAhead(limit) // a blocked Read cannot be left without losing the body
 
 	timer := time.NewTimer(wait)
@@ -84,17 +84,31 @@ func (p *Prefetched) readBuffered(b []byte) (int, error) {
 	return 0, p.err
 }
 
-// Close closes the body underneath, once. If that is stuck behind a Read that
-// is blocked, Close waits no longer for it than Prefetch did.
+// Close closes the body underneath, once, and does not wait for reading ahead.
+// If that is blocked in a Read, the Read is interrupted and the body is closed
+// when it returns. A Read that nothing else can end gets its Close after closeGrace.
 func (p *Prefetched) Close() error {
-	closed := make(chan error, 1)
-	go func() { closed <- p.close() }()
 	select {
-	case err := <-closed:
-		return err
 	case <-p.done:
-		return <-closed
-	case <-time.After(p.wait):
-		return nil
+		return p.close()
+	default:
 	}
+	go func() {
+		Interrupt(p.rc)
+		select {
+		case <-p.done:
+		case <-time.After(closeGrace):
+		}
+		_ = p.close() // nobody is left to tell
+	}()
+	return nil
+}
+
+// InMemory reports whether the whole body of resp has been read ahead, or there is none.
+func InMemory(resp *http.Response) bool {
+	if held, ok := resp.Body.(*Prefetched); ok {
+		_, whole := held.Rest()
+		return whole
+	}
+	return resp.Body == http.NoBody
 }

@@ -1,6 +1,7 @@
 package body
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -25,12 +26,13 @@ func NeedsTracking(req *http.Request) bool {
 // Upload follows the sending of one request's body.
 type Upload struct {
 	length int64 // as declared; not positive if unknown
+	// caller is the context of the caller's request, and sent that of the attempt.
+	caller, sent context.Context
 
 	mu       sync.Mutex
 	progress Progress
-	open     int
 	latest   *uploadBody
-	onClose  func()
+	onIdle   []func()
 }
 
 // Progress is a snapshot of an Upload.
@@ -72,84 +74,59 @@ func (u *Upload) Progress() Progress {
 	return u.progress
 }
 
-// AfterClose arranges for f to run when the transport closes the body. It
-// reports false, and arranges nothing, if the transport has done so already.
-func (u *Upload) AfterClose(f func()) bool {
+// Sending tells u the contexts of the caller's request and of the attempt, before
+// the transport gets the body.
+func (u *Upload) Sending(caller, sent context.Context) { u.caller, u.sent = caller, sent }
+
+// WhenIdle arranges for f to run when the transport has closed the body and is in
+// no Read of it. It reports false, and arranges nothing, if that is so already.
+func (u *Upload) WhenIdle(f func()) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.open > 0 {
-		u.onClose = f
+	if !u.idle() {
+		u.onIdle = append(u.onIdle, f)
 	}
-	return u.open > 0
+	return !u.idle()
 }
+
+func (u *Upload) idle() bool { return u.latest.closed && !u.latest.reading }
 
 func (u *Upload) wrap(rc io.ReadCloser) io.ReadCloser {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.open++
 	u.latest = &uploadBody{rc: rc, upload: u}
 	return u.latest
 }
 
-// Unblock closes the body if a Read is blocked in the caller's reader. Over
-// HTTP/1, net/http would wait for that Read although the request is cancelled.
-func (u *Upload) Unblock() {
-	if u.Progress().Waiting {
-		u.mu.Lock()
-		latest := u.latest
-		u.mu.Unlock()
-		_ = latest.Close() // the call fails with the cause of the cut
-	}
-}
-
-// uploadBody's fields after upload are guarded by upload.mu.
-type uploadBody struct {
-	rc     io.ReadCloser
-	upload *Upload
-	read   int64
-	closed bool
-}
-
-func (b *uploadBody) Read(p []byte) (int, error) {
-	u := b.upload
-	u.mu.Lock()
-	if u.progress.First == 0 {
-		u.progress.First = mono.Now()
-		u.progress.Last = u.progress.First
-	}
-	u.progress.Waiting = true
-	u.mu.Unlock()
-
-	n, err := b.rc.Read(p)
-
+// Reading reports whether the transport is still in a Read of the caller's reader.
+func (u *Upload) Reading() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	b.read += int64(n)
-	if !b.closed { // after that, an error is the transport's own doing
-		u.progress.Last, u.progress.Waiting = mono.Now(), false
-		whole := err != nil || b.read == u.length
-		u.progress.Brief = whole && b.read <= smallSize && u.progress.Span() < briefTime
-		u.progress.Broken = u.progress.Broken || belies(u.length, b.read, err)
-	}
-	return n, err
+	return u.latest.reading
 }
 
-func (b *uploadBody) Close() error {
-	u := b.upload
+// Unblock closes the body if a Read is blocked in the caller's reader, and that
+// reader allows it. Over HTTP/1, net/http would wait for the Read although the
+// request is cancelled.
+func (u *Upload) Unblock() {
 	u.mu.Lock()
-	if b.closed {
-		u.mu.Unlock()
-		return nil
-	}
-	b.closed = true
-	u.open--
-	then := u.onClose
+	b, blocked := u.latest, u.latest.reading
 	u.mu.Unlock()
-
-	if then != nil {
-		defer then()
+	if blocked && closableDuringRead(b.rc) {
+		_ = b.Close() // the call fails with the cause of the cut
 	}
-	return b.rc.Close()
+}
+
+func (u *Upload) notifyIfIdle() {
+	u.mu.Lock()
+	var then []func()
+	if u.idle() {
+		then, u.onIdle = u.onIdle, nil
+	}
+	u.mu.Unlock()
+	for _, f := range then {
+		f()
+	}
 }
 
 // belies reports whether a reader that has given read bytes, and then err, has

@@ -21,15 +21,15 @@ const (
 // error or at Close, whichever is first.
 type Watcher interface{ BodyEnded() }
 
+// Canceller is a Watcher that can cancel the attempt, which ends a blocked Read.
+type Canceller interface{ Cancel() }
+
 // Guard is a Watcher that may cut the body short.
 type Guard interface {
 	Watcher
 	// Wake is called by the first Read after [Watched.Doze].
 	Wake()
-	// Interrupt is called by a Close that finds a Read blocked. It must end that
-	// Read, since net/http's gzip reader would make Close wait for it.
-	Interrupt()
-	// Explain returns the error for a Read that failed with err once the body was closed.
+	// Explain returns the error for a Read that failed with err.
 	Explain(err error) error
 }
 
@@ -90,7 +90,7 @@ func (u *unbuffered) Read(p []byte) (int, error) {
 	n, err := b.rc.Read(p)
 	b.activity.Store(-began)
 	if err != nil {
-		if b.guard != nil && b.closed.Load() {
+		if b.guard != nil && err != io.EOF { //nolint:errorlint // a Reader returns EOF itself
 			err = b.guard.Explain(err)
 		}
 		b.end()
@@ -104,10 +104,18 @@ func (b *Watched) Close() error {
 		return nil
 	}
 	defer b.end()
-	if _, blocked := b.LastRead(); blocked && b.guard != nil {
-		b.guard.Interrupt()
+	if _, blocked := b.LastRead(); blocked {
+		b.cancelAttempt() // or net/http's gzip reader would make Close wait for the Read
 	}
 	return b.rc.Close()
+}
+
+func (b *Watched) cancelAttempt() {
+	for _, w := range [...]Watcher{b.guard, b.watcher} {
+		if c, ok := w.(Canceller); ok {
+			c.Cancel()
+		}
+	}
 }
 
 func (b *Watched) end() {

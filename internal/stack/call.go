@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -43,9 +44,10 @@ type Attempt struct {
 	// cannot. Claimed records that it did.
 	Claim   func() bool
 	Claimed bool
-	// NeverLeft says that it provably got no connection, and Resent that net/http
-	// sent it again by itself after a try with no answer.
-	NeverLeft, Resent bool
+	// Traced says that its delivery is followed on these Terms, which gives a Report.
+	Traced bool
+	Terms  delivery.Terms
+	delivery.Report
 
 	Class  transport.Class
 	Body   body.Kind // of its response; Untouchable if there is none

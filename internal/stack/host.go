@@ -7,6 +7,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/cache"
+	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/latency"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
@@ -17,6 +18,7 @@ import (
 // Its exported fields are set before the first call.
 type Host struct {
 	Base     http.RoundTripper
+	Courier  *delivery.Courier // sends through Base
 	Classify transport.Classifier
 	Observer transport.Observer // nil if nobody listens
 	Name     string             // empty for a lone decorator, which goes by each request
@@ -43,7 +45,7 @@ type Host struct {
 
 // NewHost returns a Host over base, with no layers yet.
 func NewHost(base http.RoundTripper) *Host {
-	return &Host{Base: base, Classify: transport.Classify, Breaker: absent{}, Bulkhead: absent{}}
+	return &Host{Base: base, Courier: delivery.NewCourier(base), Classify: transport.Classify, Breaker: absent{}, Bulkhead: absent{}}
 }
 
 // absent stands in for a breaker or a bulkhead that a stack does not have.

@@ -43,6 +43,9 @@ func (s *Scope) Cut(cause error) bool {
 // Release ends the context.
 func (s *Scope) Release() { s.cancel(nil) }
 
+// Cancel releases s, which makes it a body.Canceller.
+func (s *Scope) Cancel() { s.Release() }
+
 // BodyEnded releases s, which makes it a body.Watcher.
 func (s *Scope) BodyEnded() { s.Release() }
 

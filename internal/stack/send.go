@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -19,12 +20,21 @@ func (h *Host) send(c *Call, req *http.Request) (*http.Response, error) {
 	if a.Replaces != nil {
 		a.Replaces.Close()
 	}
-	req = a.TrackUpload(req)
+	if req = a.TrackUpload(req); a.Upload != nil {
+		a.Upload.Sending(c.req.Context(), req.Context())
+	}
 	c.Sends++
+	var stop delivery.Canceller
+	if a.Traced {
+		stop = a.scope
+	}
 
 	began := a.Begin()
-	resp, err := h.Base.RoundTrip(req)
+	resp, report, err := h.Courier.Send(req, a.Terms, stop)
 	a.Ended = mono.Now()
+	if a.Report = report; a.NeverLeft {
+		c.Unsent++
+	}
 	a.Took = max(a.Ended.Sub(max(began, a.Upload.Progress().Last)), 0)
 
 	resp, err = c.accept(req, resp, err)

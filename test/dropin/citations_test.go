@@ -28,7 +28,9 @@ func namesIn(t *testing.T, glob, pattern string) (names []string) {
 
 func TestGuaranteesCiteExactlyTheTestsThatExist(t *testing.T) {
 	cited := namesIn(t, "../../docs/guarantees.md", `\b(Test[A-Z]\w*)`)
-	slices.Sort(cited)
 	declared := namesIn(t, "*_test.go", `(?m)^func (Test\w+)\(`)
-	assert.ElementsMatch(t, declared, slices.Compact(cited))
+	for _, name := range slices.Concat(cited, declared) {
+		assert.True(t, slices.Contains(cited, name), "%s is not cited", name)
+		assert.True(t, slices.Contains(declared, name), "%s does not exist", name)
+	}
 }

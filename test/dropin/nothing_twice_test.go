@@ -159,17 +159,18 @@ func TestRefusedDialIsNoProofThatAPostNeverLeft(t *testing.T) {
 
 func TestConflictWithOurOwnAttemptIsNotTheAnswer(t *testing.T) {
 	running := reply(409, "still running")
+	impatient := func(p *policy) { p.Timeout.Attempt = 10 * time.Second }
 	t.Run("the first attempt timed out", func(t *testing.T) {
 		onEachProtocol(t, func(t *testing.T, p protocol) {
 			s := serve(t, p, hang, running)
-			assert.ErrorIs(t, call(t, s.ours(), http.MethodPost, s.url, "pay", key, "k").Err, context.DeadlineExceeded)
+			assert.ErrorIs(t, call(t, tuned(s.base(), impatient), http.MethodPost, s.url, "pay", key, "k").Err, context.DeadlineExceeded)
 			assert.Equal(t, 3, s.count())
 		})
 	})
 	t.Run("the first attempt then finishes", func(t *testing.T) {
 		onEachProtocol(t, func(t *testing.T, p protocol) {
 			s := serve(t, p, hang, running, reply(200, "paid"))
-			assertAnswer(t, call(t, s.ours(), http.MethodPost, s.url, "pay", key, "k"), 200, "paid")
+			assertAnswer(t, call(t, tuned(s.base(), impatient), http.MethodPost, s.url, "pay", key, "k"), 200, "paid")
 		})
 	})
 	t.Run("a used connection dropped", func(t *testing.T) {
@@ -222,31 +223,7 @@ func TestOneShotBodyIsNeverResent(t *testing.T) {
 	})
 }
 
-func TestEndlessResendingByNetHTTPIsStopped(t *testing.T) {
-	// The server gives in at last, or a loop that takes no time would never end.
-	const resets = 50
-	for name, row := range map[string]struct {
-		method, content string
-		header          []string
-	}{
-		"a keyless POST":      {"POST", "pay", nil},
-		"a POST with no body": {"POST", "", nil},
-		"a conditional PUT":   {"PUT", "put", []string{"If-Match", `"v1"`}},
-	} {
-		bubble(t, name, func(t *testing.T) {
-			s := serveResets(t, protocolError, resets)
-			assert.Error(t, call(t, s.ours(), row.method, s.url, row.content, row.header...).Err)
-			synctest.Wait()
-			assert.LessOrEqual(t, s.count(), 4)
-		})
-	}
-}
-
 func TestResendingOfAPostThatWasNotTakenGoesOn(t *testing.T) {
-	bubble(t, "past a stream that was refused", func(t *testing.T) {
-		s := serveResets(t, refusedStream, 2)
-		assertAnswer(t, call(t, s.ours(), http.MethodPost, s.url, "pay"), 200, "")
-	})
 	bubble(t, "past idle connections that have died", func(t *testing.T) {
 		s := serve(t, http1, after(time.Second, reply(200, "ok")))
 		for _, rt := range []http.RoundTripper{resilienthttp.New(s.base(), resilienthttp.WithDefault(allOff)), s.ours()} {

@@ -2,6 +2,7 @@ package dropin_test
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -221,9 +222,108 @@ func TestEveryAttemptCarriesTheWholeRequest(t *testing.T) {
 					return stub.Do(rt, req)
 				}
 				want := send(s.plain)
-				assertAnswer(t, send(s.ours()), 200, want.Content)
+				assertAnswer(t, send(tuned(s.base(), idempotent)), 200, want.Content)
 				assert.Equal(t, 4, s.count())
 			})
 		})
 	}
+}
+
+// fragile is a reader that takes a while for each Read, and must not be closed
+// meanwhile. A reader that returns its buffer to a pool on Close is like that.
+type fragile struct {
+	pause             time.Duration
+	done              <-chan struct{} // ends a Read early, if set
+	reading, violated atomic.Bool
+	closes            atomic.Int32
+}
+
+func (f *fragile) Read(p []byte) (int, error) {
+	f.reading.Store(true)
+	defer f.reading.Store(false)
+	select {
+	case <-time.After(f.pause):
+		return len(p), nil
+	case <-f.done:
+		time.Sleep(time.Millisecond)
+		return 0, io.ErrUnexpectedEOF
+	}
+}
+
+func (f *fragile) Close() error {
+	f.violated.Store(f.violated.Load() || f.reading.Load())
+	f.closes.Add(1)
+	return nil
+}
+
+func (f *fragile) assertClosedSafely(t *testing.T) {
+	t.Helper()
+	time.Sleep(2 * time.Hour)
+	assert.False(t, f.violated.Load(), "it was closed during a Read")
+	assert.EqualValues(t, 1, f.closes.Load())
+}
+
+func TestUploadIsNotClosedDuringARead(t *testing.T) {
+	t.Run("when the caller cancels", func(t *testing.T) {
+		onEachProtocol(t, func(t *testing.T, p protocol) {
+			s, body := serve(t, p, countBytes), &fragile{pause: 100 * time.Millisecond}
+			req := oneShot(t, http.MethodPut, s.url, body).WithContext(canceledAfter(t, 250*time.Millisecond, nil))
+			assert.ErrorIs(t, stub.Do(s.ours(), req).Err, context.Canceled)
+			body.assertClosedSafely(t)
+		})
+	})
+	t.Run("when a timeout of ours cuts it", func(t *testing.T) {
+		onEachProtocol(t, func(t *testing.T, p protocol) {
+			s, body := serve(t, p, countBytes), &fragile{pause: time.Hour}
+			assertCutBy(t, stub.Do(s.ours(), oneShot(t, http.MethodPut, s.url, body)).Err, "Timeout.Total")
+			body.assertClosedSafely(t)
+		})
+	})
+	bubble(t, "but a cancelled HTTP/2 upload still frees a pipe inside a wrapper", func(t *testing.T) {
+		s := serve(t, http2, countBytes)
+		body, send := io.Pipe()
+		req := oneShot(t, http.MethodPut, s.url, struct{ io.ReadCloser }{body}).WithContext(canceledAfter(t, time.Second, nil))
+		assert.ErrorIs(t, stub.Do(s.ours(), req).Err, context.Canceled)
+		time.Sleep(2 * time.Second)
+		_, err := send.Write([]byte("more"))
+		assert.ErrorIs(t, err, io.ErrClosedPipe)
+	})
+}
+
+func TestResponseBodyIsNotClosedDuringARead(t *testing.T) {
+	for name, status := range map[string]int{"when it stalls": 200, "when a retry replaces it": 503} {
+		bubble(t, name, func(t *testing.T) {
+			body := &fragile{pause: time.Hour}
+			host := stub.NewHost(func(req *http.Request) (*http.Response, error) {
+				body.done = req.Context().Done()
+				return &http.Response{StatusCode: status, Body: body, ContentLength: 100}, nil
+			}, stub.Status(204))
+			get(t, resilienthttp.New(host), stub.URL)
+			body.assertClosedSafely(t)
+		})
+	}
+}
+
+func TestGetBodyMayRewindASharedFile(t *testing.T) {
+	onEachProtocol(t, func(t *testing.T, p protocol) {
+		content := strings.Repeat("0123456789abcdef", 1<<14)
+		early := func(w http.ResponseWriter, _ *http.Request) {
+			control := http.NewResponseController(w)
+			_ = control.EnableFullDuplex()
+			w.Header().Set("Content-Length", "0")
+			w.WriteHeader(http.StatusServiceUnavailable)
+			_ = control.Flush()
+		}
+		s, file := serve(t, p, early, reply(200, "stored")), strings.NewReader(content)
+		req := oneShot(t, http.MethodPut, s.url, readerFunc(func(p []byte) (int, error) {
+			time.Sleep(300 * time.Millisecond)
+			return file.Read(p)
+		}))
+		req.GetBody = func() (io.ReadCloser, error) {
+			_, err := file.Seek(0, io.SeekStart)
+			return req.Body, err
+		}
+		assertAnswer(t, stub.Do(s.ours(), req), 200, "stored")
+		assert.Zero(t, strings.Compare(content, s.deliveries()[1].content), "the retry carries every byte")
+	})
 }

@@ -1,7 +1,6 @@
 package dropin_test
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"io"
@@ -14,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	h2 "golang.org/x/net/http2"
+
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -24,6 +25,7 @@ type protocol string
 const (
 	http1 protocol = "HTTP1"
 	http2 protocol = "HTTP2" // over TLS
+	h2c   protocol = "h2c"   // HTTP/2 without TLS
 )
 
 var protocols = []protocol{http1, http2}
@@ -189,35 +191,50 @@ func drop(_ http.ResponseWriter, r *http.Request) {
 	panic(http.ErrAbortHandler)
 }
 
-// The HTTP/2 error codes with which a stream is reset.
+// move is what a raw HTTP/2 server does with one stream. A handler cannot do these.
+type move int
+
 const (
-	protocolError = 1
-	refusedStream = 7
+	protocolError move = iota // resets the stream with that code
+	refusedStream
+	goAway        // shuts the connection down gracefully, before this stream
+	hintThenError // sends 103, and then does as protocolError
 )
 
-// serveResets starts an HTTP/2 server that resets the first n streams with
-// code, and answers 200 to the rest. A handler cannot choose the code.
-func serveResets(t *testing.T, code byte, n int) *server {
-	const headers, reset, settings, ack, endAll, status200 = 1, 3, 4, 1, 5, 0x88
+// serveResets starts an HTTP/2 server that makes the move on the first n streams.
+func serveResets(t *testing.T, m move, n int) *server {
+	return serveMoves(t, http2, slices.Repeat([]move{m}, n)...)
+}
+
+// serveMoves starts a server that makes one move for each stream, and then answers 200.
+func serveMoves(t *testing.T, p protocol, moves ...move) *server {
 	var s *server
-	speak := func(conn io.ReadWriter) {
-		send := func(kind, flags byte, stream []byte, payload ...byte) {
-			_, _ = conn.Write(slices.Concat([]byte{0, 0, byte(len(payload)), kind, flags}, stream, payload))
-		}
-		_, _ = io.CopyN(io.Discard, conn, int64(len("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")))
-		send(settings, 0, make([]byte, 4))
-		send(settings, ack, make([]byte, 4))
-		for frame := make([]byte, 9); ; {
-			if _, err := io.ReadFull(conn, frame); err != nil {
+	speak := func(conn net.Conn) {
+		_, _ = io.CopyN(io.Discard, conn, int64(len(h2.ClientPreface)))
+		f := h2.NewFramer(conn, conn)
+		_, _ = f.WriteSettings(), f.WriteSettingsAck()
+		for {
+			frame, err := f.ReadFrame()
+			if err != nil {
 				return
 			}
-			_, _ = io.CopyN(io.Discard, conn, int64(frame[1])<<8|int64(frame[2]))
-			if stream := bytes.Clone(frame[5:]); frame[3] == headers && s.arrive() <= n {
-				send(reset, 0, stream, 0, 0, 0, code)
-			} else if frame[3] == headers {
-				send(headers, endAll, stream, status200)
+			if frame.Header().Type == h2.FrameHeaders {
+				play(f, frame.Header().StreamID, moves[min(s.arrive()-1, len(moves)):])
 			}
 		}
+	}
+	if p == h2c {
+		t.Cleanup(func() { time.Sleep(time.Hour) }) // for the links to drain
+		s = &server{network: newNetwork(), url: "http://api.test"}
+		s.plain = &http.Transport{DialContext: s.dial, Protocols: new(http.Protocols)}
+		s.plain.Protocols.SetUnencryptedHTTP2(true)
+		t.Cleanup(func() { _ = s.Close() })
+		go func() {
+			for conn, err := s.Accept(); err == nil; conn, err = s.Accept() {
+				go speak(conn)
+			}
+		}()
+		return s
 	}
 	s = serveWith(t, http2, func(srv *http.Server) {
 		srv.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){
@@ -225,6 +242,27 @@ func serveResets(t *testing.T, code byte, n int) *server {
 		}
 	})
 	return s
+}
+
+// play makes the first of moves on a stream, or answers 200 if there is none.
+func play(f *h2.Framer, stream uint32, moves []move) {
+	answer := func(status string) {
+		field := append([]byte{0x08, 3}, status...) // :status, as a literal
+		_ = f.WriteHeaders(h2.HeadersFrameParam{StreamID: stream, BlockFragment: field, EndHeaders: true, EndStream: status == "200"})
+	}
+	switch {
+	case len(moves) == 0:
+		answer("200")
+	case moves[0] == refusedStream:
+		_ = f.WriteRSTStream(stream, h2.ErrCodeRefusedStream)
+	case moves[0] == goAway:
+		_ = f.WriteGoAway(max(stream, 2)-2, h2.ErrCodeNo, nil)
+	case moves[0] == hintThenError:
+		answer("103")
+		fallthrough
+	default:
+		_ = f.WriteRSTStream(stream, h2.ErrCodeProtocol)
+	}
 }
 
 // arrive counts a request that no handler sees, and returns its number.

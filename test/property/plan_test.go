@@ -77,7 +77,7 @@ func drawCall(t *rapid.T) call {
 		Host:     oneOf(t, "host", hosts[0], hosts[0], hosts[0], hosts[1]),
 		Path:     oneOf(t, "path", "/a", "/b"),
 		Tenant:   oneOf(t, "tenant", "ann", "bob", ""),
-		Kind:     oneOf(t, "kind", "GET", "GET", "GET", "POST", "keyed POST", "safe POST", "PUT", "one-shot PUT"),
+		Kind:     oneOf(t, "kind", "GET", "GET", "GET", "POST", "keyed POST", "safe POST", "PUT", "DELETE", "one-shot PUT"),
 		Deadline: oneOf(t, "deadline", 0, 0, 10*ms, 100*ms, time.Second, 25*time.Second),
 		Cancel:   oneOf(t, "cancel", 0, 0, 0, 1, 10*ms, 100*ms, time.Second),
 		Handling: oneOf(t, "handling", "read", "read", "close", "abandon", "read and abandon", "close while reading"),
@@ -102,6 +102,7 @@ func (l limits) apply(p *resilienthttp.Policy) {
 	p.Retry.MaxAttempts, p.Retry.Hedge.Delay = l.Attempts, l.HedgeDelay
 	p.Breaker.Failures, p.Breaker.Probes, p.Breaker.MaxWait = l.Failures, l.Probes, l.BreakerWait
 	p.Timeout.Total, p.Timeout.Attempt = l.Total, l.Attempt
+	p.Fallback.MaxStale = 5 * time.Minute
 	if l.Respond {
 		p.Fallback.Respond = fallback.Fixed("text/plain", fixedAnswer)
 	}

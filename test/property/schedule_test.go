@@ -244,6 +244,8 @@ func (r *run) checkDeliveries() {
 			want = "key" + upload
 		case "POST", "one-shot PUT":
 			assert.LessOrEqual(r.t, len(r.received[id]), 1, "deliveries of call %d, a %s", id, c.Kind)
+		case "PUT", "DELETE":
+			assert.LessOrEqual(r.t, r.taken[id], 1, "times that the host took call %d, a %s", id, c.Kind)
 		}
 		if hedged && (c.Kind == "GET" || c.Kind == "safe POST") {
 			attempts *= 2

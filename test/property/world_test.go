@@ -33,6 +33,7 @@ type world struct {
 	peak     int
 	attempts map[int]int      // by call
 	received map[int][]string // the key and content of each delivery, by call
+	taken    map[int]int      // the deliveries that the host did not decline, by call
 	versions map[string]int   // writes applied, by URL
 	wrote    map[int]int      // the version that a call's write made
 	bodies   []*trackedBody
@@ -41,7 +42,7 @@ type world struct {
 func newWorld(p plan) *world {
 	return &world{
 		plan: p, sent: map[string][]time.Time{}, waiting: map[string]int{}, attempts: map[int]int{},
-		received: map[int][]string{}, versions: map[string]int{}, wrote: map[int]int{},
+		received: map[int][]string{}, taken: map[int]int{}, versions: map[string]int{}, wrote: map[int]int{},
 	}
 }
 
@@ -118,6 +119,9 @@ func (w *world) receive(id int, s step, req *http.Request) (version int, err err
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.received[id] = append(w.received[id], req.Header.Get("Idempotency-Key")+string(text))
+	if s.Result != "503" && s.Result != "429" {
+		w.taken[id]++
+	}
 	c := w.plan.Calls[id]
 	if c.Kind != "GET" && c.Kind != "safe POST" && s.Result[0] != '4' {
 		w.versions[c.url()]++

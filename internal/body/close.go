@@ -1,0 +1,42 @@
+package body
+
+import (
+	"io"
+	"net"
+	"os"
+	"reflect"
+	"time"
+)
+
+// closeGrace is how long a Close is put off for a Read, where a plain client would have closed at once.
+const closeGrace = time.Second
+
+// closableDuringRead reports whether rc is known to allow a Close while a Read
+// is in progress. Many readers do not: one that returns its buffers to a pool
+// on Close, as a signer or a decompressor does, crashes in that Read.
+func closableDuringRead(rc io.ReadCloser) bool {
+	switch rc := rc.(type) {
+	case *io.PipeReader, *os.File, net.Conn:
+		return true
+	case *Watched:
+		return closableDuringRead(rc.rc)
+	}
+	// The response bodies of net/http have types that it does not export.
+	t := reflect.TypeOf(rc)
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.PkgPath() == "net/http" || t.PkgPath() == "golang.org/x/net/http2"
+}
+
+// Interrupt ends a Read that is blocked in the response body rc, by whatever
+// means are safe: it cancels the attempt, and closes rc only if rc allows that.
+// The body still has to be closed once the Read has returned.
+func Interrupt(rc io.ReadCloser) {
+	if w, ok := rc.(*Watched); ok {
+		w.cancelAttempt()
+		Interrupt(w.rc)
+	} else if closableDuringRead(rc) {
+		rc.Close()
+	}
+}

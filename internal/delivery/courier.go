@@ -1,0 +1,125 @@
+// Package delivery finds out whether a request left, and keeps net/http from
+// delivering it twice.
+//
+// net/http sends a request again, unasked and without limit, when an HTTP/2
+// server refuses its stream, shuts down gracefully or resets the stream with
+// PROTOCOL_ERROR. After the first two the server has not processed the request.
+// After the third it may have, and net/http does not say which one it met.
+package delivery
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// A request that the server has not processed is sent up to maxTries times, as
+// net/http would. The pause between tries starts at firstPause and doubles.
+const (
+	maxTries   = 8
+	firstPause = 5 * time.Millisecond
+)
+
+// Courier sends the requests of one host. It is safe for concurrent use.
+type Courier struct {
+	base     http.RoundTripper
+	direct   bool // base is net/http itself, so nothing else looks at the request
+	noResend bool // base is a Safe transport
+	// http1 records that the latest response did not come over HTTP/2.
+	http1 atomic.Bool
+}
+
+// NewCourier returns a Courier over base.
+func NewCourier(base http.RoundTripper) *Courier {
+	_, direct := base.(*http.Transport)
+	_, safe := base.(interface{ resendsSafely() })
+	return &Courier{base: base, direct: direct, noResend: safe}
+}
+
+// Terms say how one request is to be sent.
+type Terms struct {
+	// Read says that the request changes nothing, so nobody needs its Report.
+	Read bool
+	// Repeatable says that the request may reach the host twice.
+	Repeatable bool
+	// Resends is how often net/http may send it again although the host may have
+	// processed it. It is 0 unless the request is Repeatable.
+	Resends int
+}
+
+// Report is what became of a request.
+type Report struct {
+	// NeverLeft says that the request provably got no connection. An error cannot
+	// prove that: a failed dial may belong to net/http's own second try.
+	NeverLeft bool
+	// Resent says that net/http sent the request again after a try with no answer.
+	Resent bool
+}
+
+// Canceller ends a request's context with a cause.
+type Canceller interface{ Cut(cause error) bool }
+
+// Follows reports whether a request needs to be traced, and so needs a [Canceller].
+// A read does only where HTTP/2 might resend it without end.
+func (c *Courier) Follows(terms Terms) bool { return !terms.Read || !c.noResend && !c.http1.Load() }
+
+// Send gives req to the base transport. A nil stop leaves the request untraced;
+// otherwise stop must cancel req's context.
+func (c *Courier) Send(req *http.Request, terms Terms, stop Canceller) (resp *http.Response, report Report, err error) {
+	switch {
+	case stop == nil:
+		resp, err = c.base.RoundTrip(req)
+	case !terms.Repeatable && c.direct && !c.http1.Load() && req.GetBody != nil && req.Body != nil && req.Body != http.NoBody:
+		resp, report, err = c.sendWithoutGetBody(req, stop)
+	default:
+		resp, report, err = c.trace(req, terms, stop)
+	}
+	if resp != nil && c.http1.Load() != (resp.ProtoMajor < 2) {
+		c.http1.Store(resp.ProtoMajor < 2)
+	}
+	return resp, report, err
+}
+
+// sendWithoutGetBody hides req.GetBody from net/http, which then cannot resend
+// the request, and returns an error that names what it met. If the server has
+// not processed the request, it is sent again from here.
+func (c *Courier) sendWithoutGetBody(req *http.Request, stop Canceller) (*http.Response, Report, error) {
+	for try, body := 1, req.Body; ; try++ {
+		once := *req
+		once.Body, once.GetBody = body, nil
+		resp, report, err := c.trace(&once, Terms{}, stop)
+		if resp != nil && resp.Request == &once {
+			resp.Request = req
+		}
+		if err == nil || try == maxTries || !notProcessed(err) {
+			return resp, report, err
+		}
+		if body = rewind(req, firstPause<<(try-1)); body == nil {
+			return nil, report, err
+		}
+	}
+}
+
+// rewind returns a new body for req after the pause, or nil if the request cannot go on.
+func rewind(req *http.Request, pause time.Duration) io.ReadCloser {
+	select {
+	case <-time.After(pause):
+		if body, err := req.GetBody(); err == nil {
+			return body
+		}
+	case <-req.Context().Done():
+	}
+	return nil
+}
+
+// notProcessed reports whether net/http gave up a safe resend only for want of
+// GetBody. It exports no types for these errors.
+func notProcessed(err error) bool {
+	text := err.Error()
+	if strings.Contains(text, "cannot retry err") {
+		return strings.Contains(text, "REFUSED_STREAM") || strings.Contains(text, "graceful shutdown GOAWAY")
+	}
+	return strings.Contains(text, "cannot rewind body after connection loss")
+}

@@ -1,0 +1,152 @@
+package delivery
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
+	"strings"
+	"sync"
+)
+
+// errResend is a lost connection to a classifier, so a request that is safe to
+// repeat is retried in the usual way, within its attempts and the budget.
+var errResend = fmt.Errorf("resilienthttp: stopped net/http from resending a request that the host may have processed: %w", io.ErrUnexpectedEOF)
+
+// tracer follows one request through net/http, try by try. It is also the
+// request's context, so that a [Safe] transport underneath can find it.
+type tracer struct {
+	context.Context
+	hooks      httptrace.ClientTrace
+	stop       Canceller
+	maybeHTTP2 bool // a connection without TLS may speak HTTP/2
+
+	mu                sync.Mutex
+	resends           int  // still allowed
+	vouched           bool // a transport underneath resends only what was not processed
+	sought, connected bool
+	resent            bool
+	latest            try
+	tries             int // on HTTP/2
+}
+
+// try is the sending of a request on one connection.
+type try struct {
+	conn     net.Conn
+	begun    bool
+	http2    bool
+	written  bool
+	answered bool
+}
+
+func (c *Courier) trace(req *http.Request, terms Terms, stop Canceller) (*http.Response, Report, error) {
+	Vouch(req.Context()) // for a stack of ours above this one
+	t := &tracer{stop: stop, maybeHTTP2: !c.http1.Load(), resends: terms.Resends}
+	t.hooks = httptrace.ClientTrace{
+		GetConn:              func(string) { t.update(func() { t.sought = true }) },
+		GotConn:              t.gotConn,
+		WroteHeaders:         func() { t.update(func() { t.latest.written = true }) },
+		GotFirstResponseByte: func() { t.update(func() { t.latest.answered = true }) },
+		Got1xxResponse: func(int, textproto.MIMEHeader) error {
+			t.update(func() { t.latest.answered = false }) // the stream can still be reset
+			return nil
+		},
+	}
+	t.Context = httptrace.WithClientTrace(req.Context(), &t.hooks)
+
+	traced := req.WithContext(t)
+	if !terms.Repeatable {
+		hideBlankKeys(traced)
+	}
+	resp, err := c.base.RoundTrip(traced)
+	if resp != nil && resp.Request == traced {
+		resp.Request = req
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// A base transport that fires no hooks proves nothing.
+	return resp, Report{NeverLeft: err != nil && t.sought && !t.connected, Resent: t.resent}, err
+}
+
+func (t *tracer) update(change func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change()
+}
+
+// gotConn runs before anything is written, so it can still stop the new try.
+func (t *tracer) gotConn(info httptrace.GotConnInfo) {
+	if !t.beginTry(info) {
+		t.stop.Cut(errResend)
+	}
+}
+
+// beginTry reports whether a try may go ahead on the connection in info.
+func (t *tracer) beginTry(info httptrace.GotConnInfo) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	previous := t.latest
+	// net/http passes over only a used connection without writing to it.
+	t.connected, t.latest = true, try{conn: info.Conn, begun: true, http2: t.speaksHTTP2(info.Conn), written: !info.Reused}
+	if !previous.begun || previous.answered { // a transport underneath may make calls of its own
+		return true
+	}
+	t.resent = true
+	if !previous.http2 { // HTTP/1 resends an unsafe request only if nothing was written
+		return true
+	}
+	// PROTOCOL_ERROR retires its connection, so the same one again means REFUSED_STREAM.
+	if sameConn := info.Reused && info.Conn == previous.conn; previous.written && !sameConn && !t.vouched {
+		t.resends--
+	}
+	t.tries++
+	return t.resends >= 0 && t.tries < maxTries
+}
+
+func (t *tracer) speaksHTTP2(conn net.Conn) bool {
+	if secure, ok := conn.(*tls.Conn); ok {
+		return secure.ConnectionState().NegotiatedProtocol == "h2"
+	}
+	return t.maybeHTTP2
+}
+
+type tracerKey struct{}
+
+// Value implements context.Context.
+func (t *tracer) Value(key any) any {
+	if key == (tracerKey{}) {
+		return t
+	}
+	return t.Context.Value(key)
+}
+
+// Safe is embedded in a transport that resends over HTTP/2 only what the server
+// has not processed. Such a transport calls [Vouch] for each request.
+type Safe struct{}
+
+func (Safe) resendsSafely() {}
+
+// Vouch tells the Courier above, through any wrappers in between, that resends
+// of the request with this context are safe.
+func Vouch(ctx context.Context) {
+	if t, ok := ctx.Value(tracerKey{}).(*tracer); ok {
+		t.update(func() { t.vouched = true })
+	}
+}
+
+// hideBlankKeys stops HTTP/1 from taking a blank key as leave to resend. net/http
+// looks only for the canonical name, and on the wire the case makes no difference.
+func hideBlankKeys(req *http.Request) {
+	for _, name := range [...]string{"Idempotency-Key", "X-Idempotency-Key"} {
+		if values := req.Header[name]; len(values) > 0 {
+			req.Header = maps.Clone(req.Header)
+			delete(req.Header, name)
+			req.Header[strings.ToLower(name)] = values
+		}
+	}
+}

@@ -1,0 +1,90 @@
+package retry
+
+import (
+	"bytes"
+	"net/http"
+	"strings"
+
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+)
+
+const (
+	keyHeader    = "Idempotency-Key"
+	oldKeyHeader = "X-Idempotency-Key"
+)
+
+// onlyReads reports whether req changes nothing, by its method or by the caller's word.
+func onlyReads(c *stack.Call, req *http.Request) bool {
+	return stack.IsRead(req) || c.Options.MarkedSafe(req)
+}
+
+// repeatable reports whether req may reach the host twice.
+func (cfg *Config) repeatable(c *stack.Call, req *http.Request) bool {
+	return onlyReads(c, req) || hasKey(req) ||
+		cfg.Idempotent == AllRequests || cfg.Idempotent == PutAndDelete && isPlainPutOrDelete(req)
+}
+
+// isPlainPutOrDelete leaves out a conditional write, whose repeat would fail
+// against the first attempt's result.
+func isPlainPutOrDelete(req *http.Request) bool {
+	return (req.Method == http.MethodPut || req.Method == http.MethodDelete) &&
+		header.Get(req.Header, "If-Match") == "" &&
+		header.Get(req.Header, "If-None-Match") == "" &&
+		header.Get(req.Header, "If-Unmodified-Since") == ""
+}
+
+func hasKey(req *http.Request) bool {
+	return !isBlank(header.Get(req.Header, keyHeader)) || !isBlank(header.Get(req.Header, oldKeyHeader))
+}
+
+// isBlank also knows an empty key in its quoted form.
+func isBlank(key string) bool { return strings.Trim(key, "\" \t") == "" }
+
+// declined reports whether resp is the host's word that it did not process the request.
+func declined(resp *http.Response) bool {
+	switch stack.Status(resp) {
+	case http.StatusRequestTimeout, http.StatusTooManyRequests:
+		return true
+	case http.StatusServiceUnavailable:
+		return !fromGateway(resp)
+	}
+	return false
+}
+
+// fromGateway reports whether a proxy made resp itself. Envoy, Varnish and others
+// answer 503, where nginx answers 502, when the server behind them takes a request
+// and then drops the connection.
+func fromGateway(resp *http.Response) bool {
+	says := func(name, word string) bool {
+		return strings.Contains(strings.ToLower(strings.Join(header.Values(resp.Header, name), ",")), word)
+	}
+	switch {
+	case says("Server", "envoy") && header.Values(resp.Header, "X-Envoy-Upstream-Service-Time") == nil:
+	case says("Server", "varnish"), says("Proxy-Status", "error="), says("X-Squid-Error", "err_"):
+	default:
+		return quotesGateway(resp)
+	}
+	return true
+}
+
+// quotesGateway knows a proxy by its error page, which passes unchanged through
+// a second proxy that rewrites the headers. It sees only a body that was read ahead.
+func quotesGateway(resp *http.Response) bool {
+	held, ok := resp.Body.(*body.Prefetched)
+	if !ok {
+		return false
+	}
+	page, _ := held.Rest()
+	for _, phrase := range [...]string{
+		"upstream connect error or disconnect/reset", // Envoy
+		"Guru Meditation", // Varnish
+		"herokucdn.com/error-pages",
+	} {
+		if bytes.Contains(page, []byte(phrase)) {
+			return true
+		}
+	}
+	return false
+}
