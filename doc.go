@@ -6,7 +6,8 @@
 //
 // Three things then change: calls have a time limit, a host that is down is
 // refused at once, and a GET that fails, is throttled or is refused may be
-// answered with a stale copy.
+// answered with a stale copy. That needs the server to have offered the answer
+// for reuse, as with max-age, or you to have set Fallback.MaxStale.
 //
 // [WithHost] and [WithDefault] edit the [Policy] of a host. [WithObserver] and
 // [WithLogger] show what the client does. [SafeToRepeat], and the With functions

@@ -25,10 +25,12 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// A client with no options retries a failure, and covers an outage with the last good answer.
+// A client with no options retries a failure, and covers an outage with the last
+// good answer if the server has offered that for reuse.
 func ExampleNewClient() {
 	var requests atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Cache-Control", "max-age=60")
 		if requests.Add(1) != 2 {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
@@ -50,6 +52,25 @@ func ExampleNewClient() {
 	// Output:
 	// 200 prices stale: false
 	// 200 prices stale: true
+}
+
+// MaxStale covers an outage of a host that says nothing about reusing its answers.
+func ExampleNewClient_maxStale() {
+	catalog := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+
+	client := resilienthttp.NewClient(resilienthttp.WithHost(catalog.URL, func(p *resilienthttp.Policy) {
+		p.Fallback.MaxStale = 5 * time.Minute
+	}))
+	for range 2 {
+		if resp, err := client.Get(catalog.URL); err == nil {
+			resp.Body.Close()
+			fmt.Println(resp.StatusCode, "stale:", fallback.IsStale(resp))
+		}
+		catalog.Close()
+	}
+	// Output:
+	// 200 stale: false
+	// 200 stale: true
 }
 
 type bearer struct{ next http.RoundTripper }

@@ -29,7 +29,7 @@ type rig struct {
 
 func newRig(edit func(*policy), script ...stub.Func) rig {
 	r := rig{host: stub.NewHost(script...), events: new(stub.Events)}
-	r.Transport = resilienthttp.New(r.host, resilienthttp.WithDefault(edit), resilienthttp.WithObserver(r.events))
+	r.Transport = resilienthttp.New(r.host, resilienthttp.WithDefault(withMaxStale), resilienthttp.WithDefault(edit), resilienthttp.WithObserver(r.events))
 	return r
 }
 

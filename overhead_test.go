@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -28,6 +29,8 @@ func (m *inMemory) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func withoutCache(p *resilienthttp.Policy) { p.Fallback.Disabled = true }
+
+func withMaxStale(p *resilienthttp.Policy) { p.Fallback.MaxStale = 5 * time.Minute }
 
 // healthyCall returns a function that makes one call through rt, with a context of its own.
 func healthyCall(tb testing.TB, rt http.RoundTripper) func() {
@@ -63,6 +66,7 @@ func BenchmarkHealthyCall(b *testing.B) {
 		{"no cache", resilienthttp.New(base, noCache)},
 		{"no cache, metrics", resilienthttp.New(base, noCache, resilienthttp.WithObserver(metrics.New()))},
 		{"defaults", resilienthttp.New(base)},
+		{"MaxStale", resilienthttp.New(base, resilienthttp.WithDefault(withMaxStale))},
 	} {
 		b.Run(stack.name, func(b *testing.B) {
 			call := healthyCall(b, stack.rt)

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/breaker"
@@ -35,7 +36,9 @@ var (
 			return limiter.New(base, func(c *limiter.Config) { c.Rate = 1e9 })
 		}},
 		{"bulkhead", func(base http.RoundTripper) http.RoundTripper { return bulkhead.New(base) }},
-		{"fallback", func(base http.RoundTripper) http.RoundTripper { return fallback.New(base) }},
+		{"fallback", func(base http.RoundTripper) http.RoundTripper {
+			return fallback.New(base, func(c *fallback.Config) { c.MaxStale = 5 * time.Minute })
+		}},
 	}
 )
 
@@ -44,6 +47,19 @@ func ours(edit func(*resilienthttp.Policy)) sim.Contender {
 		return resilienthttp.New(base, resilienthttp.WithDefault(edit))
 	}
 }
+
+// in returns c as it plays s. The stale scenario's host offers nothing for reuse, so our clients set MaxStale.
+func (c contender) in(s sim.Scenario) sim.Contender {
+	switch {
+	case s.Name == "stale" && c.name == defaults.name:
+		return ours(maxStale)
+	case s.Name == "stale" && c.name == controlled.name:
+		return ours(func(p *resilienthttp.Policy) { loadControl(p); maxStale(p) })
+	}
+	return c.wrap
+}
+
+func maxStale(p *resilienthttp.Policy) { p.Fallback.MaxStale = 5 * time.Minute }
 
 func loadControl(p *resilienthttp.Policy) {
 	p.Retry.Hedge.Enabled, p.Bulkhead.Adaptive, p.Limiter.FollowServer = true, true, true

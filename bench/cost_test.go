@@ -63,7 +63,7 @@ var costs = []struct {
 	{"allocs", "allocations that those layers add, beside failsafe", subject{healthy, ours(noCache)}, subject{healthy, failsafe}, addedAllocs, 10},
 	{"crowd", "overhead with the same layers and 64 callers, against failsafe", subject{crowd, ours(noCache)}, subject{crowd, failsafe}, overheadRatio, 1 / 2.0},
 	{"metrics", "overhead with metrics, against failsafe under promhttp", subject{healthy, oursWithMetrics}, subject{healthy, failsafeWithMetrics}, overheadRatio, 1 / 2.5},
-	{"defaults", "overhead with the stale cache, against failsafe without one", subject{healthy, defaults.wrap}, subject{healthy, failsafe}, overheadRatio, 1 / 1.5},
+	{"defaults", "overhead with the stale cache, against failsafe without one", subject{healthy, ours(maxStale)}, subject{healthy, failsafe}, overheadRatio, 1 / 1.5},
 	{"loopback", "time a call for `New(nil)` and 32 callers on HTTP/1.1, against failsafe over `DefaultTransport`", subject{loopback, oursOverOwnPool}, subject{loopback, failsafeOverDefault}, timeRatio, 1 / 2.0},
 	{"pool", "the same, against a bare transport with a tuned pool", subject{loopback, oursOverOwnPool}, subject{loopback, sim.Plain}, timeRatio, 1 / 0.85},
 	{"refusal", "time of a refusal by an open breaker, against a healthy call", subject{workload{wire: broken}, defaults.wrap}, subject{healthy, defaults.wrap}, timeRatio, 1 / 2.0},

@@ -89,7 +89,7 @@ func eachScenario(t *testing.T, tab *table, include func(sim.Scenario) bool, mea
 
 func play(t *testing.T, s sim.Scenario, all []contender, set sim.Setting) (results [][]float64) {
 	for _, c := range all {
-		results = append(results, s.Run(t, c.wrap, set))
+		results = append(results, s.Run(t, c.in(s), set))
 	}
 	return results
 }

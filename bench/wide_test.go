@@ -35,7 +35,7 @@ var wideCases = []struct {
 	{"http2-post-100MiB", workload{wire: http2, upload: large}},
 }
 
-var wideContenders = slices.Concat([]contender{{"bare", plain.wrap}, {"failsafe", failsafe}}, layers, []contender{{"stack", defaults.wrap}})
+var wideContenders = slices.Concat([]contender{{"bare", plain.wrap}, {"failsafe", failsafe}}, layers, []contender{{"stack", ours(maxStale)}})
 
 // wideTable gives the time added to the bare base in memory, and the speed as a
 // share of the bare transport's on loopback.

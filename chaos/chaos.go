@@ -15,8 +15,11 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
+type conduit = stack.Conduit
+
 // Transport injects faults into requests to any number of hosts. It is safe for concurrent use.
 type Transport struct {
+	conduit
 	next http.RoundTripper
 	seed uint64
 
@@ -39,7 +42,7 @@ func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	if next == nil {
 		next = stack.DefaultBase(stack.IdleConns)
 	}
-	t := &Transport{next: next, seed: cfg.Seed}
+	t := &Transport{conduit: stack.ConduitTo(next), next: next, seed: cfg.Seed}
 	t.arm(cfg.Faults)
 	return t
 }

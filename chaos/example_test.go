@@ -12,7 +12,9 @@ import (
 )
 
 func Example() {
-	search := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	search := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Cache-Control", "max-age=60")
+	}))
 	defer search.Close()
 
 	faults := chaos.New(nil, func(c *chaos.Config) {

@@ -107,7 +107,8 @@ func TestThePolicysOwnTimeoutsAreNotSent(t *testing.T) {
 func TestTheHeaderDoesNotDefeatTheStaleCache(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(stub.Status(http.StatusOK), stub.Reset())
-		rt := resilienthttp.New(host, resilienthttp.WithDefault(optIn))
+		rt := resilienthttp.New(host, resilienthttp.WithDefault(optIn),
+			resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Fallback.MaxStale = time.Minute }))
 
 		stub.GetWithin(time.Minute, rt, stub.URL)
 

@@ -1,19 +1,32 @@
 package fallback
 
 import (
+	"math"
 	"net/http"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
 )
 
+// AsServerAllows is the default [Config.MaxStale]. An answer is stored only if the
+// server offers it for reuse, by a freshness lifetime above zero (max-age,
+// s-maxage, Expires) or by stale-if-error. It may be served for its lifetime plus
+// its stale-if-error, or without that for one more lifetime, and at most 5 minutes
+// past its lifetime.
+//
+// A transport underneath that is neither net/http's nor this module's may pick
+// credentials by context, and so may a Proxy function of your own. Over those the
+// answer must also be public, unless [Config.Key] is set.
+const AsServerAllows time.Duration = math.MinInt64 + 1
+
 // Config says what answers a call that has failed.
 type Config struct {
 	// Disabled switches off both the stale cache and Respond.
 	Disabled bool
 
-	// MaxStale is how long after its receipt an answer may be served. The default
-	// is 5 minutes; zero stores nothing.
+	// MaxStale is how long after its receipt an answer may be served. A positive
+	// value covers every 200 that the server does not forbid, whether or not it is
+	// offered for reuse. Zero stores nothing. The default is [AsServerAllows].
 	MaxStale time.Duration
 
 	// Respond, if set, answers when there is no stale copy.
@@ -21,12 +34,18 @@ type Config struct {
 
 	// Key, if set, says whose request this is. It adds to the URL and headers
 	// that already keep callers apart. Without it, nothing is stored when a
-	// transport underneath adds credentials, since those are out of sight.
+	// transport underneath is seen to add credentials. Set it beside MaxStale if
+	// one may add them unseen.
 	Key func(*http.Request) string
 }
 
 // DefaultConfig returns the Config that New starts from.
-func DefaultConfig() Config { return Config{MaxStale: 5 * time.Minute} }
+func DefaultConfig() Config { return Config{MaxStale: AsServerAllows} }
 
 // Validate reports each field that is out of range.
-func (c Config) Validate() error { return config.Span("Fallback.MaxStale", c.MaxStale) }
+func (c Config) Validate() error {
+	if c.MaxStale == AsServerAllows {
+		return nil
+	}
+	return config.Span("Fallback.MaxStale", c.MaxStale)
+}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"time"
 
 	"github.com/resilienthttp/resilienthttp/fallback"
 )
@@ -14,6 +15,7 @@ func ExampleNew() {
 		_, _ = io.WriteString(w, `["boots"]`)
 	}))
 	client := &http.Client{Transport: fallback.New(nil, func(c *fallback.Config) {
+		c.MaxStale = time.Minute
 		c.Respond = fallback.Fixed("application/json", "[]")
 	})}
 	show := func(path string) {

@@ -3,7 +3,9 @@
 //
 // It keeps complete 200 answers to GETs as they are read, up to 1 MiB each and
 // 64 MiB in all, and serves one only when a call fails, is throttled or is refused
-// locally. It obeys Cache-Control, drops what a write has outdated, and leaves health checks alone.
+// locally. By default it keeps only those that the server offers for reuse; set
+// [Config.MaxStale] to cover the others too. It obeys Cache-Control, drops what a
+// write has outdated, and never keeps a long poll, a watch or a health check.
 package fallback
 
 import (
@@ -12,6 +14,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -21,8 +24,9 @@ type decorator = stack.Decorator
 // Transport gives fallback answers for one dependency. It is safe for concurrent use.
 type Transport struct {
 	decorator
-	host *stack.Host
-	cfg  Config
+	host   *stack.Host
+	cfg    Config
+	opaque bool // the transport underneath may add credentials
 }
 
 // New returns a Transport around next, or around a tuned clone of
@@ -33,8 +37,8 @@ func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	if t.cfg.Respond != nil {
 		respond = t.respond
 	}
-	if t.cfg.MaxStale > 0 {
-		stale = t.keep
+	if t.cfg.MaxStale != 0 {
+		stale, t.opaque = t.keep, stack.Opaque(t.host.Base)
 	}
 	if t.host.Cache == nil {
 		t.host.Cache = cache.New()
@@ -52,7 +56,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 // keep runs the stale cache.
 func (t *Transport) keep(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
 	switch {
-	case stack.IsGet(req) && !body.Present(req):
+	case (stack.IsGet(req) || req.Method == http.MethodHead) && !body.Present(req):
 		return t.read(c, req, next)
 	case stack.IsRead(req) || c.Options.MarkedSafe(req):
 		return next(c, req)
@@ -60,57 +64,15 @@ func (t *Transport) keep(c *stack.Call, req *http.Request, next stack.Handler) (
 	return t.write(c, req, next)
 }
 
-// read stores a good answer to a GET, and serves the stored one in place of a failure.
-func (t *Transport) read(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
-	var room [usualFields]field
-	id := identify(req, room[:0])
-	key, since := t.keyOf(&id, req), t.host.Cache.Version()
-
-	resp, err := next(c, req)
-	switch {
-	case needsAnswer(c):
-		if stale := t.stale(c, key, &id, resp); stale != nil {
-			body.Discard(resp)
-			c.Outcome = transport.OutcomeStale
-			return complete(*stale, req), nil
-		}
-	case err != nil, c.Attempt.Class != transport.Success, resp.StatusCode == http.StatusNotModified:
-	case resp.StatusCode != http.StatusOK:
-		t.host.Cache.Remove(key)
-	case t.cfg.Key == nil && !id.describes(resp.Request):
-		t.drop(key, transport.ReasonCredentials)
-	default:
-		if why := t.record(c, key, since, &id, resp); why != "" {
-			t.drop(key, why)
-		}
+func (t *Transport) placeOf(req *http.Request) cache.Place {
+	if t.host.Name != "" {
+		return t.host.Cache.Place(t.host.Name, 0, req.URL.Path)
 	}
-	return resp, err
-}
-
-// write drops the answers that req may have outdated.
-func (t *Transport) write(c *stack.Call, req *http.Request, next stack.Handler) (resp *http.Response, err error) {
-	defer func() { // after a panic too, the outcome is unknown
-		declined := c.Sends == 1 && !c.Attempt.Resent && saysNothingChanged(stack.Status(resp))
-		if c.MayHaveArrived() && !declined {
-			t.host.Cache.RemovePath(t.host.NameFor(req), req.URL.Path)
-		}
-	}()
-	return next(c, req)
-}
-
-// saysNothingChanged leaves out the refusals which say that our copy is already out of date.
-func saysNothingChanged(status int) bool {
-	switch status {
-	case http.StatusNotFound, http.StatusConflict, http.StatusGone, http.StatusPreconditionFailed:
-		return false
+	addr, _ := hostname.Of(req.URL)
+	if addr.Port == 80 || addr.Port == 443 {
+		addr.Port = 0 // a write by https outdates what was read by http
 	}
-	return status/100 == 4
-}
-
-// drop forgets the stored answer, because a newer one could not take its place.
-func (t *Transport) drop(key cache.Key, why transport.Reason) {
-	t.host.Cache.Remove(key)
-	t.report(why)
+	return t.host.Cache.Place(addr.Name, addr.Port, req.URL.Path)
 }
 
 func (t *Transport) report(notStored transport.Reason) {

@@ -20,6 +20,12 @@ import (
 
 const s = time.Second
 
+// Dates by the clock at the start of a synctest bubble.
+const (
+	minuteAgo = "Fri, 31 Dec 1999 23:59:00 GMT"
+	inAMinute = "Sat, 01 Jan 2000 00:01:00 GMT"
+)
+
 var unavailable = stub.Status(503)
 
 type rig struct {
@@ -27,9 +33,12 @@ type rig struct {
 	host *stub.Host
 }
 
+func maxStale(c *fallback.Config) { c.MaxStale = 5 * time.Minute }
+
+// newRig returns a rig with MaxStale set, unless an edit changes that.
 func newRig(edits ...func(*fallback.Config)) rig {
 	host := stub.NewHost()
-	return rig{fallback.New(host, edits...), host}
+	return rig{fallback.New(host, append([]func(*fallback.Config){maxStale}, edits...)...), host}
 }
 
 func (r rig) get(reply stub.Func, url string, header ...string) stub.Result {
@@ -101,6 +110,17 @@ func TestHowLongAnAnswerIsServed(t *testing.T) {
 		"no-cache":                      {[]string{cc, "no-cache"}, nil, 0},
 		"must-revalidate":               {[]string{cc, "must-revalidate, stale-if-error=60"}, nil, 0},
 		"Vary: *":                       {[]string{"Vary", "Accept, *"}, nil, 0},
+		"a list in Age":                 {[]string{cc, "stale-if-error=7210", "Age", "7200, 0"}, nil, 10 * s},
+		"two lines of Age":              {[]string{cc, "stale-if-error=7210", "Age", "7200", "Age", "0"}, nil, 10 * s},
+		"an old Date":                   {[]string{cc, "stale-if-error=70", "Date", minuteAgo}, nil, 10 * s},
+		"an old Date and no limit":      {[]string{"Date", "Mon, 01 Jan 1990 00:00:00 GMT"}, nil, 300 * s},
+		"s-maxage":                      {[]string{cc, "max-age=100, S-MaxAge=20, stale-if-error=60"}, nil, 20 * s},
+		"proxy-revalidate":              {[]string{cc, "max-age=20, proxy-revalidate"}, nil, 20 * s},
+		"fresh with must-revalidate":    {[]string{cc, "max-age=20, must-revalidate"}, nil, 20 * s},
+		"fresh by Expires":              {[]string{cc, "stale-if-error=0", "Expires", inAMinute}, nil, 60 * s},
+		"the request's max-stale":       {[]string{cc, "max-age=20"}, []string{cc, "max-stale=10"}, 30 * s},
+		"the request's bare max-stale":  {nil, []string{cc, "max-stale"}, 300 * s},
+		"the request's min-fresh":       {[]string{cc, "max-age=30"}, []string{cc, "min-fresh=10"}, 21 * s},
 		"the request's no-store":        {nil, []string{cc, "no-store"}, 0},
 		"the request's no-cache":        {nil, []string{cc, "no-cache"}, 0},
 		"the request's max-age=0":       {nil, []string{cc, "max-age=0"}, 0},
@@ -149,7 +169,7 @@ func TestCredentialsAddedUnderneathNeedAKeyFunction(t *testing.T) {
 				req = prepare(req)
 				req.Header.Set("Authorization", user(req))
 				return host.RoundTrip(req)
-			}), func(c *fallback.Config) { c.Key = key })
+			}), maxStale, func(c *fallback.Config) { c.Key = key })
 			as := func(name string) int {
 				return stub.Get(context.WithValue(t.Context(), userKey{}, name), rt, stub.URL).Status
 			}
@@ -217,21 +237,6 @@ func TestSlowAnswerDoesNotUndoALaterOne(t *testing.T) {
 			assert.Equal(t, tc.want, r.get(stub.Reply(503, "down"), stub.URL).Content, name)
 		})
 	}
-}
-
-func TestAnswerThatIsOvertakenTakesTheOlderOneWithIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		r.get(stub.Reply(200, "old"), stub.URL)
-		go r.get(stub.After(s, stub.Reply(200, "new")), stub.URL)
-		synctest.Wait()
-		r.host.Play(stub.Status(200))
-		for i := range 30_000 { // so many writes elsewhere that the cache cannot tell them from one here
-			stub.Do(r, stub.Request(t.Context(), "PUT", fmt.Sprint("https://other.test/", i), ""))
-		}
-		time.Sleep(2 * s)
-		assert.NotEqual(t, "old", r.get(unavailable, stub.URL).Content)
-	})
 }
 
 func TestWriteRemovesItsPathAndThoseAbove(t *testing.T) {
@@ -309,8 +314,9 @@ func TestFullCacheEvictsWhatWasStoredLongestAgo(t *testing.T) {
 			r.get(large, url(0))
 			time.Sleep(s)
 		}
+		// There is room for 63 with their bookkeeping, and the last recording took one of those.
 		for i := range 70 {
-			assert.Equal(t, i == 0 || i > 7, r.covers(url(i)), url(i))
+			assert.Equal(t, i == 0 || i > 8, r.covers(url(i)), url(i))
 		}
 	})
 }

@@ -3,6 +3,7 @@ package fallback
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/cache"
+	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -22,34 +24,51 @@ const (
 	tailWait  = 25 * time.Millisecond
 )
 
-// record arranges for a 200 to be stored once the caller has read it, or says why it cannot be.
-func (t *Transport) record(c *stack.Call, key cache.Key, since cache.Version, id *identity, resp *http.Response) (notStored transport.Reason) {
-	old, known := t.host.Cache.Get(key)
-	if !known && isHealthCheck(id.url.Path) {
-		return transport.ReasonHealthCheck
+// record arranges for a 200 to take the place of old once the caller has read it,
+// or says why it cannot. Unless it gives a reason, it sees to the end of fetch.
+func (t *Transport) record(c *stack.Call, fetch *cache.Fetch, id *identity.Identity, old *cache.Entry, resp *http.Response) (notStored transport.Reason) {
+	if t.opaque && t.cfg.Key == nil && !id.Describes(resp.Request) {
+		return transport.ReasonCredentials
 	}
-	fields := flatten(resp.Header, old.Header)
-	terms := readTerms(fields)
+	e := cache.Entry{
+		Header:       flatten(resp.Header, old.Header),
+		Conditions:   id.Conditions(),
+		Received:     c.Attempt.Ended,
+		Took:         c.Attempt.Took,
+		Uncompressed: resp.Uncompressed,
+	}
+	terms := readTerms(e.Header)
 	if why := whyNotStorable(c, id, resp, &terms); why != "" {
 		return why
 	}
-	r := &recorder{t: t, resp: resp, rc: resp.Body, key: key, since: since, length: resp.ContentLength, old: old.Body}
-	r.entry = cache.Entry{
-		Header:       fields,
-		Vary:         id.varied(terms.vary),
-		Requested:    c.Start,
-		Received:     c.Attempt.Ended,
-		Expires:      c.Attempt.Ended.Add(min(t.cfg.MaxStale, terms.freshness()+terms.staleIfError-terms.age)),
-		Age:          terms.age,
-		Fresh:        terms.freshness(),
-		Uncompressed: resp.Uncompressed,
+	if e.Vary, e.Expires = id.Varied(terms.vary), terms.expiry(&e, t.cfg.MaxStale); e.Expires <= e.Received {
+		return transport.ReasonForbidden
 	}
+	if (resp.ContentLength <= 0 || resp.ContentLength == int64(len(old.Body))) && !otherVersion(resp.Header, old.Header) {
+		e.Body = old.Body
+	}
+	if err := fetch.Record(&e, int(resp.ContentLength), old.Received == 0 && id.IsOneOff()); err != nil {
+		return reasonFor(err)
+	}
+	r := &recorder{t: t, resp: resp, rc: resp.Body, length: resp.ContentLength, fetch: fetch}
 	if resp.Body == http.NoBody {
-		t.report(r.finish(""))
+		t.report(r.store())
 	} else {
 		resp.Body = r
 	}
 	return ""
+}
+
+func reasonFor(err error) transport.Reason {
+	switch {
+	case err == nil:
+		return ""
+	case errors.Is(err, cache.ErrTooLarge):
+		return transport.ReasonTooLarge
+	case errors.Is(err, cache.ErrNoRoom):
+		return transport.ReasonNoRoom
+	}
+	return transport.ReasonSuperseded
 }
 
 // flatten copies h, or returns old if that says the same.
@@ -81,20 +100,16 @@ func sameFields(h http.Header, fields []cache.Field) bool {
 	return names == len(h)
 }
 
-// recorder is a response body that stores itself. While it matches the body
-// stored before, it shares that one and copies nothing.
+// recorder is a response body that stores itself.
 type recorder struct {
 	t      *Transport
 	resp   *http.Response
 	rc     io.ReadCloser
-	key    cache.Key
-	since  cache.Version
 	length int64
 
-	mu    sync.Mutex // held through a Read
-	entry cache.Entry
-	old   []byte // that entry.Body is a prefix of; nil once they differ
-	done  bool
+	mu    sync.Mutex   // held through a Read
+	fetch *cache.Fetch // nil once the recording has ended
+	got   int64
 }
 
 func (r *recorder) Read(p []byte) (int, error) {
@@ -107,14 +122,15 @@ func (r *recorder) read(p []byte) (n int, notStored transport.Reason, err error)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	n, err = r.rc.Read(p)
-	switch {
-	case r.done:
-	case !r.add(p[:n]):
-		notStored = r.finish(transport.ReasonTooLarge)
-	case err == io.EOF, err == nil && r.length > 0 && int64(len(r.entry.Body)) >= r.length:
-		notStored = r.finish("")
+	if r.fetch == nil {
+		return n, "", err
+	}
+	switch notStored = r.add(p[:n]); {
+	case notStored != "":
+	case err == io.EOF, err == nil && r.length > 0 && r.got >= r.length:
+		notStored = r.store()
 	case err != nil:
-		notStored = r.finish(transport.ReasonIncomplete)
+		notStored = r.end((*cache.Fetch).End, transport.ReasonIncomplete) // half an answer is no reason to lose a whole one
 	}
 	return n, notStored, err
 }
@@ -125,7 +141,7 @@ func (r *recorder) Close() error {
 		return r.rc.Close()
 	}
 	rc, why := r.rc, transport.Reason("")
-	if !r.done {
+	if r.fetch != nil {
 		rc, why = r.finishEarly()
 	}
 	r.mu.Unlock()
@@ -135,15 +151,24 @@ func (r *recorder) Close() error {
 }
 
 // finishEarly stores a body that is closed before EOF, if only the EOF is missing.
+// Otherwise the stored answer stays, unless the caller has seen that it has changed.
 func (r *recorder) finishEarly() (io.ReadCloser, transport.Reason) {
-	if !looksLikeWholeJSON(r.entry.Body) {
-		return r.rc, r.finish(transport.ReasonIncomplete)
+	rc := r.rc
+	content, unchanged := r.fetch.Recorded()
+	if looksLikeWholeJSON(content) {
+		tail := body.Prefetch(context.Background(), rc, tailBytes, tailWait)
+		if rest, ended := tail.Rest(); ended {
+			if why := r.add(rest); why != "" {
+				return tail, why
+			}
+			return tail, r.store()
+		}
+		rc = tail
 	}
-	tail := body.Prefetch(context.Background(), r.rc, tailBytes, tailWait)
-	if rest, ended := tail.Rest(); !ended || !r.add(rest) {
-		return tail, r.finish(transport.ReasonIncomplete)
+	if unchanged {
+		return rc, r.end((*cache.Fetch).End, transport.ReasonIncomplete)
 	}
-	return tail, r.finish("")
+	return rc, r.end((*cache.Fetch).GiveUp, transport.ReasonIncomplete)
 }
 
 func looksLikeWholeJSON(b []byte) bool {
@@ -155,36 +180,34 @@ func looksLikeWholeJSON(b []byte) bool {
 	return first == '{' && last == '}' || first == '[' && last == ']' || first == '"' && last == '"'
 }
 
-// add appends p to the recording, unless that would make it too large.
-func (r *recorder) add(p []byte) bool {
-	have := len(r.entry.Body)
-	switch {
-	case have+len(p) > cache.MaxEntryBytes:
-		return false
-	case r.old != nil && bytes.HasPrefix(r.old[have:], p):
-		r.entry.Body = r.old[:have+len(p)]
-		return true
-	case r.old != nil || have == 0:
-		own := make([]byte, 0, max(have+len(p), int(r.length)))
-		r.entry.Body, r.old = append(own, r.entry.Body...), nil
+// add appends p to the recording, or ends the recording and says why.
+func (r *recorder) add(p []byte) (notStored transport.Reason) {
+	if len(p) == 0 {
+		return ""
 	}
-	r.entry.Body = append(r.entry.Body, p...)
-	return true
+	r.got += int64(len(p))
+	if err := r.fetch.Append(p); err != nil {
+		return r.end((*cache.Fetch).GiveUp, reasonFor(err))
+	}
+	return ""
 }
 
-// finish ends the recording. It stores the answer unless there is a reason not
-// to, and returns that reason.
-func (r *recorder) finish(notStored transport.Reason) transport.Reason {
-	switch store := r.t.host.Cache; {
-	case notStored != "":
-		store.Remove(r.key)
-	case r.length > 0 && int64(len(r.entry.Body)) != r.length:
-		return r.finish(transport.ReasonIncomplete)
+// store ends the recording of a body that has ended, and stores it or says why not.
+func (r *recorder) store() (notStored transport.Reason) {
+	switch {
+	case r.length > 0 && r.got != r.length:
+		return r.end((*cache.Fetch).End, transport.ReasonIncomplete)
 	case len(r.resp.Trailer) > 0:
-		return r.finish(transport.ReasonStream)
-	case !store.Put(r.key, &r.entry, r.since):
-		notStored = transport.ReasonSuperseded
+		return r.end((*cache.Fetch).GiveUp, transport.ReasonStream)
 	}
-	r.done, r.entry.Body, r.old = true, nil, nil
-	return notStored
+	fetch := r.fetch
+	r.fetch = nil
+	return reasonFor(fetch.Commit())
+}
+
+// end ends the recording in the way given, and returns why.
+func (r *recorder) end(how func(*cache.Fetch), why transport.Reason) transport.Reason {
+	how(r.fetch)
+	r.fetch = nil
+	return why
 }

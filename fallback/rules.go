@@ -1,7 +1,6 @@
 package fallback
 
 import (
-	"math"
 	"net/http"
 	"strings"
 	"time"
@@ -9,87 +8,16 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/identity"
+	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-const unlimited = time.Duration(math.MaxInt64 / 2)
-
-// directives is what Cache-Control says about stale answers. A repeated
-// directive counts at its strictest, and a value that makes no sense as 0.
-type directives struct {
-	noStore              bool
-	noStale              bool
-	maxAge, staleIfError time.Duration // unlimited if absent
-}
-
-func parseCacheControl(values []string) directives {
-	d := directives{maxAge: unlimited, staleIfError: unlimited}
-	for _, value := range values {
-		d.read(value)
-	}
-	return d
-}
-
-// read takes a semicolon for a comma, which is a common slip. A comma inside
-// quotes splits too, so a broken quote can never hide a prohibition.
-func (d *directives) read(value string) {
-	for directive := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' || r == ';' }) {
-		d.add(directive)
-	}
-}
-
-func (d *directives) add(directive string) {
-	name, value, _ := strings.Cut(directive, "=")
-	seconds, _ := header.Amount(strings.Trim(value, "\" \t"), time.Second)
-	for word := range strings.FieldsSeq(strings.ToLower(name)) {
-		switch word {
-		case "no-store":
-			d.noStore = true
-		case "no-cache", "must-revalidate":
-			d.noStale = true
-		case "max-age":
-			d.maxAge = min(d.maxAge, seconds)
-		case "stale-if-error":
-			d.staleIfError = min(d.staleIfError, seconds)
-		}
-	}
-}
-
-// terms is what the header of a 200 says about keeping it.
-type terms struct {
-	directives
-	age  time.Duration
-	vary []string
-}
-
-func readTerms(fields []cache.Field) terms {
-	t := terms{directives: parseCacheControl(nil)}
-	for _, f := range fields {
-		switch {
-		case header.Is(f.Name, "Cache-Control"):
-			t.read(f.Value)
-		case header.Is(f.Name, "Age"):
-			t.age, _ = header.Amount(strings.TrimSpace(f.Value), time.Second)
-		case header.Is(f.Name, "Vary"):
-			t.vary = append(t.vary, f.Value)
-		}
-	}
-	return t
-}
-
-// freshness returns the freshness lifetime, which is 0 unless stated.
-func (t *terms) freshness() time.Duration {
-	if t.maxAge == unlimited {
-		return 0
-	}
-	return t.maxAge
-}
-
-// whyNotStorable says what rules out keeping a 200, by its headers alone.
-func whyNotStorable(c *stack.Call, id *identity, resp *http.Response, t *terms) transport.Reason {
+// whyNotStorable says what rules out keeping a 200, by its headers and its request's.
+func whyNotStorable(c *stack.Call, id *identity.Identity, resp *http.Response, t *terms) transport.Reason {
 	switch {
-	case t.noStore, t.noStale, parseCacheControl(id.values("Cache-Control")).noStore, listHas(t.vary, "*"):
+	case t.noStore, t.noCache, parseCacheControl(id.Values("Cache-Control")).noStore, listHas(t.vary, "*"):
 		return transport.ReasonForbidden
 	case resp.ContentLength > cache.MaxEntryBytes:
 		return transport.ReasonTooLarge
@@ -99,10 +27,72 @@ func whyNotStorable(c *stack.Call, id *identity, resp *http.Response, t *terms) 
 	return ""
 }
 
+// whyLiveOnly says why req must always be answered by the host itself, if it must.
+// The answer to a long poll means "this still holds now", which no copy can say.
+func whyLiveOnly(req *http.Request) transport.Reason {
+	if _, waits := longpoll.Waits(req); waits || longpoll.Watches(req) {
+		return transport.ReasonLongPoll
+	}
+	if isHealthCheck(req.URL.Path) {
+		return transport.ReasonHealthCheck
+	}
+	return ""
+}
+
 // accepts reports whether the request id will take an answer of that age and freshness lifetime.
-func accepts(id *identity, age, fresh time.Duration) bool {
-	d := parseCacheControl(id.values("Cache-Control"))
-	return !d.noStore && !d.noStale && age < d.maxAge && age-fresh < d.staleIfError && !listHas(id.values("Pragma"), "no-cache")
+func accepts(id *identity.Identity, age, lifetime time.Duration) bool {
+	d := parseCacheControl(id.Values("Cache-Control"))
+	if d.noStore || d.noCache || d.mustRevalidate || listHas(id.Values("Pragma"), "no-cache") {
+		return false
+	}
+	staleFor := age - lifetime // negative while it is fresh
+	return age < d.maxAge && staleFor < min(d.staleIfError, d.maxStale) && -staleFor >= d.minFresh
+}
+
+// confirms reports whether resp, which is no whole answer, leaves the stored
+// answer with that header standing. A 304, a 206 or a 200 to a HEAD does, unless it
+// is about another version or forbids reuse.
+func confirms(resp *http.Response, id *identity.Identity, stored []cache.Field) bool {
+	switch resp.StatusCode {
+	case http.StatusNotModified:
+		// The 304 is about the caller's own copy, which may be newer than ours.
+		if asked := id.Values("If-None-Match"); len(asked) > 0 && !hasTag(asked, valueOf(stored, "Etag")) {
+			return false
+		}
+	case http.StatusOK, http.StatusPartialContent:
+	default:
+		return false
+	}
+	d := parseCacheControl(header.Values(resp.Header, "Cache-Control"))
+	return !d.noStore && !d.noCache && !otherVersion(resp.Header, stored)
+}
+
+// otherVersion reports whether the validators in h contradict those that are stored.
+func otherVersion(h http.Header, stored []cache.Field) bool {
+	for _, name := range [...]string{"Etag", "Last-Modified"} {
+		if now, was := h[name], valueOf(stored, name); len(now) > 0 && was != "" {
+			return strings.TrimPrefix(now[0], "W/") != strings.TrimPrefix(was, "W/")
+		}
+	}
+	return false
+}
+
+func hasTag(tags []string, want string) bool {
+	for tag := range header.List(tags) {
+		if tag == "*" || strings.TrimPrefix(tag, "W/") == strings.TrimPrefix(want, "W/") {
+			return true
+		}
+	}
+	return false
+}
+
+func valueOf(fields []cache.Field, name string) string {
+	for _, f := range fields {
+		if header.Is(f.Name, name) {
+			return f.Value
+		}
+	}
+	return ""
 }
 
 func listHas(values []string, want string) bool {

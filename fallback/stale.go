@@ -12,29 +12,31 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
-// stale returns the stored answer to the request id, or nil if none may be served.
-func (t *Transport) stale(c *stack.Call, key cache.Key, id *identity, failed *http.Response) *http.Response {
-	e, ok := t.host.Cache.Get(key)
-	now := mono.Now()
-	age := e.Age + now.Sub(e.Received)
-	if !ok || now >= e.Expires || !accepts(id, age, e.Fresh) {
+// staleAnswer returns e as an answer to the request id, or nil if it may not be served.
+func staleAnswer(c *stack.Call, e *cache.Entry, id *identity.Identity, failed *http.Response) *http.Response {
+	now, terms := mono.Now(), readTerms(e.Header)
+	age, lifetime := terms.ageOnReceipt(e)+now.Sub(e.Received), terms.lifetime(e.Received)
+	if now >= e.Expires || !accepts(id, age, lifetime) || !sameDigest(e.Vary, id.Varied(terms.vary)) {
 		return nil
 	}
+	// A conditional request gets only what the host answered to the same conditions.
+	// Its sender may hold a newer version than ours.
+	if conditions := id.Conditions(); conditions != nil && !sameDigest(e.Conditions, conditions) {
+		return nil
+	}
+
 	h := make(http.Header, len(e.Header)+2)
 	for _, f := range e.Header {
 		h.Add(f.Name, f.Value)
 	}
-	if e.Vary != nil && *e.Vary != *id.varied(h["Vary"]) {
-		return nil
-	}
-
 	dropMomentary(h)
 	h.Set("Age", strconv.FormatInt(int64(age/time.Second), 10))
-	h.Add("Cache-Status", fmt.Sprintf("%s%s; ttl=%d", staleMark, forwarding(c, failed), (e.Fresh-age)/time.Second))
+	h.Add("Cache-Status", fmt.Sprintf("%s%s; ttl=%d", staleMark, forwarding(c, failed), (lifetime-age)/time.Second))
 	return &http.Response{
 		Header:        h,
 		Body:          io.NopCloser(bytes.NewReader(e.Body)),
@@ -42,6 +44,8 @@ func (t *Transport) stale(c *stack.Call, key cache.Key, id *identity, failed *ht
 		Uncompressed:  e.Uncompressed,
 	}
 }
+
+func sameDigest(a, b *cache.Digest) bool { return a == b || a != nil && b != nil && *a == *b }
 
 // forwarding says whether the host was tried, and what came of it.
 func forwarding(c *stack.Call, failed *http.Response) string {

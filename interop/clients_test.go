@@ -116,6 +116,7 @@ func TestCredentialsAboveOrBelowUsNeverShareAStaleAnswer(t *testing.T) {
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			api, user := &faulty{HandlerFunc: func(w http.ResponseWriter, r *http.Request) {
+				w.Header().Set("Cache-Control", "private, max-age=60")
 				_, _ = io.WriteString(w, r.Header.Get("Authorization"))
 			}}, new(signedIn)
 			server := serve(t, api.serve)
@@ -147,6 +148,7 @@ func TestOTelTracesCallsAboveUsAndAttemptsBelow(t *testing.T) {
 	var parents sync.Map
 	server := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		parents.Store(r.Header.Get("Traceparent"), true)
+		w.Header().Set("Cache-Control", "public, max-age=60")
 		api.serve(w, r)
 	})
 	calls, attempts := tracetest.NewSpanRecorder(), tracetest.NewSpanRecorder()

@@ -44,8 +44,10 @@ func serveHTTP2(t *testing.T, h http.Handler) *httptest.Server {
 	return s
 }
 
-// newTransport returns our transport over a tuned base that trusts s.
+// newTransport returns our transport over a tuned base that trusts s. It stores
+// every 200, since few of the servers here offer theirs for reuse.
 func newTransport(t *testing.T, s *httptest.Server, opts ...resilienthttp.Option) *resilienthttp.Transport {
+	opts = append(opts, resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Fallback.MaxStale = 5 * time.Minute }))
 	rt := resilienthttp.New(transport.NewBase(s.Client().Transport.(*http.Transport), 64), opts...)
 	t.Cleanup(rt.CloseIdleConnections)
 	return rt

@@ -40,6 +40,7 @@ func TestSeriesThroughAnOutage(t *testing.T) {
 		m := metrics.New()
 		host := stub.NewHost(stub.After(250*time.Millisecond, stub.Status(200)), stub.Status(503))
 		rt := resilienthttp.New(host, resilienthttp.WithObserver(m), resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+			p.Fallback.MaxStale = 5 * time.Minute
 			p.Breaker.Failures, p.Breaker.Cooldown, p.Bulkhead.MaxConcurrent = 1, time.Minute, 2
 		}), resilienthttp.WithHost("api.test", nil))
 		for range 3 {
@@ -110,7 +111,7 @@ func TestTwoClientsShareARegistry(t *testing.T) {
 
 func TestCollectorDoesNotKeepAClientAlive(t *testing.T) {
 	m := metrics.New()
-	rt := resilienthttp.New(stub.Reply(200, ""), resilienthttp.WithObserver(m), resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+	rt := resilienthttp.New(stub.Reply(200, "", "Cache-Control", "public, max-age=60"), resilienthttp.WithObserver(m), resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
 		p.Timeout.Disabled = true // a stopped timer may outlive its call for a while
 	}))
 	stub.Get(t.Context(), rt, stub.URL)

@@ -13,7 +13,7 @@ groups:
         annotations:
           summary: "{{ $labels.job }} has stopped calling {{ $labels.host }}: its breaker is open."
 
-      # Stale answers last five minutes by default, so this one must be quick.
+      # Stale answers last only minutes, so this one must be quick.
       - alert: ResilientHTTPServingStale
         expr: |
           sum by (job, client, host) (rate(resilienthttp_calls_total{outcome="stale"}[5m]))

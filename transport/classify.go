@@ -57,7 +57,8 @@ type Classifier func(resp *http.Response, err error) Class
 // Classify is the default [Classifier].
 //
 // A 408 and any 5xx but 501 and 505 are [Transient], a 429 is [Throttled], and
-// any other status is a [Success]. From 400 up, an X-Should-Retry or
+// any other status is a [Success]. A 403 with Retry-After or with no quota left,
+// which is how GitHub throttles, counts as a 429. From 400 up, an X-Should-Retry or
 // Stripe-Should-Retry header overrules the status on whether to retry.
 //
 // A timeout, a refused or lost connection and a temporary DNS error are
@@ -69,7 +70,7 @@ func Classify(resp *http.Response, err error) Class {
 	if resp.StatusCode < http.StatusBadRequest {
 		return Success
 	}
-	class := classifyStatus(resp.StatusCode)
+	class := classifyStatus(resp)
 	switch advice := retryAdvice(resp.Header); {
 	case advice == "true" && class == Success:
 		return Throttled
@@ -81,9 +82,9 @@ func Classify(resp *http.Response, err error) Class {
 	return class
 }
 
-func classifyStatus(code int) Class {
-	switch {
-	case code == http.StatusTooManyRequests:
+func classifyStatus(resp *http.Response) Class {
+	switch code := resp.StatusCode; {
+	case code == http.StatusTooManyRequests, code == http.StatusForbidden && saysThrottled(resp.Header):
 		return Throttled
 	case code == http.StatusNotImplemented, code == http.StatusHTTPVersionNotSupported:
 		return Success // these never pass, and the host is up to say so
@@ -91,6 +92,11 @@ func classifyStatus(code int) Class {
 		return Transient
 	}
 	return Success
+}
+
+func saysThrottled(h http.Header) bool {
+	_, asksToWait := header.RetryAfter(h)
+	return asksToWait || header.NoQuotaLeft(h)
 }
 
 func retryAdvice(h http.Header) string {

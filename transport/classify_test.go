@@ -50,6 +50,24 @@ func TestHostsAdviceOverrulesTheStatusOnRetrying(t *testing.T) {
 	}
 }
 
+func TestForbiddenIsThrottledOnlyIfItSaysSo(t *testing.T) {
+	for want, headers := range map[transport.Class][][]string{
+		transport.Throttled: {
+			{"Retry-After", "60"}, {"X-RateLimit-Remaining", " 0"}, {"X-Rate-Limit-Remaining", "0.0"},
+			{"X-RateLimit-Remaining-Requests", "0"}, {"RateLimit-Remaining", "0;w=60"},
+			{"RateLimit", `"day";r=9, "minute";r=0;t=30`}, {"RateLimit", "limit=10, Remaining=0, reset=5"},
+		},
+		transport.Success: {
+			nil, {"Retry-After", "never"}, {"X-RateLimit-Remaining", "10"}, {"X-RateLimit-Remaining", ""},
+			{"X-RateLimit-Used", "0"}, {"RateLimit", `"minute";r=5;t=0`}, {"X-Days-Remaining", "0"},
+		},
+	} {
+		for _, header := range headers {
+			assert.Equal(t, want, transport.Classify(&http.Response{StatusCode: 403, Header: stub.Header(header...)}, nil), header)
+		}
+	}
+}
+
 func TestClassifyError(t *testing.T) {
 	op := func(op string, err error) error { return &net.OpError{Op: op, Net: "tcp", Err: err} }
 	for want, errs := range map[transport.Class][]error{

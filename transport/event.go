@@ -64,7 +64,8 @@ const (
 	KindWouldRefuse Kind = "would_refuse"
 	// KindBreaker is a breaker's change of state: From and To.
 	KindBreaker Kind = "breaker"
-	// KindNotStored is a 200 that the stale cache did not keep: Reason.
+	// KindNotStored is a 200 that the stale cache did not keep: Reason. By default
+	// there is none for an answer that the server does not offer for reuse.
 	KindNotStored Kind = "not_stored"
 )
 
@@ -131,7 +132,9 @@ const (
 const (
 	ReasonForbidden   Reason = "forbidden"    // Cache-Control or Vary rules it out
 	ReasonHealthCheck Reason = "health_check" // the path is a health endpoint
-	ReasonCredentials Reason = "credentials"  // a transport underneath changed the request
+	ReasonCredentials Reason = "credentials"  // a transport underneath changed the request, or may have done so unseen
+	ReasonLongPoll    Reason = "long_poll"    // the request asks the server to wait, or to watch
+	ReasonNoRoom      Reason = "no_room"      // too many other bodies are being recorded
 	ReasonTooLarge    Reason = "too_large"    // it is over the limit for one entry
 	ReasonStream      Reason = "stream"       // it is a stream, or has trailers
 	ReasonIncomplete  Reason = "incomplete"   // its body was not read to the end

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/fallback"
 )
 
 // autoTotal is the automatic Timeout.Total of a caller with no deadline.
@@ -42,7 +43,7 @@ func gaps(p resilienthttp.Policy) (found Results) {
 }
 
 func hasFallback(p resilienthttp.Policy) bool {
-	return !p.Fallback.Disabled && (p.Fallback.MaxStale > 0 || p.Fallback.Respond != nil)
+	return !p.Fallback.Disabled && (p.Fallback.MaxStale != 0 || p.Fallback.Respond != nil)
 }
 
 func hasRateLimit(p resilienthttp.Policy) bool {
@@ -72,7 +73,11 @@ func describe(pattern Pattern, p resilienthttp.Policy) string {
 		return settings(c.Disabled, "concurrent=%v queue=%d", orAuto(c.MaxConcurrent), c.MaxQueue)
 	case Fallback:
 		c := p.Fallback
-		return settings(c.Disabled, "stale=%v respond=%t", c.MaxStale, c.Respond != nil)
+		stale := c.MaxStale.String()
+		if c.MaxStale == fallback.AsServerAllows {
+			stale = "auto"
+		}
+		return settings(c.Disabled, "stale=%v respond=%t", stale, c.Respond != nil)
 	}
 	c := p.Limiter
 	return settings(c.Disabled, "rate=%v windows=%d follow_server=%t", c.Rate, len(c.Windows), c.FollowServer)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/chaos"
+	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -98,6 +99,8 @@ func (s *stage) fellBack(r reply) Result {
 	switch {
 	case !hasFallback(s.policy):
 		return skip(Fallback, check)
+	case r.stale && s.policy.Fallback.MaxStale == fallback.AsServerAllows:
+		return judge(true, Fallback, check, "with a stale copy, if the host offers its answers for reuse")
 	case r.stale:
 		return judge(true, Fallback, check, "with a stale copy")
 	case r.status == standInStatus:

@@ -72,12 +72,12 @@ func hostFor(pattern string) string {
 	return p.String()
 }
 
-// healthyHost answers every request at once.
+// healthyHost answers every request at once, and offers its answer for reuse.
 type healthyHost struct{}
 
 func (healthyHost) RoundTrip(req *http.Request) (*http.Response, error) {
 	return &http.Response{
-		StatusCode: http.StatusOK, Header: http.Header{}, Request: req,
+		StatusCode: http.StatusOK, Header: http.Header{"Cache-Control": {"public, max-age=86400"}}, Request: req,
 		Body: io.NopCloser(strings.NewReader("ok")), ContentLength: 2,
 	}, nil
 }

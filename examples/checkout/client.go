@@ -1,14 +1,16 @@
 package main
 
 import (
+	"time"
+
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// clientOptions is all the resilience that the shop has. Timeouts, retries,
-// breakers and stale answers are on unless it says otherwise.
+// clientOptions is all the resilience that the shop has. Timeouts, retries
+// and breakers are on unless it says otherwise.
 func clientOptions(to services, metrics transport.Observer) []resilienthttp.Option {
 	return []resilienthttp.Option{
 		resilienthttp.WithObserver(metrics),
@@ -20,6 +22,7 @@ func clientOptions(to services, metrics transport.Observer) []resilienthttp.Opti
 		resilienthttp.WithHost(to.search, func(p *resilienthttp.Policy) {
 			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 30, 20
 			p.Limiter.Rate = 100
+			p.Fallback.MaxStale = 5 * time.Minute // old results are better than none
 		}),
 		resilienthttp.WithHost(to.email, func(p *resilienthttp.Policy) {
 			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 10, 5

@@ -22,8 +22,9 @@ Each asks for %d pages in turn, %d times a second, and waits at most %v.
   resilient   resilienthttp.NewClient(), with nothing tuned
 
 A fresh answer comes from the server. A stale one is that page's last good
-answer, marked as such. p50 and p99 are how long callers waited. "Server got"
-counts requests, retries included; an open breaker lets only a few through.
+answer, marked as such, which this server allows with stale-if-error. p50 and
+p99 are how long callers waited. "Server got" counts requests, retries
+included; an open breaker lets only a few through.
 
 Metrics: %s
 

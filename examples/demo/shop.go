@@ -27,7 +27,8 @@ func phases() []phase {
 
 func answer(w http.ResponseWriter, _ *http.Request) {
 	time.Sleep(10 * time.Millisecond)
-	_, _ = io.WriteString(w, "in stock\n") // a caller who has left counts its own failure
+	w.Header().Set("Cache-Control", "stale-if-error=300") // lets a client reuse this answer in an outage
+	_, _ = io.WriteString(w, "in stock\n")                // a caller who has left counts its own failure
 }
 
 func fail(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }

@@ -1,169 +1,136 @@
 package cache
 
 import (
-	"container/list"
-	"encoding/binary"
 	"sync"
 	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 )
 
-// What the bookkeeping for an entry and for a header line costs, rounded up.
-const (
-	entryOverhead = 512
-	fieldOverhead = 48
-)
-
+// shard holds the entries and fetches of some hosts. Its methods need mu held.
 type shard struct {
-	store  *Store
-	oldest atomic.Int64 // when the first of order was received; mono.Never if there is none
+	store   *Store
+	entries atomic.Int64
 
-	mu     sync.Mutex
-	byKey  map[Digest]*node
-	byPath map[PathID][]*node
-	order  list.List // of *node, stored longest ago first
-	// removed holds the version of the latest removal, by a hash of the path or
-	// key. A clash only keeps an answer that was then in flight from being stored.
-	removed [128]Version
+	mu         sync.Mutex
+	byKey      map[Digest]*node
+	byTag      map[tag]list[node]
+	queues     [tiers]queue[node]
+	begun      uint64          // how many fetches have begun
+	fetches    [64]list[Fetch] // by a hash of the URL, oldest first
+	recordings queue[Fetch]
 }
 
+// node is an entry with its bookkeeping.
 type node struct {
 	Entry
-	key       Key
-	size      int64
-	pathIndex int
-	place     *list.Element
+	key   Digest
+	url   uint64
+	order uint64 // that of the fetch which stored it
+	size  int64
+	tier  tier
+	asked mono.Time
+	queue link[node]
+	tags  []tagLink
 }
 
-func (s *shard) init(store *Store) {
-	s.store, s.byKey, s.byPath = store, map[Digest]*node{}, map[PathID][]*node{}
-	s.noteOldest()
+type tagLink struct {
+	link[node]
+	tag tag
 }
 
-func (s *shard) get(key Key) (Entry, bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if n := s.byKey[key.Request]; n != nil {
-		return n.Entry, true
-	}
-	return Entry{}, false
-}
+func (n *node) times() (used, expires mono.Time) { return n.asked, n.Expires }
 
-func (s *shard) put(key Key, e *Entry, since Version) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	n := s.byKey[key.Request]
-	if n != nil && n.Requested > e.Requested {
-		return false
+// add returns a new, empty node for the answer to f.
+func (s *shard) add(f *Fetch) *node {
+	if s.byKey == nil {
+		s.byKey, s.byTag = map[Digest]*node{}, map[tag]list[node]{}
 	}
-	if *s.pathRemoved(key.Path) > since || *s.keyRemoved(key) > since {
-		if n != nil {
-			s.drop(n) // older still than what the caller has now seen
-		}
-		return false
+	at := f.place
+	n := &node{key: f.key, url: f.url, tier: f.tier, tags: make([]tagLink, 0, at.tagCount())}
+	s.addTag(n, at.tagAt(at.path))
+	for parent := range at.parents() {
+		s.addTag(n, at.tagUnder(parent))
 	}
-	if n == nil {
-		s.dropExpired(e.Received)
-		n = s.add(key)
-	}
-	n.Entry = *e
-	if size := e.size(); size != n.size {
-		s.store.bytes.Add(size - n.size)
-		n.size = size
-	}
-	s.order.MoveToBack(n.place)
-	s.noteOldest()
-	return true
-}
-
-func (s *shard) remove(key Key) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	*s.keyRemoved(key) = Version(s.store.version.Add(1))
-	if n := s.byKey[key.Request]; n != nil {
-		s.drop(n)
-	}
-}
-
-func (s *shard) removePath(path PathID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	*s.pathRemoved(path) = Version(s.store.version.Add(1))
-	for len(s.byPath[path]) > 0 {
-		s.drop(s.byPath[path][0])
-	}
-}
-
-func (s *shard) evict() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if n := s.first(); n != nil {
-		s.drop(n)
-	}
-}
-
-// dropExpired drops up to two entries, so that a busy store sheds them faster than it gains.
-func (s *shard) dropExpired(now mono.Time) {
-	for range 2 {
-		if n := s.first(); n != nil && n.Expires <= now {
-			s.drop(n)
-		}
-	}
-}
-
-func (s *shard) add(key Key) *node {
-	siblings := s.byPath[key.Path]
-	n := &node{key: key, pathIndex: len(siblings)}
-	n.place = s.order.PushBack(n)
-	s.byKey[key.Request], s.byPath[key.Path] = n, append(siblings, n)
-	s.store.entries.Add(1)
+	s.byKey[n.key] = n
+	s.entries.Add(1)
 	return n
 }
 
-func (s *shard) drop(n *node) {
-	siblings := s.byPath[n.key.Path]
-	if last := len(siblings) - 1; last == 0 {
-		delete(s.byPath, n.key.Path)
-	} else {
-		siblings[last].pathIndex = n.pathIndex
-		siblings[n.pathIndex], siblings[last] = siblings[last], nil
-		s.byPath[n.key.Path] = siblings[:last]
+func (s *shard) addTag(n *node, t tag) {
+	n.tags = append(n.tags, tagLink{tag: t})
+	group := s.byTag[t]
+	group.push(&n.tags[len(n.tags)-1].link, n)
+	s.byTag[t] = group
+}
+
+// update gives n its size, and puts it last in the queue of a tier.
+func (s *shard) update(n *node, size int64, to tier, asked mono.Time) {
+	var reused int64
+	if n.tier == askedAgain {
+		reused -= n.size
 	}
-	delete(s.byKey, n.key.Request)
-	s.order.Remove(n.place)
+	if to == askedAgain {
+		reused += size
+	}
+	if reused != 0 {
+		s.store.reused.Add(reused)
+	}
+	s.queues[n.tier].remove(&n.queue, (*node).times)
+	n.size, n.tier, n.asked = size, to, asked
+	s.queues[to].push(&n.queue, n, (*node).times)
+}
+
+// remove drops n. With n gone, nothing would show that an earlier fetch of it is
+// out of date, so those are overtaken.
+func (s *shard) remove(n *node) {
+	s.overtake(n.url, n.order, func(f *Fetch) bool { return !f.keyed || f.key == n.key })
+	for i := range n.tags {
+		t := &n.tags[i]
+		group := s.byTag[t.tag]
+		if group.remove(&t.link); group.first == nil {
+			delete(s.byTag, t.tag)
+		} else {
+			s.byTag[t.tag] = group
+		}
+	}
+	delete(s.byKey, n.key)
+	s.queues[n.tier].remove(&n.queue, (*node).times)
+	if n.tier == askedAgain {
+		s.store.reused.Add(-n.size)
+	}
 	s.store.bytes.Add(-n.size)
-	s.store.entries.Add(-1)
-	s.noteOldest()
+	s.entries.Add(-1)
 }
 
-func (s *shard) first() *node {
-	if front := s.order.Front(); front != nil {
-		return front.Value.(*node)
+func (s *shard) removeTagged(t tag) {
+	group := s.byTag[t]
+	for n := range group.all() {
+		s.remove(n)
 	}
-	return nil
 }
 
-func (s *shard) noteOldest() {
-	oldest := mono.Never
-	if n := s.first(); n != nil {
-		oldest = n.Received
+// removeExpired drops up to two entries of each tier, so that a busy store sheds them faster than it gains.
+func (s *shard) removeExpired(now mono.Time) {
+	for i := range s.queues {
+		for range 2 {
+			if n := s.queues[i].front(); n != nil && n.Expires <= now {
+				s.remove(n)
+			}
+		}
 	}
-	s.oldest.Store(int64(oldest))
 }
 
-func (s *shard) pathRemoved(path PathID) *Version {
-	return &s.removed[path/shardCount%PathID(len(s.removed))]
-}
+func (s *shard) fetchesOf(url uint64) *list[Fetch] { return &s.fetches[url%uint64(len(s.fetches))] }
 
-func (s *shard) keyRemoved(key Key) *Version {
-	return s.pathRemoved(PathID(binary.LittleEndian.Uint64(key.Request[:])))
-}
-
-func (e *Entry) size() int64 {
-	size := entryOverhead + cap(e.Body)
-	for _, f := range e.Header {
-		size += fieldOverhead + len(f.Name) + len(f.Value)
+// overtake stops the matching fetches of url that began before the one of that order.
+func (s *shard) overtake(url, order uint64, matches func(*Fetch) bool) {
+	for f := range s.fetchesOf(url).all() {
+		if f.order >= order {
+			return
+		}
+		if f.url == url && matches(f) {
+			f.stop(ErrOvertaken)
+		}
 	}
-	return int64(size)
 }

@@ -46,6 +46,13 @@ func Amount(value string, unit time.Duration) (time.Duration, bool) {
 
 // Date reads the three HTTP date forms, their common misspellings and RFC 3339.
 func Date(value string) (time.Time, bool) {
+	// The usual spelling, and values such as "Expires: 0", are settled without an allocation.
+	if len(value) < len("2006-01-02") {
+		return time.Time{}, false
+	}
+	if date, err := time.Parse(http.TimeFormat, value); err == nil {
+		return date, true
+	}
 	value = strings.ToUpper(strings.Join(strings.Fields(value), " "))
 	if rest, ok := strings.CutSuffix(value, " UTC"); ok {
 		value = rest + " GMT"

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -21,9 +22,12 @@ func TestLoadControlMeetsEveryTarget(t *testing.T) {
 
 func guard(t *testing.T, controlled bool) {
 	t.Parallel()
-	stack := func(base http.RoundTripper) http.RoundTripper {
+	stack := func(base http.RoundTripper, scenario string) http.RoundTripper {
 		return resilienthttp.New(base, resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
 			p.Retry.Hedge.Enabled, p.Bulkhead.Adaptive, p.Limiter.FollowServer = controlled, controlled, controlled
+			if scenario == "stale" {
+				p.Fallback.MaxStale = 5 * time.Minute
+			}
 		}))
 	}
 	for _, s := range sim.Scenarios() {
@@ -34,7 +38,7 @@ func guard(t *testing.T, controlled bool) {
 			t.Parallel()
 			targets := s.Targets(t, controlled)
 			misses := func(set sim.Setting) (misses []string) {
-				for i, value := range s.Run(t, stack, set) {
+				for i, value := range s.Run(t, func(base http.RoundTripper) http.RoundTripper { return stack(base, s.Name) }, set) {
 					f := s.Figures[i]
 					t.Logf("%s: %.4g", f.Name, value)
 					if targets[i] != 0 && !f.Meets(value, targets[i]) {

@@ -226,6 +226,7 @@ func TestUserCodeMayCallBackIntoTheClient(t *testing.T) {
 				reenter("Classify")
 				return transport.Classify(resp, err)
 			}
+			maxStale(p)
 			p.Fallback.Key = func(*http.Request) string { reenter("Key"); return "" }
 			p.Fallback.Respond = func(*http.Request, fallback.Cause) *http.Response { reenter("Respond"); return nil }
 		}, resilienthttp.WithObserver(transport.ObserverFunc(func(e transport.Event) {

@@ -15,7 +15,7 @@ import (
 
 func TestStaleAnswerCoversClientTimeout(t *testing.T) {
 	onEachProtocol(t, func(t *testing.T, p protocol) {
-		s := serve(t, p, reply(200, "old"), hang)
+		s := serve(t, p, reply(200, "old", "Cache-Control", "max-age=60"), hang)
 		client := throughClient(&http.Client{Transport: s.ours(), Timeout: time.Second})
 		get(t, client, s.url)
 		for range 20 { // the client cancels in two ways, which race
@@ -54,7 +54,7 @@ func TestTracingAboveOrBelowKeepsStaleAnswers(t *testing.T) {
 		"below": func(host http.RoundTripper) http.RoundTripper { return resilienthttp.New(traced(host)) },
 	} {
 		bubble(t, name, func(t *testing.T) {
-			host := stub.NewHost(stub.Reply(200, "old"))
+			host := stub.NewHost(stub.Reply(200, "old", "Cache-Control", "public, max-age=60"))
 			rt := wrap(host)
 			get(t, rt, order)
 			assertStale(t, inOutage(t, rt, host, order), "old")

@@ -221,7 +221,7 @@ func TestMemoryIsBoundedWhateverIsCached(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := &watcher{ObserverFunc: func(transport.Event) {}}
-			rt, before := resilienthttp.New(answer, resilienthttp.WithObserver(w)), liveHeap()
+			rt, before := tuned(answer, maxStale, resilienthttp.WithObserver(w)), liveHeap()
 			for i := range 2 * limit / len(large) {
 				resp := open(t, rt, fmt.Sprint(stub.URL, "?", i))
 				_, err := io.Copy(io.Discard, resp.Body)

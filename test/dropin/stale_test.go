@@ -24,10 +24,12 @@ const (
 	healthy = "https://api.test/other"
 )
 
+func maxStale(p *policy) { p.Fallback.MaxStale = 5 * time.Minute }
+
 // primed returns a client that has stored "old" for each of urls, and its host.
 func primed(t *testing.T, urls ...string) (http.RoundTripper, *stub.Host) {
 	host := stub.NewHost(stub.Reply(200, "old"))
-	rt := resilienthttp.New(host)
+	rt := tuned(host, maxStale)
 	for _, url := range urls {
 		assertAnswer(t, get(t, rt, url), 200, "old")
 	}
@@ -64,7 +66,7 @@ func TestPartialAnswerIsNotServed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {
 				s := serve(t, p, partial, reply(503, "down"))
-				rt := s.ours()
+				rt := tuned(s.plain, maxStale)
 				get(t, rt, s.url)
 				assertAnswer(t, get(t, rt, s.url), 503, "down")
 			})
@@ -87,7 +89,7 @@ func TestAnswerReadByAJSONDecoderIsServedOnlyIfWhole(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {
 				s := serve(t, p, row.answer, reply(503, "down"))
-				rt, start := s.ours(), time.Now()
+				rt, start := tuned(s.plain, maxStale), time.Now()
 				resp := open(t, rt, s.url)
 				require.NoError(t, json.NewDecoder(resp.Body).Decode(new(any)))
 				resp.Body.Close()
@@ -123,7 +125,7 @@ func TestStaleAnswerNeverCrossesCallers(t *testing.T) {
 	} {
 		bubble(t, name, func(t *testing.T) {
 			host := stub.NewHost(stub.Reply(200, "for ann", "Vary", "accept, user-agent"))
-			rt := resilienthttp.New(host)
+			rt := tuned(host, maxStale)
 			as := func(who string) stub.Result {
 				if sign == nil {
 					return call(t, rt, http.MethodGet, order, who)
@@ -144,7 +146,7 @@ func TestStaleAnswerNeverCrossesCallers(t *testing.T) {
 	}
 	bubble(t, "a cookie jar", func(t *testing.T) {
 		host := stub.NewHost(stub.Reply(200, "", "Set-Cookie", "id=ann"), stub.Reply(200, "for ann"), stub.Status(503))
-		rt := resilienthttp.New(host)
+		rt := tuned(host, maxStale)
 		jar, _ := cookiejar.New(nil)
 		ann := throughClient(&http.Client{Transport: rt, Jar: jar})
 		get(t, ann, "https://api.test/login")
@@ -172,19 +174,20 @@ func TestCredentialsAddedUnderneathKeepAnAnswerOutOfTheCache(t *testing.T) {
 		"in place":  func(r *http.Request) *http.Request { return r },
 	} {
 		bubble(t, name, func(t *testing.T) {
-			rt := resilienthttp.New(signing(stub.NewHost(stub.Reply(200, "for ann"), stub.Status(503)), prepare))
+			rt := tuned(signing(stub.NewHost(stub.Reply(200, "for ann"), stub.Status(503)), prepare), maxStale)
 			assertAnswer(t, as(t, rt, "ann"), 200, "for ann")
 			assertFailure(t, as(t, rt, "bob"))
 		})
 	}
 	bubble(t, "by a transport around another of ours", func(t *testing.T) {
-		inner := resilienthttp.New(signing(stub.NewHost(stub.Reply(200, "for ann"), stub.Status(503)), clone))
-		rt := resilienthttp.New(inner)
+		inner := tuned(signing(stub.NewHost(stub.Reply(200, "for ann"), stub.Status(503)), clone), maxStale)
+		rt := tuned(inner, maxStale)
 		assertAnswer(t, as(t, rt, "ann"), 200, "for ann")
 		assertFailure(t, as(t, rt, "bob"))
 	})
 	bubble(t, "unless Key says whose it is", func(t *testing.T) {
 		rt := tuned(signing(stub.NewHost(stub.Reply(200, "for ann"), stub.Status(503)), clone), func(p *policy) {
+			maxStale(p)
 			p.Fallback.Key = func(r *http.Request) string { return r.Context().Value(user{}).(string) }
 		})
 		as(t, rt, "ann")
@@ -247,7 +250,10 @@ func TestHealthCheckSeesTheOutage(t *testing.T) {
 		bubble(t, path, func(t *testing.T) {
 			url := "https://api.test/" + path
 			host := stub.NewHost(stub.Status(200))
-			rt := tuned(host, func(p *policy) { p.Fallback.Respond = fallback.Fixed("text/plain", "fixed") })
+			rt := tuned(host, func(p *policy) {
+				maxStale(p)
+				p.Fallback.Respond = fallback.Fixed("text/plain", "fixed")
+			})
 			get(t, rt, url)
 			assertFailure(t, inOutage(t, rt, host, url))
 		})
@@ -269,7 +275,7 @@ func TestSlowReadDoesNotBringBackAnOldValue(t *testing.T) {
 		} {
 			bubble(t, slowness+" overtaken by "+name, func(t *testing.T) {
 				host := stub.NewHost(slow, row.answer)
-				rt := resilienthttp.New(host)
+				rt := tuned(host, maxStale)
 				time.AfterFunc(time.Millisecond, func() { call(t, rt, row.method, order, "") })
 				assertAnswer(t, get(t, rt, order), 200, "old")
 				assert.NotEqual(t, "old", inOutage(t, rt, host, order).Content)
@@ -280,7 +286,7 @@ func TestSlowReadDoesNotBringBackAnOldValue(t *testing.T) {
 
 func TestCallerCannotEditTheStoredCopy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rt := resilienthttp.New(stub.NewHost(stub.Reply(200, "content", "X-Kept", "yes"), stub.Status(503)))
+		rt := tuned(stub.NewHost(stub.Reply(200, "content", "X-Kept", "yes"), stub.Status(503)), maxStale)
 		for range 3 { // the fresh answer, then stale ones
 			resp := open(t, rt, order)
 			require.Equal(t, []string{"yes"}, resp.Header["X-Kept"])
@@ -300,7 +306,7 @@ func TestCallerCannotEditTheStoredCopy(t *testing.T) {
 func TestStaleAnswerIsMarkedAndExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(stub.Reply(200, "old", "Set-Cookie", "id=1", "X-RateLimit-Remaining", "9", "ETag", `"v1"`))
-		rt := resilienthttp.New(host)
+		rt := tuned(host, maxStale)
 		assert.False(t, fallback.IsStale(get(t, rt, order).Resp))
 		time.Sleep(4 * time.Minute)
 

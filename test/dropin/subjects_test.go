@@ -62,6 +62,7 @@ func allOn(p *policy) {
 	p.Limiter.Rate, p.Limiter.Burst = 50, 5
 	p.Limiter.Windows = []limiter.Window{{Count: 1000, Per: time.Minute}}
 	p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue, p.Bulkhead.Adaptive = 4, 100, true
+	p.Fallback.MaxStale = 5 * time.Minute
 	p.Fallback.Respond = fallback.Fixed("text/plain", "fixed")
 	p.Fallback.Key = func(*http.Request) string { return "tenant" }
 }

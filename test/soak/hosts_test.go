@@ -20,7 +20,7 @@ import (
 func TestDistinctHosts(t *testing.T) {
 	// The first label of a host's name says how it answers.
 	answers := map[string]stub.Func{
-		"200": stub.Reply(http.StatusOK, strings.Repeat("x", 1024), "Content-Type", "text/plain"),
+		"200": stub.Reply(http.StatusOK, strings.Repeat("x", 1024), "Content-Type", "text/plain", "Cache-Control", "public, max-age=300"),
 		"503": stub.Status(http.StatusServiceUnavailable),
 		"0":   stub.Reset(),
 	}

@@ -38,6 +38,7 @@ func TestMixedCallsWithFaults(t *testing.T) {
 
 		m.rt = resilienthttp.New(transport.NewBase(http2.Client().Transport.(*http.Transport), 2*callers),
 			resilienthttp.WithObserver(metrics.New()),
+			resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Fallback.MaxStale = 5 * time.Minute }),
 			resilienthttp.WithHost(http2.URL, func(p *resilienthttp.Policy) {
 				p.Retry.Hedge.Enabled, p.Bulkhead.Adaptive, p.Limiter.FollowServer = true, true, true
 			}))

@@ -1,0 +1,112 @@
+package fallback_test
+
+import (
+	"context"
+	"math"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/stub"
+)
+
+func byDefault(c *fallback.Config) { *c = fallback.DefaultConfig() }
+
+func offered(content string) stub.Func {
+	return stub.Reply(200, content, "Cache-Control", "public, max-age=60")
+}
+
+func TestHowLongAnAnswerIsServedByDefault(t *testing.T) {
+	const cc = "Cache-Control"
+	for name, tc := range map[string]struct {
+		header []string
+		lasts  time.Duration
+	}{
+		"no offer":                  {nil, 0},
+		"max-age=0":                 {[]string{cc, "max-age=0"}, 0},
+		"an Expires of nonsense":    {[]string{"Expires", "-1"}, 0},
+		"an Expires in the past":    {[]string{"Expires", minuteAgo}, 0},
+		"no-cache beside a max-age": {[]string{cc, "max-age=60, no-cache"}, 0},
+		"one more lifetime":         {[]string{cc, "Max-Age=20"}, 40 * s},
+		"less its Age":              {[]string{cc, "max-age=20", "Age", "15"}, 25 * s},
+		"Expires":                   {[]string{"Expires", "saturday, 01-jan-00 00:01:00 UTC"}, 120 * s},
+		"Expires against Date":      {[]string{"Expires", inAMinute, "Date", minuteAgo}, 180 * s},
+		"stale-if-error alone":      {[]string{cc, "stale-if-error=30"}, 30 * s},
+		"stale-if-error on top":     {[]string{cc, "max-age=60, stale-if-error=5"}, 65 * s},
+		"a long lifetime":           {[]string{cc, "max-age=3600"}, 3900 * s},
+		"a long stale-if-error":     {[]string{cc, "max-age=10, stale-if-error=86400"}, 310 * s},
+		"s-maxage":                  {[]string{cc, "s-maxage=20"}, 20 * s},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(byDefault)
+				r.get(stub.Status(200, append(tc.header, cc, "public")...), stub.URL)
+				if tc.lasts > 0 {
+					time.Sleep(tc.lasts - s)
+					assert.True(t, r.covers(stub.URL))
+					time.Sleep(s)
+				}
+				assert.False(t, r.covers(stub.URL))
+			})
+		})
+	}
+}
+
+func TestAnswerThatIsNotOfferedStillOutdatesTheOld(t *testing.T) {
+	signInPlace := stub.Func(func(req *http.Request) (*http.Response, error) {
+		req.Header.Set("Authorization", "token")
+		return stub.Status(200)(req)
+	})
+	for name, newer := range map[string]stub.Func{"a 200": stub.Status(200), "a 404": stub.Status(404), "signed in place": signInPlace} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(byDefault)
+			r.get(offered("old"), stub.URL)
+			r.get(offered("old"), stub.URL, "X-Tenant", "other")
+			r.get(newer, stub.URL)
+			assert.False(t, r.covers(stub.URL), name)
+			assert.True(t, r.covers(stub.URL, "X-Tenant", "other"), name)
+
+			r = newRig(byDefault)
+			go r.get(stub.After(s, offered("old")), stub.URL)
+			synctest.Wait()
+			r.get(newer, stub.URL)
+			time.Sleep(2 * s)
+			assert.False(t, r.covers(stub.URL), "%s, with the old one still on its way", name)
+		})
+	}
+}
+
+func TestCallersWhoOverlapEachKeepTheirAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(byDefault)
+		go r.get(stub.After(s, offered("for ann")), stub.URL, "Cookie", "ann")
+		synctest.Wait()
+		r.get(offered("for bob"), stub.URL, "Cookie", "bob")
+		time.Sleep(2 * s)
+		for _, who := range []string{"ann", "bob"} {
+			assert.Equal(t, "for "+who, r.get(unavailable, stub.URL, "Cookie", who).Content)
+		}
+	})
+}
+
+func TestAnswerThatIsNotOfferedAllocatesNothing(t *testing.T) {
+	for _, header := range [][]string{nil, {"Cache-Control", "No-Cache, Private"}, {"Expires", "0"}, {"Expires", minuteAgo}} {
+		req := stub.Request(context.Background(), "GET", "https://api.test:8443/items?page=2", "", "Authorization", "token")
+		// The least of many runs, since the race detector makes a sync.Pool drop items at random.
+		allocs := func(edit func(*fallback.Config)) float64 {
+			rt, least := fallback.New(stub.Status(200, header...), edit), math.Inf(1)
+			for range 100 {
+				least = min(least, testing.AllocsPerRun(1, func() {
+					resp, _ := rt.RoundTrip(req)
+					resp.Body.Close()
+				}))
+			}
+			return least
+		}
+		assert.InDelta(t, allocs(func(c *fallback.Config) { c.Disabled = true }), allocs(byDefault), 0, header)
+	}
+}

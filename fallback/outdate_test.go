@@ -1,0 +1,207 @@
+package fallback_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp/internal/stub"
+)
+
+const site = "https://api.test"
+
+var mebibyte = stub.Reply(200, strings.Repeat("x", 1<<20))
+
+func (r rig) send(t *testing.T, reply stub.Func, method, url string, header ...string) {
+	r.host.Play(reply)
+	stub.Do(r, stub.Request(t.Context(), method, url, "", header...))
+}
+
+// open leaves the body of the answer to the caller.
+func (r rig) open(t *testing.T, reply stub.Func, url string) io.ReadCloser {
+	r.host.Play(reply)
+	resp, err := r.RoundTrip(stub.Request(t.Context(), "GET", url, ""))
+	require.NoError(t, err)
+	return resp.Body
+}
+
+// inOutage returns the content that a GET for url gets during an outage, or "down".
+func (r rig) inOutage(url string, header ...string) string {
+	return r.get(stub.Reply(503, "down"), url, header...).Content
+}
+
+func TestConditionalAndPartialReadsSpeakOfTheSameAnswer(t *testing.T) {
+	const inm = "If-None-Match"
+	for name, tc := range map[string]struct {
+		method string
+		header []string
+		reply  stub.Func
+		want   string
+	}{
+		"a 403":                    {"GET", []string{inm, `"1"`}, stub.Status(403), "down"},
+		"a 404":                    {"GET", []string{"If-Modified-Since", minuteAgo}, stub.Status(404), "down"},
+		"a newer 200":              {"GET", []string{inm, `"1"`}, stub.Reply(200, "new"), "new"},
+		"a 304 for our version":    {"GET", []string{inm, `"0", W/"1"`}, stub.Reply(304, ""), "old"},
+		"a 304 for another":        {"GET", []string{inm, `"2"`}, stub.Reply(304, ""), "down"},
+		"a 304 that forbids reuse": {"GET", []string{inm, `"1"`}, stub.Reply(304, "", "Cache-Control", "no-store"), "down"},
+		"a 206 of our version":     {"GET", []string{"Range", "bytes=0-0"}, stub.Reply(206, "o", "Etag", `"1"`), "old"},
+		"a 206 of another":         {"GET", []string{"Range", "bytes=0-0"}, stub.Reply(206, "n", "Etag", `"2"`), "down"},
+		"a HEAD of our version":    {"HEAD", nil, stub.Reply(200, "", "Etag", `"1"`), "old"},
+		"a HEAD of another":        {"HEAD", nil, stub.Reply(200, "", "Etag", `"2"`), "down"},
+		"a HEAD that gets a 404":   {"HEAD", nil, stub.Reply(404, ""), "down"},
+	} {
+		r := newRig()
+		r.get(stub.Reply(200, "old", "Etag", `"1"`), stub.URL)
+		r.send(t, tc.reply, tc.method, stub.URL, tc.header...)
+		assert.Equal(t, tc.want, r.inOutage(stub.URL), name)
+	}
+
+	r := newRig()
+	r.get(stub.Reply(200, "v2"), stub.URL, inm, `"1"`)
+	assert.Equal(t, "v2", r.inOutage(stub.URL, inm, `"1"`))
+	assert.Equal(t, "down", r.inOutage(stub.URL, inm, `"3"`), "this caller may hold a newer version")
+}
+
+func TestWriteRemovesTheLocationsInItsAnswer(t *testing.T) {
+	for location, removes := range map[string]bool{
+		"/cart": true, "../cart/?v=2#top": true, "HTTPS://API.test:443/cart": true, "http://api.test/cart": true,
+		"/carts": false, "https://other.test/cart": false, "https://api.test:8443/cart": false, "::": false,
+	} {
+		for _, name := range []string{"Location", "Content-Location"} {
+			r := newRig()
+			r.get(stub.Status(200), site+"/cart")
+			r.get(stub.Status(200), "https://other.test/cart")
+			r.send(t, stub.Status(201, name, location), "POST", site+"/items/add")
+			assert.Equal(t, !removes, r.covers(site+"/cart"), location)
+			assert.True(t, r.covers("https://other.test/cart"), location)
+		}
+	}
+}
+
+func TestWriteOtherThanAPostRemovesThePathsBelow(t *testing.T) {
+	deep := site + "/users/7" + strings.Repeat("/a", 40)
+	for method, removes := range map[string]bool{"DELETE": true, "PUT": true, "PATCH": true, "POST": false} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig()
+			for _, url := range []string{site + "/users/7/keys?page=2", deep, site + "/users/70/keys"} {
+				r.get(stub.Status(200), url)
+			}
+			go r.get(stub.After(s, stub.Status(200)), site+"/users/7/slow")
+			synctest.Wait()
+			r.send(t, stub.Status(200), method, site+"/users/7")
+			time.Sleep(2 * s)
+			for _, url := range []string{site + "/users/7/keys?page=2", deep, site + "/users/7/slow"} {
+				assert.Equal(t, !removes, r.covers(url), "%s: %s", method, url)
+			}
+			assert.True(t, r.covers(site+"/users/70/keys"), method)
+		})
+	}
+}
+
+func TestWriteToAHugePathTakesLinearTime(t *testing.T) {
+	r, huge := newRig(), site+strings.Repeat("/a", 1<<20)
+	r.get(stub.Status(200), huge)
+	start := time.Now()
+	r.send(t, stub.Status(200), "POST", huge)
+	assert.Less(t, time.Since(start), 10*s, "quadratic work would take minutes")
+	assert.False(t, r.covers(huge))
+}
+
+func TestUnfinishedRefreshKeepsTheGoodCopy(t *testing.T) {
+	r := newRig()
+	r.get(stub.Reply(200, "good"), stub.URL)
+	r.get(func(req *http.Request) (*http.Response, error) {
+		half := io.MultiReader(strings.NewReader("ne"), iotest.ErrReader(io.ErrUnexpectedEOF))
+		return &http.Response{StatusCode: 200, Body: io.NopCloser(half), ContentLength: 5, Request: req}, nil
+	}, stub.URL)
+	assert.Equal(t, "good", r.inOutage(stub.URL), "cut halfway")
+
+	r.open(t, stub.Reply(200, "good"), stub.URL).Close()
+	assert.Equal(t, "good", r.inOutage(stub.URL), "closed unread")
+
+	body := r.open(t, stub.Reply(200, "next"), stub.URL)
+	_, _ = body.Read(make([]byte, 2))
+	body.Close()
+	assert.Equal(t, "down", r.inOutage(stub.URL), "the caller has seen that it has changed")
+}
+
+func TestUnrelatedTrafficKeepsNoAnswerFromBeingStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		url := func(i int) string { return fmt.Sprint(stub.URL, "?id=", i) }
+		for i := range 500 {
+			go r.get(stub.After(s, stub.Status(200)), url(i))
+			synctest.Wait()
+		}
+		for i := range 1000 {
+			r.get(stub.Status(404), url(-1-i))
+			r.get(stub.Status(401), url(i), "Authorization", "another caller")
+			r.send(t, stub.Status(200), "POST", fmt.Sprint("https://other.test/items/", i))
+		}
+		time.Sleep(2 * s)
+		for i := range 500 {
+			require.True(t, r.covers(url(i)), url(i))
+		}
+	})
+}
+
+func TestEvictionDoesNotLetAnOlderAnswerBackIn(t *testing.T) {
+	for _, slowHeaders := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig()
+			finish := func() { time.Sleep(time.Minute) }
+			if slowHeaders {
+				go r.get(stub.After(time.Minute, stub.Reply(200, "v1")), stub.URL)
+				synctest.Wait()
+			} else {
+				held := r.open(t, stub.Reply(200, "v1"), stub.URL)
+				finish = func() { _, _ = io.Copy(io.Discard, held) }
+			}
+			r.get(stub.Reply(200, "v2"), stub.URL)
+			for i := range 70 {
+				time.Sleep(time.Millisecond)
+				r.get(mebibyte, fmt.Sprint(site, "/large/", i))
+			}
+			finish()
+			assert.Equal(t, "down", r.inOutage(stub.URL))
+		})
+	}
+}
+
+func TestAnswersAskedForOnceDoNotPushOutUsefulOnes(t *testing.T) {
+	for name, tc := range map[string]struct {
+		header string
+		reads  int
+	}{
+		"signed with a date":           {"X-Amz-Date", 1},
+		"made unique in any other way": {"X-Proof", 2},
+	} {
+		r := newRig()
+		for range tc.reads {
+			r.get(stub.Status(200), stub.URL)
+		}
+		for i := range 100 {
+			r.get(mebibyte, site+"/object", tc.header, fmt.Sprint(i))
+		}
+		assert.True(t, r.covers(stub.URL), name)
+	}
+}
+
+func TestCacheFullOfUsefulAnswersStillTakesNewOnes(t *testing.T) {
+	r := newRig()
+	for i := range 2 * 70 {
+		r.get(mebibyte, fmt.Sprint(site, "/old/", i/2))
+	}
+	for i := range 10 {
+		r.get(mebibyte, fmt.Sprint(site, "/new/", i))
+	}
+	assert.True(t, r.covers(site+"/new/0"))
+}

@@ -1,0 +1,61 @@
+package fallback
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+)
+
+// write drops the answers that req may have outdated: those for its path and the
+// paths above, and likewise for a location that its answer names.
+//
+// The paths below go too, as /users/7/keys does with a DELETE of /users/7. A POST
+// spares them, since it usually adds to a collection and leaves its members alone.
+func (t *Transport) write(c *stack.Call, req *http.Request, next stack.Handler) (resp *http.Response, err error) {
+	at, target := t.placeOf(req), *req.URL // a transport underneath may change the URL in place
+
+	defer func() { // after a panic too, the outcome is unknown
+		declined := c.Sends == 1 && !c.Attempt.Resent && saysNothingChanged(stack.Status(resp))
+		if !c.MayHaveArrived() || declined {
+			return
+		}
+		at.Outdate(req.Method != http.MethodPost)
+		if resp == nil {
+			return
+		}
+		for _, name := range [...]string{"Location", "Content-Location"} {
+			if location := header.Get(resp.Header, name); location != "" {
+				if path, ok := pathOnSameHost(target, req.Host, location); ok {
+					at.At(path).Outdate(false)
+				}
+			}
+		}
+	}()
+	return next(c, req)
+}
+
+// pathOnSameHost resolves location against target. One host must not be able to
+// drop the answers of another, so it reports false for a location elsewhere. The
+// server may know itself by the request's Host, or by another scheme behind a proxy.
+func pathOnSameHost(target url.URL, host, location string) (string, bool) {
+	u, err := target.Parse(location)
+	if err != nil {
+		return "", false
+	}
+	there, _ := hostname.Of(u)
+	here, _ := hostname.Of(&target)
+	return u.Path, there.String() == here.String() || host != "" && strings.EqualFold(u.Host, host)
+}
+
+// saysNothingChanged leaves out the refusals which say that our copy is already out of date.
+func saysNothingChanged(status int) bool {
+	switch status {
+	case http.StatusNotFound, http.StatusConflict, http.StatusGone, http.StatusPreconditionFailed:
+		return false
+	}
+	return status/100 == 4
+}

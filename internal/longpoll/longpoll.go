@@ -1,0 +1,77 @@
+// Package longpoll recognises requests that ask the server to hold its answer
+// back or to keep sending. It goes by the names that APIs commonly use, in any
+// letter case, and never allocates.
+package longpoll
+
+import (
+	"iter"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/header"
+)
+
+// Waits reports whether req asks the server to wait before it answers, as with
+// ?wait=60s, ?index=7, ?watch=true or "Prefer: wait=10". A value such as false or
+// 0 does not ask.
+//
+// The duration is the longest that req states, or 0 if it states none. A bare
+// number is taken for seconds unless its name says milliseconds, so the caller
+// should put a limit on the result.
+func Waits(req *http.Request) (longest time.Duration, asks bool) {
+	note := func(p param) {
+		if p.waits {
+			longest, asks = max(longest, p.duration), true
+		}
+	}
+	for name, value := range pairs(req.URL.RawQuery, "&;") {
+		note(readParam(name, value))
+	}
+	// Two look-ups cost less than a search of the header for any letter case.
+	for _, key := range [...]string{"Prefer", "prefer"} {
+		for _, line := range req.Header[key] {
+			for name, value := range pairs(line, ",;") {
+				if header.Is(name, "wait") {
+					note(readParam(name, value))
+				}
+			}
+		}
+	}
+	return longest, asks
+}
+
+// Watches reports whether req asks for changes as they happen, as with
+// ?watch=true, ?follow=1, ?stream, ?feed=continuous or a path segment "watch".
+// The body of its answer may rightly stay quiet for any length of time.
+func Watches(req *http.Request) bool {
+	for name, value := range pairs(req.URL.RawQuery, "&;") {
+		if readParam(name, value).watches {
+			return true
+		}
+	}
+	for segment := range strings.SplitSeq(req.URL.Path, "/") {
+		if header.Is(segment, "watch") {
+			return true
+		}
+	}
+	return false
+}
+
+// pairs yields each name=value of a list, without spaces or quotes around either.
+func pairs(list, separators string) iter.Seq2[string, string] {
+	return func(yield func(name, value string) bool) {
+		for rest := list; rest != ""; {
+			pair := rest
+			if i := strings.IndexAny(rest, separators); i >= 0 {
+				pair, rest = rest[:i], rest[i+1:]
+			} else {
+				rest = ""
+			}
+			name, value, _ := strings.Cut(pair, "=")
+			if !yield(strings.TrimSpace(name), strings.Trim(value, "\"+ \t")) {
+				return
+			}
+		}
+	}
+}
