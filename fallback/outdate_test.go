@@ -120,7 +120,7 @@ func TestUnfinishedRefreshKeepsTheGoodCopy(t *testing.T) {
 	r.get(stub.Reply(200, "good"), stub.URL)
 	r.get(func(req *http.Request) (*http.Response, error) {
 		half := io.MultiReader(strings.NewReader("ne"), iotest.ErrReader(io.ErrUnexpectedEOF))
-		return &http.Response{StatusCode: 200, Body: io.NopCloser(half), ContentLength: 5, Request: req}, nil
+		return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(half), ContentLength: 5, Request: req}, nil
 	}, stub.URL)
 	assert.Equal(t, "good", r.inOutage(stub.URL), "cut halfway")
 
@@ -193,6 +193,32 @@ func TestAnswersAskedForOnceDoNotPushOutUsefulOnes(t *testing.T) {
 		}
 		assert.True(t, r.covers(stub.URL), name)
 	}
+}
+
+func TestBusyCacheKeepsAnswersApart(t *testing.T) {
+	padding := strings.Repeat("x", 900<<10)
+	r := newRig()
+	r.host.Play(func(req *http.Request) (*http.Response, error) {
+		if req.Header.Get("X-Request-Id") == "fail" {
+			return stub.Reply(503, "")(req)
+		}
+		resp, err := stub.Reply(200, req.URL.String())(req)
+		resp.Body, resp.ContentLength = io.NopCloser(io.MultiReader(resp.Body, strings.NewReader(padding))), -1
+		return resp, err
+	})
+	stub.Together(64, func(caller int) stub.Result {
+		for i := range 4 {
+			url := fmt.Sprintf("https://host%d.test/%d", (caller+i)%8, caller/4)
+			stub.Get(t.Context(), r, url)
+			if got := stub.Get(t.Context(), r, url, "X-Request-Id", "fail"); got.Status == http.StatusOK {
+				assert.Equal(t, url, strings.TrimSuffix(got.Content, padding))
+			}
+			if caller%8 == 0 {
+				stub.Do(r, stub.Request(t.Context(), "DELETE", url, ""))
+			}
+		}
+		return stub.Result{}
+	})
 }
 
 func TestCacheFullOfUsefulAnswersStillTakesNewOnes(t *testing.T) {

@@ -1,7 +1,6 @@
 package fallback
 
 import (
-	"cmp"
 	"net/http"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
@@ -58,7 +57,7 @@ func (t *Transport) read(c *stack.Call, req *http.Request, next stack.Handler) (
 	whole := answered && resp.StatusCode == http.StatusOK && stack.IsGet(req)
 	wanted := whole && (t.cfg.MaxStale != AsServerAllows || offersReuse(resp.Header))
 	if wanted {
-		notStored = cmp.Or(whyLiveOnly(req), t.whyNotShared(resp))
+		notStored = t.whyNotShared(resp)
 		wanted = notStored == ""
 	}
 	if answered {
@@ -72,6 +71,10 @@ func (t *Transport) read(c *stack.Call, req *http.Request, next stack.Handler) (
 	}
 
 	old, stored := fetch.Lookup(who.key)
+	if wanted && !stored { // an equal request has passed this test if there is an entry
+		notStored = whyLiveOnly(req)
+		wanted = notStored == ""
+	}
 	switch {
 	case wanted:
 		switch notStored = t.record(c, fetch, &who.Identity, &old, resp); notStored {

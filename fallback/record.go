@@ -31,11 +31,15 @@ func (t *Transport) record(c *stack.Call, fetch *cache.Fetch, id *identity.Ident
 		return transport.ReasonCredentials
 	}
 	e := cache.Entry{
-		Header:       flatten(resp.Header, old.Header),
+		Header:       old.Header,
 		Conditions:   id.Conditions(),
 		Received:     c.Attempt.Ended,
 		Took:         c.Attempt.Took,
 		Uncompressed: resp.Uncompressed,
+	}
+	sameHeader := len(old.Header) > 0 && sameFields(resp.Header, old.Header)
+	if !sameHeader {
+		e.Header = flatten(resp.Header)
 	}
 	terms := readTerms(e.Header)
 	if why := whyNotStorable(c, id, resp, &terms); why != "" {
@@ -44,8 +48,9 @@ func (t *Transport) record(c *stack.Call, fetch *cache.Fetch, id *identity.Ident
 	if e.Vary, e.Expires = id.Varied(terms.vary), terms.expiry(&e, t.cfg.MaxStale); e.Expires <= e.Received {
 		return transport.ReasonForbidden
 	}
-	if (resp.ContentLength <= 0 || resp.ContentLength == int64(len(old.Body))) && !otherVersion(resp.Header, old.Header) {
-		e.Body = old.Body
+	sameLength := resp.ContentLength <= 0 || resp.ContentLength == int64(len(old.Body))
+	if sameLength && (sameHeader || !otherVersion(resp.Header, old.Header)) {
+		e.Body = old.Body // likely to come again
 	}
 	if err := fetch.Record(&e, int(resp.ContentLength), old.Received == 0 && id.IsOneOff()); err != nil {
 		return reasonFor(err)
@@ -71,11 +76,7 @@ func reasonFor(err error) transport.Reason {
 	return transport.ReasonSuperseded
 }
 
-// flatten copies h, or returns old if that says the same.
-func flatten(h http.Header, old []cache.Field) []cache.Field {
-	if len(old) > 0 && sameFields(h, old) {
-		return old
-	}
+func flatten(h http.Header) []cache.Field {
 	fields := make([]cache.Field, 0, len(h))
 	for name, values := range h {
 		for _, value := range values {

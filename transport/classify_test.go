@@ -63,7 +63,7 @@ func TestForbiddenIsThrottledOnlyIfItSaysSo(t *testing.T) {
 		},
 	} {
 		for _, header := range headers {
-			assert.Equal(t, want, transport.Classify(&http.Response{StatusCode: 403, Header: stub.Header(header...)}, nil), header)
+			assert.Equal(t, want, transport.Classify(&http.Response{StatusCode: http.StatusForbidden, Header: stub.Header(header...)}, nil), header)
 		}
 	}
 }

@@ -81,7 +81,7 @@ func (f *Fetch) appendInPlace(p []byte) (capacity int, err error) {
 	case f.shared != nil && bytes.HasPrefix(f.shared[len(body):], p):
 		f.entry.Body = f.shared[:total]
 	case f.shared == nil && total <= cap(body):
-		f.entry.Body = append(body, p...)
+		f.entry.Body = append(f.entry.Body, p...)
 	default:
 		return min(max(total, f.length, 2*len(body)), MaxEntryBytes), nil
 	}
