@@ -3,7 +3,6 @@ package fallback
 import (
 	"net/http"
 
-	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -87,9 +86,8 @@ func (t *Transport) read(c *stack.Call, req *http.Request, next stack.Handler) (
 		end = (*cache.Fetch).End
 	case stored && needsAnswer(c) && stack.IsGet(req):
 		if stale := staleAnswer(c, &old, &who.Identity, resp); stale != nil {
-			body.Discard(resp)
 			c.Outcome = transport.OutcomeStale
-			return complete(*stale, req), nil
+			return inPlaceOf(resp, complete(*stale, req)), nil
 		}
 	}
 	return resp, err

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -63,12 +64,19 @@ func (t *Transport) respond(c *stack.Call, req *http.Request, next stack.Handler
 	if answer == nil {
 		return resp, err
 	}
-	body.Discard(resp)
 	c.Outcome = transport.OutcomeFallback
 	answer = complete(*answer, req)
 	answer.Header = answer.Header.Clone() // the responder may share one
 	answer.Header.Add("Cache-Status", respondMark)
-	return answer, nil
+	return inPlaceOf(resp, answer), nil
+}
+
+// inPlaceOf closes failed, which may be nil, and returns answer with its cookies.
+// A session that the failed response renewed would otherwise be lost.
+func inPlaceOf(failed, answer *http.Response) *http.Response {
+	header.CarryCookies(answer, header.Cookies(failed))
+	body.Discard(failed)
+	return answer
 }
 
 // complete fills in what a response from the wire would have.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/retry"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -148,3 +149,5 @@ func (l *ledger) checkNoneDoubled(t *testing.T, lastID int64) {
 }
 
 func order(id int64) string { return fmt.Sprintf("order %d.", id) }
+
+var idempotent = resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Retry.Idempotent = retry.PutAndDelete })

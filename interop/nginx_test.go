@@ -127,10 +127,10 @@ func TestNginx504IsRetriedOnlyWhenThatIsSafe(t *testing.T) {
 		n.start(withWorkers)
 		rt := newTransport(t, n.trusted)
 
-		assert.Equal(t, "hello", send(t, rt, http.MethodPut, n.url+"/hurried", "put").Content)
-		assert.Equal(t, 2, book.count("put"))
-		assert.Equal(t, http.StatusGatewayTimeout, send(t, rt, http.MethodPost, n.url+"/hurried", "post").Status)
-		assert.Equal(t, 1, book.count("post"))
+		assert.Equal(t, "hello", send(t, rt, http.MethodPost, n.url+"/hurried", "keyed", "Idempotency-Key", "k").Content)
+		assert.Equal(t, 2, book.count("keyed"))
+		assert.Equal(t, http.StatusGatewayTimeout, send(t, rt, http.MethodPut, n.url+"/hurried", "put").Status)
+		assert.Equal(t, 1, book.count("put"))
 	})
 }
 
@@ -163,7 +163,7 @@ func TestNginxReloadLosesNoIdempotentCall(t *testing.T) {
 		var book ledger
 		n := proxy(func(_ http.ResponseWriter, r *http.Request) { book.note(r) })
 		n.start(withWorkers)
-		rt := newTransport(t, n.trusted)
+		rt := newTransport(t, n.trusted, idempotent)
 
 		var calls atomic.Int64
 		var workers sync.Map

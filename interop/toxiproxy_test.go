@@ -77,7 +77,7 @@ func (l *link) healOnFailure(p *resilienthttp.Policy) {
 func TestAResetConnectionIsRetried(t *testing.T) {
 	overEachLink(t, func(t *testing.T, l *link) {
 		events := new(stub.Events)
-		rt := newTransport(t, l.server, resilienthttp.WithDefault(l.healOnFailure), resilienthttp.WithObserver(events))
+		rt := newTransport(t, l.server, idempotent, resilienthttp.WithDefault(l.healOnFailure), resilienthttp.WithObserver(events))
 		l.poison("reset_peer", "")
 		got := send(t, rt, http.MethodPut, l.url, "put")
 		require.NoError(t, got.Err)

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/resilienthttp/resilienthttp/internal/header"
 )
 
 // withRenewedCookies returns req with the new value of each of its cookies that
@@ -40,12 +38,4 @@ func withRenewedCookies(req *http.Request, resp *http.Response) *http.Request {
 		renewed.Header.Set("Cookie", strings.Join(pairs, "; "))
 	}
 	return &renewed
-}
-
-// cookiesOf returns the Set-Cookie lines of resp, which may be nil.
-func cookiesOf(resp *http.Response) []string {
-	if resp == nil {
-		return nil
-	}
-	return header.Values(resp.Header, "Set-Cookie")
 }

@@ -2,7 +2,6 @@ package retry
 
 import (
 	"net/http"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -149,9 +148,7 @@ func (h *hedger) settle(r *race, c, fork *stack.Call, req *http.Request) *leg {
 		why = transport.ReasonRateLimited
 	}
 	c.Sends += fork.Sends
-	if lost := cookiesOf(loser.resp); len(lost) > 0 && winner.resp != nil {
-		winner.resp.Header = header.WithCookies(winner.resp.Header, slices.Concat(lost, cookiesOf(winner.resp)))
-	}
+	header.CarryCookies(winner.resp, header.Cookies(loser.resp))
 	loser.discard()
 	h.host.Emit(req, transport.Event{Kind: transport.KindHedge, Reason: why})
 	return winner

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
@@ -204,7 +205,7 @@ func (s *series) sendAgain(delay time.Duration) (withheld transport.Reason) {
 		if !failed.NeverLeft {
 			s.earlier.keep(s.resp, s.err, failed.Class)
 		}
-		if set := cookiesOf(s.resp); len(set) > 0 {
+		if set := header.Cookies(s.resp); len(set) > 0 {
 			s.cookies = append(s.cookies, set...)
 			s.setCookies = earlier{resp: s.resp, class: failed.Class}
 		}
@@ -230,26 +231,27 @@ func (s *series) refundUnsent() {
 
 // result returns the latest result, unless an earlier one serves the caller better.
 func (s *series) result() (*http.Response, error) {
-	if len(s.cookies) > 0 || s.earlier.exists() {
-		s.cookies = append(s.cookies, cookiesOf(s.resp)...)
-		switch {
-		case s.earlier.explains(s.resp, s.read):
-			s.goBackTo(s.earlier)
-			if s.read { // the refusal may also be true, so no stale answer may cover it
-				s.c.Attempt.Class = transport.Abandoned
-			}
-		case s.err != nil && s.c.Attempt.Class != transport.Abandoned && s.setCookies.exists() &&
-			body.InMemory(s.setCookies.resp) && (s.read || s.c.Attempt.NeverLeft):
-			s.goBackTo(s.setCookies) // only a response can carry the cookies to the jar
+	switch {
+	case s.c.Attempt.Class == transport.Success && s.earlier.explains(s.resp, s.read):
+		s.goBackTo(s.earlier)
+		if s.read { // the refusal may also be true, so no stale answer may cover it
+			s.c.Attempt.Class = transport.Abandoned
 		}
-		if s.resp != nil && len(s.cookies) > 0 {
-			s.resp.Header = header.WithCookies(s.resp.Header, s.cookies)
-		}
+	case s.err != nil && s.c.Attempt.Class != transport.Abandoned && s.setCookies.exists() &&
+		body.InMemory(s.setCookies.resp) && (s.read || s.c.Attempt.NeverLeft):
+		s.goBackTo(s.setCookies) // only a response can carry the cookies to the jar
+	default:
+		header.CarryCookies(s.resp, s.cookies)
 	}
 	return s.resp, s.err
 }
 
 func (s *series) goBackTo(e earlier) {
+	if all := slices.Concat(s.cookies, header.Cookies(s.resp)); e.resp != nil {
+		e.resp.Header = e.resp.Header.Clone()
+		delete(e.resp.Header, "Set-Cookie") // they are among all, in their order
+		header.CarryCookies(e.resp, all)
+	}
 	body.Discard(s.resp)
 	s.resp, s.err = e.resp, e.err
 	s.c.Attempt.Class, s.c.Attempt.Body = e.class, body.Untouchable // a copy in memory holds nothing
