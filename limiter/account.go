@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/header"
-	"github.com/resilienthttp/resilienthttp/internal/quota"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/limiter/internal/quota"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 

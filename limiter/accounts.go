@@ -7,8 +7,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/resilienthttp/resilienthttp/internal/quota"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/limiter/internal/quota"
 )
 
 const (
