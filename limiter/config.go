@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
 // Config holds the limits on requests to a host. They count requests on the
@@ -73,9 +74,14 @@ func (c Config) Validate() error {
 	return errors.Join(errs...)
 }
 
-func (c *Config) burst() int {
-	if c.Burst > 0 {
-		return c.Burst
+// limits returns a copy of Rate, Burst and Windows, with Burst's default filled in.
+func (c *Config) limits() pace.Limits {
+	limits := pace.Limits{Rate: c.Rate, Burst: c.Burst}
+	if c.Burst == 0 {
+		limits.Burst = int(min(max(c.Rate, 1), math.MaxInt32))
 	}
-	return int(min(max(c.Rate, 1), math.MaxInt32))
+	for _, w := range c.Windows {
+		limits.Windows = append(limits.Windows, pace.Window(w))
+	}
+	return limits
 }

@@ -2,8 +2,10 @@ package limiter
 
 import (
 	"context"
-	"errors"
 	"time"
+
+	"github.com/resilienthttp/resilienthttp/limiter/internal/fleet"
+	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
 // Fleet makes Rate, Burst and Windows hold for all the replicas of a program together.
@@ -44,9 +46,20 @@ type Booking struct {
 	Within time.Duration
 }
 
-// MaxAhead is the furthest ahead that a turn is booked.
-const MaxAhead = time.Minute
+// MaxAhead is the furthest ahead that a turn is booked: one minute.
+const MaxAhead = fleet.MaxAhead
 
 // ErrDenied is what a [Store] wraps if its credentials are wrong or lack a
 // permission, so that metrics and logs tell that from an outage.
-var ErrDenied = errors.New("limiter: the store denied access")
+var ErrDenied = fleet.ErrDenied
+
+// fleetStore adapts store to package fleet, which cannot import Booking.
+func fleetStore(store Store) fleet.Store {
+	return func(ctx context.Context, host string, limits pace.Limits, count int, within time.Duration) ([]time.Duration, time.Duration, error) {
+		b := Booking{Host: host, Rate: limits.Rate, Burst: limits.Burst, Count: count, Within: within}
+		for _, w := range limits.Windows {
+			b.Windows = append(b.Windows, Window(w))
+		}
+		return store.Book(ctx, b)
+	}
+}

@@ -1,0 +1,121 @@
+package fleet
+
+import (
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
+)
+
+const (
+	// keepTurn is how long a turn is kept past its time if no request waits for it.
+	// A turn used much later would crowd the turns of other replicas.
+	keepTurn = 50 * time.Millisecond
+	// maxRest is the upper bound of bookings.rest.
+	maxRest = 20 * time.Millisecond
+)
+
+// bookings is the turns that a replica holds, and its forecast of later turns.
+// With the forecast, the replica can refuse calls without asking the store.
+type bookings struct {
+	// bestCase is the limits with nothing ever spent. No turn can come sooner than it says.
+	bestCase pace.Meters
+	// rest is the least time between bookings once the store has run out of turns.
+	// Half the bucket refills in that time at most, so no token is lost: at 1,000
+	// a second with a burst of 10, rest is 5 ms.
+	rest           time.Duration
+	minGap, maxGap time.Duration // bounds of forecast.gap
+
+	turns    []time.Time // booked and not yet used, in order
+	forecast forecast
+	bookedAt time.Time // when the store last answered
+	refused  int       // calls that got no turn since bookedAt
+	owed     int       // requests sent without a turn during an outage, and not yet made up for
+}
+
+// forecast is what the latest booking said of the turns beyond its batch.
+type forecast struct {
+	nextFree    time.Time     // no further turn comes sooner
+	gap         time.Duration // the expected time between this replica's further turns
+	nextBooking time.Time     // the store is not asked sooner
+}
+
+// set adopts limits. It drops the forecast, which was for the old limits: "no turn
+// for 20 hours" may be untrue once a daily window has been raised.
+func (b *bookings) set(now time.Time, limits pace.Limits, localShare float64) {
+	b.bestCase, b.forecast = pace.Meters{}, forecast{}
+	b.bestCase.Set(now, limits)
+	b.rest, b.minGap, b.maxGap = maxRest, 0, pace.Forever
+	if limits.Rate > 0 {
+		b.minGap = pace.Clamp(float64(time.Second) / limits.Rate)
+		b.rest = max(min(maxRest, pace.Clamp(float64(b.minGap)*float64(limits.Burst)/2)), time.Millisecond)
+	}
+	if len(limits.Windows) > 0 {
+		// A window can free many places at once, so a wait of 50 s for one turn does
+		// not mean 50 s more for the next. Expect at least the local share of the rate.
+		b.maxGap = pace.Clamp(float64(b.minGap) / localShare)
+	}
+}
+
+// wait returns the time until the nth turn, given how many attempts are waiting.
+// The answer is exact for a booked turn, and an estimate for a later turn.
+func (b *bookings) wait(now time.Time, nth, waiting int) time.Duration {
+	for waiting == 0 && len(b.turns) > 0 && now.Sub(b.turns[0]) > keepTurn {
+		b.turns = b.turns[1:]
+	}
+	if nth <= len(b.turns) {
+		return max(b.turns[nth-1].Sub(now), 0)
+	}
+	wait := b.bestCase.Wait(now, nth)
+	// The forecast is out of date once its first turn is more than a round trip in the past.
+	if first := b.forecast.nextFree.Sub(now); first > -storeTimeout {
+		wait = max(wait, pace.Clamp(float64(first)+float64(nth-len(b.turns)-1)*float64(b.forecast.gap)))
+	}
+	return wait
+}
+
+// take uses the first booked turn, and reports false if there is none.
+func (b *bookings) take() bool {
+	if len(b.turns) == 0 {
+		return false
+	}
+	b.turns = b.turns[1:]
+	return true
+}
+
+// wanted returns how many turns to book now, for attempts that will wait no longer than within.
+func (b *bookings) wanted(now time.Time, waiting int, within time.Duration) int {
+	if len(b.turns) > 0 || now.Before(b.forecast.nextBooking) {
+		return 0
+	}
+	if within < b.rest {
+		// Calls that will not wait cannot line up for a batch, so book for the calls
+		// that are likely to come before the next booking. With 30 refused in the
+		// last 60 ms and a rest of 20 ms, that is 10 more.
+		waiting += int(float64(b.refused) * float64(b.rest) / float64(max(now.Sub(b.bookedAt), b.rest)))
+	}
+	return min(waiting+min(b.owed, waiting), maxBatch)
+}
+
+// add records the store's answer. Up to half of a batch is left unused to make up
+// for what is owed: with 10 owed, a batch of 6 gives 3 turns and leaves 7 owed.
+func (b *bookings) add(now time.Time, turns []time.Duration, next time.Duration) {
+	b.bookedAt, b.refused = now, 0
+	repaid := min(b.owed, len(turns)/2)
+	b.owed -= repaid
+	for _, wait := range turns[:len(turns)-repaid] {
+		b.turns = append(b.turns, now.Add(wait))
+	}
+
+	f := &b.forecast
+	f.nextFree, f.gap = now, 0
+	if next > 0 || len(turns) == 0 { // the store has run out of turns for now
+		f.nextFree, f.gap = now.Add(max(next, b.rest)), b.minGap
+	}
+	if len(turns) == 0 {
+		// Ask again once the next turn is near enough to book: in 9.5 minutes, if it is 10 minutes off.
+		f.nextBooking = now.Add(max(b.rest, next-MaxAhead/2))
+	} else {
+		// If the last of 4 turns is 200 ms off, expect a turn every 50 ms.
+		f.gap = min(max(f.gap, turns[len(turns)-1]/time.Duration(len(turns))), b.maxGap)
+	}
+}

@@ -1,0 +1,157 @@
+package follow
+
+import (
+	"math"
+	"strings"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
+	"github.com/resilienthttp/resilienthttp/limiter/internal/quota"
+)
+
+const (
+	// transit is the time within which the server is assumed to have counted a request.
+	transit = time.Second
+	// reorder is how far apart two requests must be sent for the server to count them in that order.
+	reorder = 50 * time.Millisecond
+)
+
+// allowance follows one of the server's limits, measured in requests.
+//
+// Requests may go while the server's figure is above the number in flight: with 10
+// remaining and 7 in flight, 3 more may go. A reset opens a new quota window but
+// does not say how much is left in it, so a single request goes to ask. If the
+// answer is slow to come, more requests follow at the limit's average rate.
+type allowance struct {
+	name      string
+	remaining float64   // before the requests in flight are taken off
+	counted   time.Time // requests sent before this time are already taken off remaining
+	reset     time.Time // when the quota window ends
+
+	size       float64       // what remains when nothing is spent
+	sizeStated bool          // size is the server's word and not a guess, so calls may be refused by it
+	window     time.Duration // the time in which a whole size comes back
+	steady     bool          // the limit refills all the time, like a token bucket, and not at reset
+	refilledAt time.Time     // remaining includes the refill up to this time; zero until refilling starts
+
+	// When the newest request that has been answered was sent, and when its answer came.
+	newestSent, newestAnswered time.Time
+	price                      price
+}
+
+func newAllowance(name string) *allowance {
+	return &allowance{name: strings.Clone(name), remaining: math.Inf(1)}
+}
+
+// wait returns the time until the nth request from now may go.
+func (l *allowance) wait(now time.Time, nth int, f *inFlight) time.Duration {
+	l.refill(now, f)
+	room := l.remaining - f.since(l.counted)
+	switch missing := float64(nth) - room; {
+	case missing <= 1e-6:
+		return 0
+	case l.steady:
+		return max(pace.Clamp(missing*l.interval()), time.Microsecond)
+	}
+	untilReset := l.reset.Sub(now)
+	if untilReset <= 0 {
+		untilReset = soon
+	}
+	if !l.sizeStated {
+		return untilReset
+	}
+	// With a size of 50 and no room, the 120th request goes two whole windows after the reset.
+	ahead := float64(nth-1) - math.Floor(max(room, 0))
+	return untilReset + pace.Clamp(math.Floor(ahead/l.size)*float64(l.window))
+}
+
+// interval returns the nanoseconds in which room for one request comes back, on average.
+func (l *allowance) interval() float64 { return float64(l.window) / l.size }
+
+// refill adds to remaining what has come back by now.
+func (l *allowance) refill(now time.Time, f *inFlight) {
+	interval := l.interval()
+	if !l.steady {
+		if now.Before(l.reset) || l.size == 0 {
+			return
+		}
+		if l.refilledAt.IsZero() { // the reset has just passed: make room for the request that asks
+			l.remaining, l.counted, l.refilledAt = max(l.remaining-f.since(l.counted), 1), l.reset, l.reset
+		}
+		// Give the answer half a window to come, or 1 s if that is less. Then
+		// refill at the average rate, and by at least one request a second.
+		if now.Sub(l.reset) < min(l.window/2, time.Second) {
+			return
+		}
+		interval = min(interval, float64(time.Second))
+	}
+	l.remaining = min(l.remaining+float64(now.Sub(l.refilledAt))/interval, max(l.remaining, l.size+f.since(l.counted)))
+	l.refilledAt = now
+}
+
+// cutShort brings the reset forward to now.
+func (l *allowance) cutShort(now time.Time) {
+	if l.steady || l.reset.After(now) {
+		l.reset, l.steady, l.sizeStated, l.refilledAt = now, false, false, time.Time{}
+	}
+}
+
+// update learns from s, which is r's statement about this limit.
+func (l *allowance) update(now time.Time, s quota.Statement, r *report, f *inFlight) {
+	l.refill(now, f)
+	// The server surely counted this request after all others that have been answered.
+	newest := !r.sent.Before(l.newestAnswered) || r.sent.Sub(l.newestSent) > reorder
+	if s.Units {
+		s = l.price.inRequests(s, r.sent, newest)
+	}
+	l.measure(s)
+	switch {
+	case r.refused: // a refusal is considered however old its request is
+	case r.sent.Before(l.counted): // remaining already allows for this request
+		return
+	case now.Sub(r.sent) > max(s.Reset, time.Second):
+		// The figure may be for a quota window that is over, as when "reset in 2 s"
+		// took 5 s to come. Count the request and ignore the figure.
+		l.remaining--
+		return
+	}
+	if newest {
+		l.newestSent, l.newestAnswered, l.counted = r.sent, now, r.sent.Add(-transit)
+	} else if s.Remaining >= l.remaining {
+		return // responses overtake each other: if 7 comes after 5, then 5 is the later figure
+	}
+
+	reset := now.Add(s.Reset)
+	switch later := reset.Sub(l.reset); {
+	case r.refused && s.Remaining < 1 && r.retryAfter > 0: // Retry-After overrules the reset
+		reset, s.Steady = now.Add(r.retryAfter), false
+	case r.refused && s.Remaining < 1 && s.Steady:
+		// An empty bucket that is full in 60 s has room long before that. Ask again
+		// when one request's worth has come back, but not within a second.
+		reset, s.Steady = now.Add(min(s.Reset, max(pace.Clamp(l.interval()), time.Second))), false
+	case !r.refused && s.Remaining <= l.remaining && l.reset.After(now) && later > 0 && later <= time.Second:
+		// Servers round up to seconds, so "3 s" now and "3 s" again 0.4 s later are
+		// the same reset. Keep the earlier time.
+		reset = l.reset
+	}
+	l.remaining, l.reset, l.steady, l.refilledAt = s.Remaining, reset, s.Steady, time.Time{}
+	if l.steady {
+		l.refilledAt = now
+	}
+}
+
+// measure sets size and window from s or, where s is silent, from the most that has been seen.
+func (l *allowance) measure(s quota.Statement) {
+	if l.sizeStated = s.Limit > 0; l.sizeStated {
+		l.size = 0
+	}
+	l.size = max(l.size, s.Limit, s.Remaining, 1)
+	switch {
+	case s.Steady: // if 25 of 100 are spent and come back in 15 s, all 100 come back in 60 s
+		l.window = max(pace.Clamp(float64(s.Reset)*l.size/(s.Limit-s.Remaining)), 1)
+	case s.Window > 0:
+		l.window = s.Window
+	default:
+		l.window = max(l.window, s.Reset, time.Second)
+	}
+}
