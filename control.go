@@ -2,7 +2,6 @@ package resilienthttp
 
 import (
 	"fmt"
-	"net/http"
 	"sync"
 	"sync/atomic"
 
@@ -28,9 +27,9 @@ type controls struct {
 func (t *Transport) Level() degrade.Level {
 	level := degrade.Level(t.controls.level.Load())
 	for e := range t.mattering() {
-		switch h := e.Value; {
-		case h.Breaker.Closed():
-		case h.policy.Priority == degrade.Critical:
+		switch s := e.Value; {
+		case s.breaker.Closed():
+		case s.policy().Priority == degrade.Critical:
 			return max(level, degrade.Minimal)
 		default:
 			level = max(level, degrade.Degraded)
@@ -47,16 +46,18 @@ func (t *Transport) SetLevel(level degrade.Level) {
 }
 
 // shed returns the layer that enforces SetLevel for a host of the given priority.
-func (c *controls) shed(ofHost degrade.Priority) stack.Layer {
-	return func(call *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
-		priority := ofHost
-		if own := call.Options.Priority; own != nil {
-			priority = *own
+func (c *controls) shed(ofHost degrade.Priority) stack.CallLayer {
+	return func(next stack.Caller) stack.Caller {
+		return func(call stack.Call) stack.Result {
+			priority := ofHost
+			if own := call.Options.Priority; own != nil {
+				priority = *own
+			}
+			if sheds(degrade.Level(c.level.Load()), priority) {
+				return call.Refuse(degrade.ErrShed, transport.ReasonShed, 0)
+			}
+			return next(call)
 		}
-		if sheds(degrade.Level(c.level.Load()), priority) {
-			return nil, call.Refuse(degrade.ErrShed, transport.ReasonShed, 0)
-		}
-		return next(call, req)
 	}
 }
 
@@ -106,13 +107,15 @@ func (c *controls) force(p hostname.Pattern, mode breaker.Mode) {
 	c.forced[p] = mode
 }
 
-// apply gives h's breaker its mode. That tells observers, so no lock is held,
+// apply gives the breaker of s its mode. That tells observers, so no lock is held,
 // and it checks afterwards that the mode has not changed meanwhile.
-func (c *controls) apply(h *host) {
-	for settled := h.policy.Breaker.Disabled; !settled; {
-		mode := c.modeOf(h.addr)
-		h.breaker.SetMode(mode)
-		settled = mode == c.modeOf(h.addr)
+func (c *controls) apply(s *service) {
+	for settled := s.policy().Breaker.Disabled; !settled; {
+		mode := c.modeOf(s.addr)
+		if from, to := s.breaker.SetMode(mode); from != to {
+			s.Note(nil, transport.Event{Kind: transport.KindBreaker, From: from, To: to})
+		}
+		settled = mode == c.modeOf(s.addr)
 	}
 }
 

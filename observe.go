@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/http"
 	"weak"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
@@ -13,27 +12,31 @@ import (
 )
 
 // observeCalls returns the layer that reports each call, or nil if nobody listens.
-func observeCalls(h *stack.Host) stack.Layer {
-	if h.Observer == nil {
+func (t *Transport) observeCalls() stack.CallLayer {
+	if t.listener == nil {
 		return nil
 	}
-	return func(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
-		resp, err := next(c, req)
-		h.Emit(req, transport.Event{
-			Kind:     transport.KindCall,
-			Status:   stack.Status(resp),
-			Outcome:  outcome(req.Context(), c, err),
-			Attempt:  c.Sends,
-			Duration: mono.Now().Sub(c.Start),
-		})
-		return resp, err
+	return func(next stack.Caller) stack.Caller {
+		return func(c stack.Call) stack.Result {
+			r := next(c)
+			c.Note(transport.Event{
+				Kind:     transport.KindCall,
+				Status:   r.Status(),
+				Outcome:  outcome(c.Req.Context(), r.Substitute, r.Err),
+				Attempt:  int(r.Sends),
+				Duration: mono.Now().Sub(c.Start),
+			})
+			return r
+		}
 	}
 }
 
-func outcome(ctx context.Context, c *stack.Call, err error) transport.Outcome {
+func outcome(ctx context.Context, substitute stack.Substitute, err error) transport.Outcome {
 	switch {
-	case c.Outcome != "":
-		return c.Outcome
+	case substitute == stack.Stale:
+		return transport.OutcomeStale
+	case substitute == stack.Responded:
+		return transport.OutcomeFallback
 	case err == nil:
 		return transport.OutcomeFresh
 	}
@@ -50,18 +53,20 @@ func outcome(ctx context.Context, c *stack.Call, err error) transport.Outcome {
 
 type observers []transport.Observer
 
-func (all observers) Observe(e transport.Event) {
-	for _, o := range all {
-		o.Observe(e)
-	}
-}
-
-// asOne returns nil if there are none, so that nothing is reported.
-func (all observers) asOne() transport.Observer {
+// listener returns nil if there are no observers, so that nothing is reported.
+func (all observers) listener() func(context.Context, transport.Event) {
 	if len(all) == 0 {
 		return nil
 	}
-	return all
+	return func(ctx context.Context, e transport.Event) {
+		for _, o := range all {
+			if logger, ok := o.(logObserver); ok {
+				logger.log(ctx, e)
+			} else {
+				o.Observe(e)
+			}
+		}
+	}
 }
 
 // watch lets the watchers read t's state. A collector lives as long as its
@@ -82,26 +87,28 @@ func (all observers) watch(t *Transport) {
 
 type logObserver struct{ *slog.Logger }
 
-func (l logObserver) Observe(e transport.Event) {
+func (l logObserver) Observe(e transport.Event) { l.log(context.Background(), e) }
+
+func (l logObserver) log(ctx context.Context, e transport.Event) {
 	switch e.Kind {
 	case transport.KindBreaker:
 		level := slog.LevelInfo
 		if e.From == transport.BreakerClosed {
 			level = slog.LevelWarn
 		}
-		l.Log(context.Background(), level, "resilienthttp: breaker changed state",
+		l.Log(ctx, level, "resilienthttp: breaker changed state",
 			"host", e.Host, "from", string(e.From), "to", string(e.To))
 	case transport.KindFleet:
 		if e.Reason == transport.ReasonResumed {
-			l.Info("resilienthttp: fleet store works again", "host", e.Host)
+			l.InfoContext(ctx, "resilienthttp: fleet store works again", "host", e.Host)
 		} else {
-			l.Warn("resilienthttp: fleet store is failing", "host", e.Host, "reason", string(e.Reason))
+			l.WarnContext(ctx, "resilienthttp: fleet store is failing", "host", e.Host, "reason", string(e.Reason))
 		}
 	case transport.KindRetry:
-		l.Debug("resilienthttp: retried", "host", e.Host, "method", e.Method,
+		l.DebugContext(ctx, "resilienthttp: retried", "host", e.Host, "method", e.Method,
 			"attempt", e.Attempt, "status", e.Status, "reason", string(e.Reason), "delay", e.Duration)
 	case transport.KindRetryWithheld:
-		l.Debug("resilienthttp: retry withheld", "host", e.Host, "method", e.Method,
+		l.DebugContext(ctx, "resilienthttp: retry withheld", "host", e.Host, "method", e.Method,
 			"attempt", e.Attempt, "status", e.Status, "reason", string(e.Reason))
 	}
 }

@@ -2,6 +2,7 @@ package resilienthttp
 
 import (
 	"errors"
+	"net/http"
 	"slices"
 	"time"
 
@@ -33,6 +34,15 @@ type Policy struct {
 	// Classify says what the result of an attempt means to the layers. The
 	// default is [transport.Classify].
 	Classify transport.Classifier
+
+	// WrapAttempt, if set, wraps the transport underneath, for code that must see
+	// each attempt: signing, logging or tracing. [New] calls it once for each
+	// pattern. The transport that it returns is below every layer, and can learn
+	// from [AttemptNumber] which attempt it is given.
+	//
+	// Like any transport of your own, it may add credentials, which bears on what
+	// the stale cache stores; see [fallback.AsServerAllows].
+	WrapAttempt func(next http.RoundTripper) http.RoundTripper
 
 	// Priority is how much the host matters, for the degradation level and for
 	// readiness. The default is [degrade.Standard].
@@ -74,10 +84,8 @@ func (p *Policy) clone() Policy {
 	return c
 }
 
-// patience returns the time that a call needs for the longest wait that the user
-// has allowed, and an attempt after it. It is 0 if no wait is above its default.
-func (p *Policy) patience() time.Duration {
-	const attempt, ample = 30 * time.Second, 365 * 24 * time.Hour
+// longestWait returns the longest wait that the user has allowed, or 0 if none is above its default.
+func (p *Policy) longestWait() time.Duration {
 	wait := p.Breaker.MaxWait
 	if p.Limiter.MaxWait > limiter.DefaultConfig().MaxWait {
 		wait = max(wait, p.Limiter.MaxWait)
@@ -85,8 +93,5 @@ func (p *Policy) patience() time.Duration {
 	if p.Retry.MaxRetryAfter > retry.DefaultConfig().MaxRetryAfter {
 		wait = max(wait, p.Retry.MaxRetryAfter)
 	}
-	if wait == 0 {
-		return 0
-	}
-	return min(wait, ample) + attempt
+	return wait
 }

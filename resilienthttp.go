@@ -1,9 +1,10 @@
 package resilienthttp
 
 import (
+	"context"
 	"net/http"
 
-	"github.com/resilienthttp/resilienthttp/internal/cache"
+	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/hosttable"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -22,9 +23,9 @@ type Transport struct {
 	decorator
 	base     http.RoundTripper
 	rules    rules
-	observer transport.Observer
-	cache    *cache.Store
-	hosts    *hosttable.Table[*host]
+	listener func(context.Context, transport.Event) // nil if nobody observes
+	cache    fallback.State
+	hosts    *hosttable.Table[*service]
 	controls controls
 }
 
@@ -46,8 +47,11 @@ func New(next http.RoundTripper, opts ...Option) *Transport {
 		}
 		next = stack.DefaultBase(idle)
 	}
-	t := &Transport{decorator: stack.Over(next), base: next, rules: rules, observer: o.observers.asOne(), cache: cache.New()}
-	t.hosts = hosttable.New(maxHosts, t.newHost)
+	for _, r := range rules {
+		r.bind(next)
+	}
+	t := &Transport{decorator: stack.Over(next), base: next, rules: rules, listener: o.observers.listener()}
+	t.hosts = hosttable.New(maxHosts, t.newService)
 	o.observers.watch(t)
 	return t
 }
@@ -65,7 +69,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	entry := t.hosts.Acquire(addr)
 	defer entry.Release()
-	return entry.Value.RoundTrip(req)
+	return entry.Value.route.Load().RoundTrip(req)
 }
 
 // CloseIdleConnections closes the idle connections of the transport underneath.

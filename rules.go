@@ -4,15 +4,30 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
 // rule is the policy of the hosts that match a pattern.
 type rule struct {
 	pattern hostname.Pattern // zero for the default rule
 	policy  Policy
+
+	base   http.RoundTripper // what its attempts are given to
+	opaque bool              // base may add credentials
+}
+
+// bind sets the transport under the rule's layers.
+func (r *rule) bind(base http.RoundTripper) {
+	if wrap := r.policy.WrapAttempt; wrap != nil {
+		if base = wrap(base); base == nil {
+			panic(fmt.Errorf("resilienthttp: host %q: WrapAttempt returned nil", r.pattern))
+		}
+	}
+	r.base, r.opaque = base, stack.Opaque(base)
 }
 
 // exact reports whether the rule names one host.
@@ -41,7 +56,7 @@ func newRules(o *options) (rules, error) {
 		}
 		i := slices.IndexFunc(all, func(r *rule) bool { return r.pattern == pattern })
 		if i < 0 {
-			i, all = len(all), append(all, &rule{pattern, base.policy.clone()})
+			i, all = len(all), append(all, &rule{pattern: pattern, policy: base.policy.clone()})
 		}
 		all[i].apply(h.edit)
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/internal/hosttable"
-	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -23,7 +22,7 @@ type HostState struct {
 // remembered, sorted by name and port.
 func (t *Transport) Hosts() []HostState {
 	entries := t.hosts.All()
-	slices.SortFunc(entries, func(a, b *hosttable.Entry[*host]) int {
+	slices.SortFunc(entries, func(a, b *hosttable.Entry[*service]) int {
 		return cmp.Or(cmp.Compare(a.Value.addr.Name, b.Value.addr.Name), cmp.Compare(a.Value.addr.Port, b.Value.addr.Port))
 	})
 	states := make([]HostState, len(entries))
@@ -38,9 +37,8 @@ func (t *Transport) Hosts() []HostState {
 // a pattern names it exactly or it is critical. Down is far cheaper than Hosts.
 func (t *Transport) Down() iter.Seq[HostState] {
 	return func(yield func(HostState) bool) {
-		now := mono.Now()
 		for e := range t.mattering() {
-			if e.Value.Breaker.RefusesUntil() > now && !yield(stateOf(e)) {
+			if e.Value.breaker.Refusing() && !yield(stateOf(e)) {
 				return
 			}
 		}
@@ -48,14 +46,14 @@ func (t *Transport) Down() iter.Seq[HostState] {
 }
 
 // mattering yields the hosts that are named or critical.
-func (t *Transport) mattering() iter.Seq[*hosttable.Entry[*host]] {
+func (t *Transport) mattering() iter.Seq[*hosttable.Entry[*service]] {
 	candidates := t.hosts.Pinned
 	if slices.ContainsFunc(t.rules, func(r *rule) bool { return !r.exact() && r.policy.Priority == degrade.Critical }) {
 		candidates = t.hosts.All
 	}
-	return func(yield func(*hosttable.Entry[*host]) bool) {
+	return func(yield func(*hosttable.Entry[*service]) bool) {
 		for _, e := range candidates() {
-			if h := e.Value; (h.policy.Priority == degrade.Critical || h.Named) && !yield(e) {
+			if h := e.Value; (h.policy().Priority == degrade.Critical || h.Named) && !yield(e) {
 				return
 			}
 		}
@@ -72,15 +70,15 @@ func (t *Transport) Policies() map[string]Policy {
 	return policies
 }
 
-func stateOf(e *hosttable.Entry[*host]) HostState {
-	return HostState{HostStatus: statusOf(e), Port: int(e.Value.addr.Port), Policy: e.Value.policy.clone()}
+func stateOf(e *hosttable.Entry[*service]) HostState {
+	return HostState{HostStatus: statusOf(e), Port: int(e.Value.addr.Port), Policy: e.Value.policy().clone()}
 }
 
-func statusOf(e *hosttable.Entry[*host]) transport.HostStatus {
+func statusOf(e *hosttable.Entry[*service]) transport.HostStatus {
 	h := e.Value
-	s := transport.HostStatus{Host: h.Name, Named: h.Named, Latency: h.Latency.Get(), InFlight: e.Users()}
-	s.Breaker, s.NextProbe = h.breaker.State()
-	if !h.policy.Bulkhead.Disabled {
+	s := transport.HostStatus{Host: h.Name, Named: h.Named, Latency: h.Evidence.Host().Latency, InFlight: e.Users()}
+	s.Breaker, s.NextProbe = h.breaker.Status()
+	if !h.policy().Bulkhead.Disabled {
 		load := h.bulkhead.Stats()
 		s.Slots, s.InFlight, s.Queued = load.Slots, load.InFlight, load.Queued
 	}

@@ -37,7 +37,6 @@ type circuit struct {
 	period  uint64 // counts changes of state, so that a late result is not taken for a new one
 	history history
 	cfg     Config
-	host    *stack.Host
 
 	machine    *gobreaker.CircuitBreaker[struct{}] // nil until the first failure
 	state      gobreaker.State                     // as machine last said, unless forced
@@ -73,9 +72,13 @@ func (d *denial) retryAfter() time.Duration {
 
 type change struct{ from, to gobreaker.State }
 
-func (c *circuit) init(cfg Config, host *stack.Host) {
-	c.cfg, c.host = cfg, host
-	c.enter(gobreaker.StateClosed)
+// configure adopts cfg. An open breaker stays open.
+func (c *circuit) configure(cfg Config) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cfg = cfg; c.period == 0 {
+		c.enter(gobreaker.StateClosed)
+	}
 }
 
 func (c *circuit) newMachine() *gobreaker.CircuitBreaker[struct{}] {
@@ -123,12 +126,6 @@ func (c *circuit) hold(until mono.Time) {
 	c.refusesUntil.Store(int64(until))
 }
 
-// RefusesUntil returns when calls stop being refused, which is 0 while they pass freely.
-func (c *circuit) RefusesUntil() mono.Time { return mono.Time(c.refusesUntil.Load()) }
-
-// Closed reports whether calls and their retries pass freely.
-func (c *circuit) Closed() bool { return c.RefusesUntil() == 0 }
-
 func (c *circuit) onlyObserves() bool { return c.cfg.ObserveOnly && c.mode != ForcedOpen }
 
 // freePass admits a call without the lock, if the breaker is closed.
@@ -138,7 +135,8 @@ func (c *circuit) freePass() (pass, bool) {
 }
 
 // peek says whether admit would let req through, and changes nothing.
-func (c *circuit) peek(req *http.Request) (pass, *denial) {
+func (c *circuit) peek(call stack.Call) (pass, *denial) {
+	req := call.Req
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if mono.Now() >= c.notBefore || c.mayTry(req) {
@@ -147,7 +145,8 @@ func (c *circuit) peek(req *http.Request) (pass, *denial) {
 	return pass{}, c.deny()
 }
 
-func (c *circuit) admit(req *http.Request) (pass, *denial) {
+func (c *circuit) admit(call stack.Call) (pass, *denial) {
+	req := call.Req
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now, from := mono.Now(), c.state
@@ -164,7 +163,7 @@ func (c *circuit) admit(req *http.Request) (pass, *denial) {
 	}
 	if due {
 		if c.probes++; c.probes >= c.cfg.Probes {
-			c.hold(c.overdue(now))
+			c.hold(c.overdue(now, call.Service.Evidence.Host().Latency))
 		}
 	}
 	return pass{period: c.period, probe: due, change: change{from, c.state}}, nil
@@ -177,8 +176,8 @@ func (c *circuit) mayTry(req *http.Request) bool {
 
 // overdue returns when a probe sent at now stops holding up the next one. A probe
 // that hangs until a distant deadline must not keep a recovered host shut.
-func (c *circuit) overdue(now mono.Time) mono.Time {
-	return now.Add(max(c.history.cooldown(&c.cfg, now), 2*c.host.Latency.Get(), probePatience))
+func (c *circuit) overdue(now mono.Time, latency time.Duration) mono.Time {
+	return now.Add(max(c.history.cooldown(&c.cfg, now), 2*latency, probePatience))
 }
 
 func (c *circuit) deny() *denial {

@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/resilienthttp/resilienthttp/internal/urlpath"
 )
 
 // Past this many failed routes, or plain 500s in a row, the host is taken to be down.
@@ -55,8 +57,8 @@ func (s *routeSet) add(route hash) {
 // routeOf stands for a method and path, less any segment that holds a digit.
 func routeOf(method, urlPath string) hash {
 	h := hash(0).add(method)
-	for segment := range strings.SplitSeq(urlPath, "/") {
-		if segment != "" && !strings.ContainsFunc(segment, func(r rune) bool { return '0' <= r && r <= '9' }) {
+	for segment := range urlpath.Shape(urlPath) {
+		if segment != urlpath.ID {
 			h = h.add(segment)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // pool hands out slots in order of arrival. A semaphore cannot be resized, so
-// it is made as large as the limit can grow, and the pool holds the excess.
+// it is made larger than any limit, and the pool holds the excess.
 type pool struct {
 	sem      *semaphore.Weighted
 	inFlight atomic.Int64
@@ -29,11 +29,19 @@ type pool struct {
 	sweeper *time.Timer // sweeps for the calls that wait
 }
 
-func (p *pool) init(cfg Config) {
-	p.control, p.maxQueue, p.sweepAt = newController(cfg), cfg.MaxQueue, mono.Never
-	p.open = p.control.slots()
-	p.sem = semaphore.NewWeighted(int64(p.control.most))
-	p.sem.TryAcquire(int64(p.control.most - p.open))
+// allSlots is more than can ever be in flight.
+const allSlots = 1 << 30
+
+// configure adopts cfg. Slots in use stay in use.
+func (p *pool) configure(cfg Config) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.sem == nil {
+		p.sem, p.sweepAt = semaphore.NewWeighted(allSlots), mono.Never
+		p.sem.TryAcquire(allSlots)
+	}
+	p.control, p.maxQueue = newController(cfg), cfg.MaxQueue
+	p.resize()
 }
 
 // TryAcquire takes a slot if one is free and nobody is waiting.
@@ -104,6 +112,11 @@ func (p *pool) observe(s sample) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.control.observe(s, p.queued+int(p.inFlight.Load()))
+	p.resize()
+}
+
+// resize puts as many slots in circulation as the limit allows.
+func (p *pool) resize() {
 	slots := p.control.slots()
 	for p.open > slots && p.sem.TryAcquire(1) {
 		p.open--

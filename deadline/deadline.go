@@ -22,8 +22,7 @@ type decorator = stack.Decorator
 // Transport tells one dependency how long its caller will wait. It is safe for concurrent use.
 type Transport struct {
 	decorator
-	host   *stack.Host
-	header Header
+	route *stack.Route
 }
 
 // New returns a Transport around next, or around a tuned clone of
@@ -32,29 +31,42 @@ type Transport struct {
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	cfg := DefaultConfig()
 	cfg.Enabled = true
-	cfg = config.Build(cfg, edits)
-	t := &Transport{host: stack.Join(next), header: cfg.Header.canonical()}
-	t.decorator = t.host.Decorate(cfg.Enabled, nil, t.announce)
-	return t
+	cfg, d := config.Build(cfg, edits), stack.Over(next)
+	return &Transport{d, stack.Alone(d, stack.Pair(nil, Layer(cfg)))}
 }
 
 // RoundTrip sends req with the time left on its context, or as it is if that has
 // no deadline. If req has the header already, the shorter time is sent.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	return t.host.RoundTrip(req)
+	return t.route.RoundTrip(req)
 }
 
-// announce runs for each attempt, after every wait, so the time it sends is current.
-func (t *Transport) announce(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
+// Layer returns the layer that package resilienthttp stacks; a program uses [New].
+// It runs for each attempt, after every wait, so the time that it sends is current.
+func Layer(cfg Config) stack.AttemptLayer {
+	if !cfg.Enabled {
+		return nil
+	}
+	header := cfg.Header.canonical()
+	return func(next stack.Sender) stack.Sender {
+		return func(a stack.Attempt) stack.Result {
+			a.Req = header.announce(a.Req)
+			return next(a)
+		}
+	}
+}
+
+// announce returns req with the time left on its context, if that has a deadline.
+func (h Header) announce(req *http.Request) *http.Request {
 	deadline, ok := req.Context().Deadline()
 	if !ok || req.Header == nil { // net/http refuses a nil Header
-		return next(c, req)
+		return req
 	}
-	name, left := string(t.header), min(time.Until(deadline), t.header.read(req.Header))
+	name, left := string(h), min(time.Until(deadline), h.read(req.Header))
 
 	told := *req
 	told.Header = req.Header.Clone()
 	maps.DeleteFunc(told.Header, func(key string, _ []string) bool { return strings.EqualFold(key, name) })
-	told.Header.Set(name, t.header.format(left))
-	return next(c, &told)
+	told.Header.Set(name, h.format(left))
+	return &told
 }

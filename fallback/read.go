@@ -3,7 +3,7 @@ package fallback
 import (
 	"net/http"
 
-	"github.com/resilienthttp/resilienthttp/internal/cache"
+	"github.com/resilienthttp/resilienthttp/fallback/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -16,10 +16,10 @@ type asker struct {
 	known bool
 }
 
-func (t *Transport) identify(req *http.Request, who *asker) {
+func (k *keeper) identify(req *http.Request, who *asker) {
 	var owner string
-	if t.cfg.Key != nil {
-		owner = t.cfg.Key(req)
+	if k.cfg.Key != nil {
+		owner = k.cfg.Key(req)
 	}
 	who.Take(req)
 	who.key, who.known = who.Digest(owner), true
@@ -31,14 +31,14 @@ func (t *Transport) identify(req *http.Request, who *asker) {
 // Identifying the caller is the costly part. It is best done before the request is
 // sent, since a transport underneath may change that in place. But by default most
 // paths never have an entry, and for those it is put off until an answer needs it.
-func (t *Transport) read(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
+func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 	var (
 		who asker
 		key *cache.Digest
 	)
-	at := t.placeOf(req)
-	if t.cfg.MaxStale != AsServerAllows || t.cfg.Key != nil || at.HasEntries() {
-		t.identify(req, &who)
+	req, at := c.Req, k.placeOf(c)
+	if k.cfg.MaxStale != AsServerAllows || k.cfg.Key != nil || at.HasEntries() {
+		k.identify(req, &who)
 		key = &who.key
 	}
 	fetch := at.Begin(req.URL.RawQuery, key)
@@ -48,15 +48,16 @@ func (t *Transport) read(c *stack.Call, req *http.Request, next stack.Handler) (
 		if end != nil {
 			end(fetch)
 		}
-		t.report(notStored)
+		noteNotStored(c.Service, c.Original, notStored)
 	}()
 
-	resp, err := next(c, req)
-	answered := err == nil && c.Attempt.Class == transport.Success && !IsFallback(resp)
+	r := next(c)
+	resp := r.Resp
+	answered := r.Err == nil && r.Class == transport.Success && !IsFallback(resp)
 	whole := answered && resp.StatusCode == http.StatusOK && stack.IsGet(req)
-	wanted := whole && (t.cfg.MaxStale != AsServerAllows || offersReuse(resp.Header))
+	wanted := whole && (k.cfg.MaxStale != AsServerAllows || offersReuse(resp.Header))
 	if wanted {
-		notStored = t.whyNotShared(resp)
+		notStored = k.whyNotShared(resp)
 		wanted = notStored == ""
 	}
 	if answered {
@@ -64,9 +65,9 @@ func (t *Transport) read(c *stack.Call, req *http.Request, next stack.Handler) (
 	}
 	if !who.known {
 		if !wanted && !at.HasEntries() {
-			return resp, err
+			return r
 		}
-		t.identify(req, &who)
+		k.identify(req, &who)
 	}
 
 	old, stored := fetch.Lookup(who.key)
@@ -76,7 +77,7 @@ func (t *Transport) read(c *stack.Call, req *http.Request, next stack.Handler) (
 	}
 	switch {
 	case wanted:
-		switch notStored = t.record(c, fetch, &who.Identity, &old, resp); notStored {
+		switch notStored = k.record(c, fetch, &who.Identity, &old, &r); notStored {
 		case "":
 			end = nil // the body ends the fetch
 		case transport.ReasonSuperseded:
@@ -84,20 +85,19 @@ func (t *Transport) read(c *stack.Call, req *http.Request, next stack.Handler) (
 		}
 	case answered && !whole && stored && confirms(resp, &who.Identity, old.Header):
 		end = (*cache.Fetch).End
-	case stored && needsAnswer(c) && stack.IsGet(req):
-		if stale := staleAnswer(c, &old, &who.Identity, resp); stale != nil {
-			c.Outcome = transport.OutcomeStale
-			return inPlaceOf(resp, complete(*stale, req)), nil
+	case stored && needsAnswer(c, &r) && stack.IsGet(req):
+		if stale := staleAnswer(&old, &who.Identity, &r); stale != nil {
+			return substitute(r, complete(*stale, req), stack.Stale)
 		}
 	}
-	return resp, err
+	return r
 }
 
 // whyNotShared says why resp may not be kept for whoever sends the same request.
 // Over an opaque transport equal requests can come from different callers, so the
 // server must have called the answer public, or the Config must vouch for it.
-func (t *Transport) whyNotShared(resp *http.Response) transport.Reason {
-	if t.opaque && t.cfg.MaxStale == AsServerAllows && t.cfg.Key == nil {
+func (k *keeper) whyNotShared(resp *http.Response) transport.Reason {
+	if k.opaque && k.cfg.MaxStale == AsServerAllows && k.cfg.Key == nil {
 		if d := parseCacheControl(resp.Header["Cache-Control"]); !d.public || d.private {
 			return transport.ReasonCredentials
 		}

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/fallback/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/body"
-	"github.com/resilienthttp/resilienthttp/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -26,15 +26,16 @@ const (
 
 // record arranges for a 200 to take the place of old once the caller has read it,
 // or says why it cannot. Unless it gives a reason, it sees to the end of fetch.
-func (t *Transport) record(c *stack.Call, fetch *cache.Fetch, id *identity.Identity, old *cache.Entry, resp *http.Response) (notStored transport.Reason) {
-	if t.opaque && t.cfg.Key == nil && !id.Describes(resp.Request) {
+func (k *keeper) record(c stack.Call, fetch *cache.Fetch, id *identity.Identity, old *cache.Entry, answer *stack.Result) (notStored transport.Reason) {
+	resp := answer.Resp
+	if k.opaque && k.cfg.Key == nil && !id.Describes(resp.Request) {
 		return transport.ReasonCredentials
 	}
 	e := cache.Entry{
 		Header:       old.Header,
 		Conditions:   id.Conditions(),
-		Received:     c.Attempt.Ended,
-		Took:         c.Attempt.Took,
+		Received:     answer.Ended,
+		Took:         answer.Took,
 		Uncompressed: resp.Uncompressed,
 	}
 	sameHeader := len(old.Header) > 0 && sameFields(resp.Header, old.Header)
@@ -42,10 +43,10 @@ func (t *Transport) record(c *stack.Call, fetch *cache.Fetch, id *identity.Ident
 		e.Header = flatten(resp.Header)
 	}
 	terms := readTerms(e.Header)
-	if why := whyNotStorable(c, id, resp, &terms); why != "" {
+	if why := whyNotStorable(id, answer, &terms); why != "" {
 		return why
 	}
-	if e.Vary, e.Expires = id.Varied(terms.vary), terms.expiry(&e, t.cfg.MaxStale); e.Expires <= e.Received {
+	if e.Vary, e.Expires = id.Varied(terms.vary), terms.expiry(&e, k.cfg.MaxStale); e.Expires <= e.Received {
 		return transport.ReasonForbidden
 	}
 	sameLength := resp.ContentLength <= 0 || resp.ContentLength == int64(len(old.Body))
@@ -55,9 +56,9 @@ func (t *Transport) record(c *stack.Call, fetch *cache.Fetch, id *identity.Ident
 	if err := fetch.Record(&e, int(resp.ContentLength), old.Received == 0 && id.IsOneOff()); err != nil {
 		return reasonFor(err)
 	}
-	r := &recorder{t: t, resp: resp, rc: resp.Body, length: resp.ContentLength, fetch: fetch}
+	r := &recorder{service: c.Service, req: c.Original, resp: resp, rc: resp.Body, length: resp.ContentLength, fetch: fetch}
 	if resp.Body == http.NoBody {
-		t.report(r.store())
+		r.note(r.store())
 	} else {
 		resp.Body = r
 	}
@@ -103,19 +104,22 @@ func sameFields(h http.Header, fields []cache.Field) bool {
 
 // recorder is a response body that stores itself.
 type recorder struct {
-	t      *Transport
-	resp   *http.Response
-	rc     io.ReadCloser
-	length int64
+	service *stack.Service
+	req     *http.Request
+	resp    *http.Response
+	rc      io.ReadCloser
+	length  int64
 
 	mu    sync.Mutex   // held through a Read
 	fetch *cache.Fetch // nil once the recording has ended
 	got   int64
 }
 
+func (r *recorder) note(notStored transport.Reason) { noteNotStored(r.service, r.req, notStored) }
+
 func (r *recorder) Read(p []byte) (int, error) {
 	n, why, err := r.read(p)
-	r.t.report(why)
+	r.note(why)
 	return n, err
 }
 
@@ -147,7 +151,7 @@ func (r *recorder) Close() error {
 	}
 	r.mu.Unlock()
 	err := rc.Close()
-	r.t.report(why)
+	r.note(why)
 	return err
 }
 

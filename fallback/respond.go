@@ -7,10 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/resilienthttp/resilienthttp/internal/body"
-	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
-	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // Responder returns the answer to a failed call, or nil to let the failure
@@ -55,28 +52,21 @@ func DropWrites() Responder {
 	}
 }
 
-func (t *Transport) respond(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
-	resp, err := next(c, req)
-	if !needsAnswer(c) || isHealthCheck(req.URL.Path) {
-		return resp, err
+func (respond Responder) layer(next stack.Caller) stack.Caller {
+	return func(c stack.Call) stack.Result {
+		r := next(c)
+		if !needsAnswer(c, &r) || isHealthCheck(c.Req.URL.Path) {
+			return r
+		}
+		answer := respond(c.Req, Cause{Status: r.Status(), Err: r.Err, MayHaveArrived: r.MayHaveArrived})
+		if answer == nil {
+			return r
+		}
+		answer = complete(*answer, c.Req)
+		answer.Header = answer.Header.Clone() // the responder may share one
+		answer.Header.Add("Cache-Status", respondMark)
+		return substitute(r, answer, stack.Responded)
 	}
-	answer := t.cfg.Respond(req, Cause{Status: stack.Status(resp), Err: err, MayHaveArrived: c.MayHaveArrived()})
-	if answer == nil {
-		return resp, err
-	}
-	c.Outcome = transport.OutcomeFallback
-	answer = complete(*answer, req)
-	answer.Header = answer.Header.Clone() // the responder may share one
-	answer.Header.Add("Cache-Status", respondMark)
-	return inPlaceOf(resp, answer), nil
-}
-
-// inPlaceOf closes failed, which may be nil, and returns answer with its cookies.
-// A session that the failed response renewed would otherwise be lost.
-func inPlaceOf(failed, answer *http.Response) *http.Response {
-	header.CarryCookies(answer, header.Cookies(failed))
-	body.Discard(failed)
-	return answer
 }
 
 // complete fills in what a response from the wire would have.

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/fallback/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/body"
-	"github.com/resilienthttp/resilienthttp/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/longpoll"
@@ -15,13 +15,13 @@ import (
 )
 
 // whyNotStorable says what rules out keeping a 200, by its headers and its request's.
-func whyNotStorable(c *stack.Call, id *identity.Identity, resp *http.Response, t *terms) transport.Reason {
+func whyNotStorable(id *identity.Identity, r *stack.Result, t *terms) transport.Reason {
 	switch {
 	case t.noStore, t.noCache, parseCacheControl(id.Values("Cache-Control")).noStore, listHas(t.vary, "*"):
 		return transport.ReasonForbidden
-	case resp.ContentLength > cache.MaxEntryBytes:
+	case r.Resp.ContentLength > cache.MaxEntryBytes:
 		return transport.ReasonTooLarge
-	case len(resp.Trailer) > 0, c.Attempt.Body == body.Stream:
+	case len(r.Resp.Trailer) > 0, r.Body == body.Stream:
 		return transport.ReasonStream
 	}
 	return ""

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/cache"
+	"github.com/resilienthttp/resilienthttp/fallback/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
@@ -18,7 +18,7 @@ import (
 )
 
 // staleAnswer returns e as an answer to the request id, or nil if it may not be served.
-func staleAnswer(c *stack.Call, e *cache.Entry, id *identity.Identity, failed *http.Response) *http.Response {
+func staleAnswer(e *cache.Entry, id *identity.Identity, failed *stack.Result) *http.Response {
 	now, terms := mono.Now(), readTerms(e.Header)
 	age, lifetime := terms.ageOnReceipt(e)+now.Sub(e.Received), terms.lifetime(e.Received)
 	if now >= e.Expires || !accepts(id, age, lifetime) || !sameDigest(e.Vary, id.Varied(terms.vary)) {
@@ -36,7 +36,7 @@ func staleAnswer(c *stack.Call, e *cache.Entry, id *identity.Identity, failed *h
 	}
 	dropMomentary(h)
 	h.Set("Age", strconv.FormatInt(int64(age/time.Second), 10))
-	h.Add("Cache-Status", fmt.Sprintf("%s%s; ttl=%d", staleMark, forwarding(c, failed), (lifetime-age)/time.Second))
+	h.Add("Cache-Status", fmt.Sprintf("%s%s; ttl=%d", staleMark, forwarding(failed), (lifetime-age)/time.Second))
 	return &http.Response{
 		Header:        h,
 		Body:          io.NopCloser(bytes.NewReader(e.Body)),
@@ -48,14 +48,14 @@ func staleAnswer(c *stack.Call, e *cache.Entry, id *identity.Identity, failed *h
 func sameDigest(a, b *cache.Digest) bool { return a == b || a != nil && b != nil && *a == *b }
 
 // forwarding says whether the host was tried, and what came of it.
-func forwarding(c *stack.Call, failed *http.Response) string {
+func forwarding(failed *stack.Result) string {
 	switch {
-	case c.Sends == 0:
+	case failed.Sends == 0:
 		return "hit"
-	case failed == nil:
+	case failed.Resp == nil:
 		return "fwd=stale; detail=no-response"
 	}
-	return "fwd=stale; fwd-status=" + strconv.Itoa(failed.StatusCode)
+	return "fwd=stale; fwd-status=" + strconv.Itoa(failed.Status())
 }
 
 // dropMomentary removes the headers that were true only of the original exchange.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/cache"
+	"github.com/resilienthttp/resilienthttp/fallback/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 )

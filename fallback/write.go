@@ -15,12 +15,14 @@ import (
 //
 // The paths below go too, as /users/7/keys does with a DELETE of /users/7. A POST
 // spares them, since it usually adds to a collection and leaves its members alone.
-func (t *Transport) write(c *stack.Call, req *http.Request, next stack.Handler) (resp *http.Response, err error) {
-	at, target := t.placeOf(req), *req.URL // a transport underneath may change the URL in place
+func (k *keeper) write(c stack.Call, next stack.Caller) (r stack.Result) {
+	req, at, target := c.Req, k.placeOf(c), *c.Req.URL // a transport underneath may change the URL in place
 
-	defer func() { // after a panic too, the outcome is unknown
-		declined := c.Sends == 1 && !c.Attempt.Resent && saysNothingChanged(stack.Status(resp))
-		if !c.MayHaveArrived() || declined {
+	r.MayHaveArrived = true // which stays after a panic, whose outcome is unknown
+	defer func() {
+		resp := r.Resp
+		declined := r.Sends == 1 && !r.Resent && saysNothingChanged(r.Status())
+		if !r.MayHaveArrived || declined {
 			return
 		}
 		at.Outdate(req.Method != http.MethodPost)
@@ -35,7 +37,7 @@ func (t *Transport) write(c *stack.Call, req *http.Request, next stack.Handler) 
 			}
 		}
 	}()
-	return next(c, req)
+	return next(c)
 }
 
 // pathOnSameHost resolves location against target. One host must not be able to

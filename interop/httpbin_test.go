@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
 func TestHTTPBinAnswersAsItDoesToAPlainClient(t *testing.T) {

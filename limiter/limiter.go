@@ -19,21 +19,18 @@ type decorator = stack.Decorator
 // Transport limits the rate of requests to one dependency. It is safe for concurrent use.
 type Transport struct {
 	decorator
-	host *stack.Host
+	route *stack.Route
 }
 
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	cfg := config.Build(DefaultConfig(), edits)
-	t := &Transport{host: stack.Join(next)}
-	calls, attempts := layers(t.host, cfg, new(state))
-	t.decorator = t.host.Decorate(!cfg.Disabled, calls, attempts)
-	return t
+	cfg, d := config.Build(DefaultConfig(), edits), stack.Over(next)
+	return &Transport{d, stack.Alone(d, stack.Pair(Layers(cfg, new(State))))}
 }
 
 // RoundTrip sends req when its turn comes, or fails with the context's cause or
 // a [*github.com/resilienthttp/resilienthttp/transport.RejectedError] around [ErrLimited].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	return t.host.RoundTrip(req)
+	return t.route.RoundTrip(req)
 }

@@ -19,8 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
-	"github.com/resilienthttp/resilienthttp/internal/stack"
-	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -238,7 +237,11 @@ func TestLimiterThatIsOffHasNoLayers(t *testing.T) {
 		"a store and no limit": func(c *limiter.Config) { c.Fleet.Store = new(store) },
 		"disabled":             func(c *limiter.Config) { c.Disabled, c.Rate, c.FollowServer = true, 1, true },
 	} {
-		outer, inner := stack.Split(limiter.New(stub.Status(200), edit))
+		cfg := limiter.DefaultConfig()
+		if edit != nil {
+			edit(&cfg)
+		}
+		outer, inner := limiter.Layers(cfg, new(limiter.State))
 		assert.Nil(t, outer, name)
 		assert.Nil(t, inner, name)
 	}

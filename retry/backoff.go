@@ -3,10 +3,20 @@ package retry
 import (
 	"math/rand/v2"
 	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// maxDoublings takes any delay past what a Duration can hold.
-const maxDoublings = 64
+// How much of a failed response is read before a backoff, and for how long.
+const (
+	holdBytes = 64 << 10
+	holdWait  = 50 * time.Millisecond
+)
+
+// uploadWait is how long a retry waits for the attempt before it to let go of the request body.
+const uploadWait = time.Second
 
 // ceiling returns the bound on the delay after a run of failures, which is at
 // least 1. It leaves half of timeLeft for the attempt itself.
@@ -25,4 +35,35 @@ func jitter(ceiling time.Duration) time.Duration {
 		return 0
 	}
 	return rand.N(ceiling)
+}
+
+// backOff waits out delay, or says why no retry can follow after all. Meanwhile it
+// holds a copy of a short failed response, which frees the connection and yet leaves
+// the response whole.
+func (s *series) backOff(delay time.Duration) (withheld transport.Reason) {
+	c, until := s.call, mono.Now().Add(delay)
+	if resp := s.latest.Resp; s.latest.Body != body.Untouchable {
+		resp.Body = body.Prefetch(c.Req.Context(), resp.Body, holdBytes, min(holdWait, mono.Until(c.Deadline)/2))
+	}
+	switch {
+	case !s.mayResend(): // the body of a 503 can show that a gateway sent it
+		return transport.ReasonUnsafe
+	case !c.Sleep(mono.Until(until), nil):
+		return stopped
+	}
+	return s.awaitUpload()
+}
+
+// awaitUpload waits until the transport has let go of the latest attempt's body.
+// GetBody may rewind a file that the two attempts would otherwise read together.
+func (s *series) awaitUpload() (withheld transport.Reason) {
+	upload, idle := s.latest.Upload, make(chan struct{})
+	switch {
+	case upload == nil || !upload.WhenIdle(func() { close(idle) }):
+	case !s.call.Sleep(min(uploadWait, mono.Until(s.call.Deadline)/2), idle):
+		return stopped
+	case upload.Reading():
+		return transport.ReasonBody
+	}
+	return ""
 }

@@ -16,22 +16,19 @@ const (
 )
 
 // budget bounds the retries to one host, so that they cannot multiply the load
-// on a host that is already failing.
+// on a host that is already failing. The zero budget holds budgetStart.
 type budget struct {
 	mu        sync.Mutex
-	balance   float64 // may be over the cap until the next spend
-	settled   mono.Time
+	spent     float64   // budgetStart less the balance, which may be over the cap until the next spend
+	settled   mono.Time // when the balance last took in what time earns
 	successes window.Counter
-}
-
-func (b *budget) init() {
-	b.balance, b.settled, b.successes = budgetStart, mono.Now(), window.New(earningsHeld)
 }
 
 func (b *budget) earn(now mono.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.balance += earnedPerSuccess
+	b.start(now)
+	b.spent -= earnedPerSuccess
 	b.successes.Add(now)
 }
 
@@ -40,18 +37,25 @@ func (b *budget) spend() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := mono.Now()
+	b.start(now)
 	recent := earnedPerSuccess*float64(b.successes.Sum(now)) + earnedPerSecond*earningsHeld.Seconds()
-	b.balance = min(b.balance+earnedPerSecond*max(now.Sub(b.settled), 0).Seconds(), max(budgetStart, recent))
+	b.spent = max(b.spent-earnedPerSecond*max(now.Sub(b.settled), 0).Seconds(), min(0, budgetStart-recent))
 	b.settled = now
-	if b.balance < 1 {
+	if b.spent+1 > budgetStart {
 		return false
 	}
-	b.balance--
+	b.spent++
 	return true
 }
 
 func (b *budget) refund() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.balance++
+	b.spent--
+}
+
+func (b *budget) start(now mono.Time) {
+	if b.settled == 0 {
+		b.settled, b.successes = now, window.New(earningsHeld)
+	}
 }

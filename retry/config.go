@@ -68,10 +68,12 @@ type HedgeConfig struct {
 	Delay time.Duration
 }
 
+const defaultAttempts = 3
+
 // DefaultConfig returns the Config that New starts from.
 func DefaultConfig() Config {
 	return Config{
-		MaxAttempts:   3,
+		MaxAttempts:   defaultAttempts,
 		BaseDelay:     50 * time.Millisecond,
 		MaxDelay:      2 * time.Second,
 		MaxRetryAfter: 10 * time.Second,

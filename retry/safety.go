@@ -15,16 +15,13 @@ const (
 	oldKeyHeader = "X-Idempotency-Key"
 )
 
-// onlyReads reports whether req changes nothing, by its method or by the caller's word.
-func onlyReads(c *stack.Call, req *http.Request) bool {
-	return stack.IsRead(req) || c.Options.MarkedSafe(req)
+// repeatable reports whether c's request may reach the host twice.
+func (cfg *Config) repeatable(c stack.Call) bool {
+	return c.OnlyReads() || hasKey(c.Req) ||
+		cfg.Idempotent == AllRequests || cfg.Idempotent == PutAndDelete && isPlainPutOrDelete(c.Req)
 }
 
-// repeatable reports whether req may reach the host twice.
-func (cfg *Config) repeatable(c *stack.Call, req *http.Request) bool {
-	return onlyReads(c, req) || hasKey(req) ||
-		cfg.Idempotent == AllRequests || cfg.Idempotent == PutAndDelete && isPlainPutOrDelete(req)
-}
+func canReplay(req *http.Request) bool { return !body.Present(req) || req.GetBody != nil }
 
 // isPlainPutOrDelete leaves out a conditional write, whose repeat would fail
 // against the first attempt's result.

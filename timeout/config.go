@@ -36,7 +36,6 @@ type Config struct {
 }
 
 const (
-	autoTotal       = 30 * time.Second
 	autoTotalMax    = 10 * time.Minute
 	autoAttempt     = 10 * time.Second
 	slowSpell       = 15 * time.Minute

@@ -7,10 +7,8 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/timelimit"
 )
-
-// autoTotal is the automatic Timeout.Total of a caller with no deadline.
-const autoTotal = 30 * time.Second
 
 // gaps reports what p leaves uncovered.
 func gaps(p resilienthttp.Policy) (found Results) {
@@ -32,7 +30,7 @@ func gaps(p resilienthttp.Policy) (found Results) {
 		gap(!p.Timeout.Disabled && limit >= parent, Timeout, "a timeout is not below its parent's",
 			fmt.Sprintf("Timeout.%s is %v and Timeout.%s is %v", inner, limit, outer, parent))
 	}
-	total := cmp.Or(p.Timeout.Total, max(autoTotal, p.Timeout.Attempt))
+	total := cmp.Or(p.Timeout.Total, timelimit.Least(p.Timeout.Attempt, 0))
 	nested("Attempt", p.Timeout.Attempt, "Total", total)
 	if p.Timeout.Attempt > 0 && p.Timeout.Attempt < total {
 		nested("Connect", p.Timeout.Connect, "Attempt", p.Timeout.Attempt)

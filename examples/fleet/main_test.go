@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/resilienthttp/resilienthttp/internal/program"
-	"github.com/resilienthttp/resilienthttp/internal/redistest"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/program"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/redistest"
 )
 
 func TestMain(m *testing.M) {

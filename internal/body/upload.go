@@ -46,10 +46,18 @@ type Progress struct {
 // Span returns the time for which the upload has been moving.
 func (p Progress) Span() time.Duration { return p.Last.Sub(p.First) }
 
-// Track returns a copy of req whose body reports to the returned Upload, as do
-// the bodies with which net/http may resend it.
-func Track(req *http.Request) (*http.Request, *Upload) {
-	u := &Upload{length: req.ContentLength}
+// NewUpload returns an Upload for the body of req, or nil if that needs no tracking.
+func NewUpload(req *http.Request) *Upload {
+	if !NeedsTracking(req) {
+		return nil
+	}
+	return &Upload{length: req.ContentLength}
+}
+
+// Track returns a copy of req whose body reports to u, as do the bodies with which
+// net/http may resend it. The context is that of the caller's own request.
+func (u *Upload) Track(caller context.Context, req *http.Request) *http.Request {
+	u.caller, u.sent = caller, req.Context()
 	tracked := *req
 	tracked.Body = u.wrap(req.Body)
 	if req.GetBody != nil {
@@ -61,7 +69,7 @@ func Track(req *http.Request) (*http.Request, *Upload) {
 			return u.wrap(rc), nil
 		}
 	}
-	return &tracked, u
+	return &tracked
 }
 
 // Progress returns how far u has got. A nil Upload has not begun.
@@ -73,10 +81,6 @@ func (u *Upload) Progress() Progress {
 	defer u.mu.Unlock()
 	return u.progress
 }
-
-// Sending tells u the contexts of the caller's request and of the attempt, before
-// the transport gets the body.
-func (u *Upload) Sending(caller, sent context.Context) { u.caller, u.sent = caller, sent }
 
 // WhenIdle arranges for f to run when the transport has closed the body and is in
 // no Read of it. It reports false, and arranges nothing, if that is so already.
@@ -110,7 +114,8 @@ func (u *Upload) Reading() bool {
 // request is cancelled.
 func (u *Upload) Unblock() {
 	u.mu.Lock()
-	b, blocked := u.latest, u.latest.reading
+	b := u.latest // nil until the request is sent
+	blocked := b != nil && b.reading
 	u.mu.Unlock()
 	if blocked && closableDuringRead(b.rc) {
 		_ = b.Close() // the call fails with the cause of the cut

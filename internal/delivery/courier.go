@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/body"
 )
 
 // A request that the server has not processed is sent up to maxTries times, as
@@ -65,16 +67,16 @@ type Canceller interface{ Cut(cause error) bool }
 // A read does only where HTTP/2 might resend it without end.
 func (c *Courier) Follows(terms Terms) bool { return !terms.Read || !c.noResend && !c.http1.Load() }
 
-// Send gives req to the base transport. A nil stop leaves the request untraced;
-// otherwise stop must cancel req's context.
-func (c *Courier) Send(req *http.Request, terms Terms, stop Canceller) (resp *http.Response, report Report, err error) {
+// Send gives req to the base transport. Nil terms leave the request untraced;
+// with any others, stop must cancel req's context.
+func (c *Courier) Send(req *http.Request, terms *Terms, stop Canceller) (resp *http.Response, report Report, err error) {
 	switch {
-	case stop == nil:
+	case terms == nil:
 		resp, err = c.base.RoundTrip(req)
-	case !terms.Repeatable && c.direct && !c.http1.Load() && req.GetBody != nil && req.Body != nil && req.Body != http.NoBody:
+	case !terms.Repeatable && c.direct && !c.http1.Load() && req.GetBody != nil && body.Present(req):
 		resp, report, err = c.sendWithoutGetBody(req, stop)
 	default:
-		resp, report, err = c.trace(req, terms, stop)
+		resp, report, err = c.trace(req, *terms, stop)
 	}
 	if resp != nil && c.http1.Load() != (resp.ProtoMajor < 2) {
 		c.http1.Store(resp.ProtoMajor < 2)
@@ -86,9 +88,9 @@ func (c *Courier) Send(req *http.Request, terms Terms, stop Canceller) (resp *ht
 // the request, and returns an error that names what it met. If the server has
 // not processed the request, it is sent again from here.
 func (c *Courier) sendWithoutGetBody(req *http.Request, stop Canceller) (*http.Response, Report, error) {
-	for try, body := 1, req.Body; ; try++ {
+	for try, rc := 1, req.Body; ; try++ {
 		once := *req
-		once.Body, once.GetBody = body, nil
+		once.Body, once.GetBody = rc, nil
 		resp, report, err := c.trace(&once, Terms{}, stop)
 		if resp != nil && resp.Request == &once {
 			resp.Request = req
@@ -96,7 +98,7 @@ func (c *Courier) sendWithoutGetBody(req *http.Request, stop Canceller) (*http.R
 		if err == nil || try == maxTries || !notProcessed(err) {
 			return resp, report, err
 		}
-		if body = rewind(req, firstPause<<(try-1)); body == nil {
+		if rc = rewind(req, firstPause<<(try-1)); rc == nil {
 			return nil, report, err
 		}
 	}
@@ -106,8 +108,8 @@ func (c *Courier) sendWithoutGetBody(req *http.Request, stop Canceller) (*http.R
 func rewind(req *http.Request, pause time.Duration) io.ReadCloser {
 	select {
 	case <-time.After(pause):
-		if body, err := req.GetBody(); err == nil {
-			return body
+		if rc, err := req.GetBody(); err == nil {
+			return rc
 		}
 	case <-req.Context().Done():
 	}

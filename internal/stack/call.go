@@ -5,72 +5,92 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
+	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// Call is the record of one call. It travels as an argument, so no other call can
-// inherit it. It is reused afterwards: a layer must not touch it once it has returned.
-type Call struct {
-	host   *Host
-	req    *http.Request  // the caller's own
-	latest *http.Response // to close after a panic
+// Origin is what is fixed when a call starts. Layers only read it. It is reused
+// for another call afterwards, so a layer must not keep it once it has returned.
+type Origin struct {
+	Service  *Service
+	Original *http.Request // the caller's own
+	Options  *Options
+	Kind     *evidence.Kind
+	Start    mono.Time
 
-	Options *Options
-	Start   mono.Time
+	custody custody
+}
+
+// Call is one call, as a call layer sees it.
+type Call struct {
+	*Origin
+	// Req is the request to send. A layer replaces it with a copy, and never changes it.
+	Req *http.Request
 	// Deadline is when the response headers must have come. Total is the limit
 	// behind it, or 0 if it is the caller's own deadline.
 	Deadline mono.Time
 	Total    time.Duration
-
-	// Sends counts the attempts given to the base transport, and Unsent those
-	// of them that provably never left.
-	Sends, Unsent int
-	Attempt       Attempt
-	// Outcome is set by a layer that answers in the host's place.
-	Outcome transport.Outcome
 }
 
-// Attempt is the attempt under way, or the latest one.
+// Attempt is one try at sending a call, as an attempt layer sees it.
 type Attempt struct {
-	// Replaces is the previous attempt's body. It is closed as this one is sent.
+	Call
+	// Number counts from 1. Only the first attempt has the caller's request body;
+	// send gives each later attempt a new one from GetBody.
+	Number int
+	// Beside says that the attempt runs while an earlier one is still waiting for its answer.
+	Beside bool
+	// Replaces is the previous attempt's response body. It is closed as this one is sent.
 	Replaces io.Closer
-	// Claim, if another attempt could follow, secures it or reports that it
-	// cannot. Claimed records that it did.
-	Claim   func() bool
-	Claimed bool
-	// Traced says that its delivery is followed on these Terms, which gives a Report.
-	Traced bool
-	Terms  delivery.Terms
-	delivery.Report
 
-	Class  transport.Class
-	Body   body.Kind // of its response; Untouchable if there is none
-	began  mono.Time
-	Ended  mono.Time     // zero unless it was sent
-	Took   time.Duration // from the end of its upload
-	Upload *body.Upload  // nil unless tracked
-	scope  *Scope
+	// Guard, if set, says on what terms net/http may send the request again by itself.
+	Guard *delivery.Terms
+	// Overdue, if set, is told when no answer has come OverdueAfter the sending.
+	Overdue      Overdue
+	OverdueAfter time.Duration
+	// Claim, if another attempt could follow, secures it or reports that it cannot.
+	Claim func() bool
+
+	// Scope, Upload and Began are set by a layer that needs them, and otherwise by send.
+	Scope  *Scope
+	Upload *body.Upload
+	Began  mono.Time
 }
 
-// spareCalls holds zeroed records, so it carries nothing from one call or client to another.
-var spareCalls = sync.Pool{New: func() any { return new(Call) }}
+// Overdue hears of an attempt that has had no answer for too long. It runs as an
+// alarm does, may later cut the attempt through its scope, and returns when it
+// wants to hear again.
+type Overdue interface {
+	Overdue(late *Scope, now mono.Time) (next mono.Time)
+}
 
-func newCall(h *Host, req *http.Request) *Call {
-	c, ctx := spareCalls.Get().(*Call), req.Context()
-	c.host, c.req, c.Options, c.Start = h, req, OptionsFrom(ctx), mono.Now()
-	c.Deadline = deadlineOf(ctx, c.Start)
+// Note reports a wait, a refusal or a decision about c. No lock may be held.
+func (c Call) Note(e transport.Event) { c.Service.Note(c.Original, e) }
+
+// OnlyReads reports whether c changes nothing, by its method or by the caller's word.
+func (c Call) OnlyReads() bool { return IsRead(c.Req) || c.Options.MarkedSafe(c.Req) }
+
+// Extended returns c with its deadline moved back by d, but not past the caller's own.
+func (c Call) Extended(d time.Duration) Call {
+	c.Deadline = c.Deadline.Add(d)
+	if own := deadlineOf(c.Original.Context(), mono.Now()); own <= c.Deadline {
+		c.Deadline, c.Total = own, 0
+	}
 	return c
 }
 
-func (c *Call) recycle() {
-	*c = Call{}
-	spareCalls.Put(c)
+// HadFairWait reports whether waited is long enough to blame the host for not
+// answering. One impatient caller must not open the breaker for all.
+func (c Call) HadFairWait(waited time.Duration) bool {
+	if recent := c.Service.Evidence.Host().Latency; recent > 0 {
+		return waited >= 2*recent
+	}
+	return waited >= time.Second
 }
 
 func deadlineOf(ctx context.Context, now mono.Time) mono.Time {
@@ -78,86 +98,6 @@ func deadlineOf(ctx context.Context, now mono.Time) mono.Time {
 		return now.Add(max(time.Until(deadline), 0))
 	}
 	return mono.Never
-}
-
-// LastStart returns the last moment at which a call that has been waiting is
-// worth sending to a host of that latency. Under overload, a queue that ignored
-// this would send nothing but calls that are about to time out.
-func (c *Call) LastStart(latency time.Duration) mono.Time { return c.Deadline.Add(-latency * 5 / 4) }
-
-// Extend moves the deadline back by d, but not past the caller's own.
-func (c *Call) Extend(d time.Duration) {
-	c.Deadline = c.Deadline.Add(d)
-	if own := deadlineOf(c.req.Context(), mono.Now()); own <= c.Deadline {
-		c.Deadline, c.Total = own, 0
-	}
-}
-
-// Begin returns when the attempt began, which is now if nobody has asked before.
-func (a *Attempt) Begin() mono.Time {
-	if a.began == 0 {
-		a.began = mono.Now()
-	}
-	return a.began
-}
-
-// Fork returns the record for an attempt that runs beside c's own.
-func (c *Call) Fork() *Call {
-	return &Call{host: c.host, req: c.req, Options: c.Options, Start: c.Start, Deadline: c.Deadline, Total: c.Total}
-}
-
-// Adopt makes the attempt of a fork, and its response, the latest of c.
-func (c *Call) Adopt(fork *Call) { c.Attempt, c.latest = fork.Attempt, fork.latest }
-
-// Abort closes the latest response, which a panic has left with no owner.
-func (c *Call) Abort() { body.Discard(c.latest) }
-
-// MayHaveArrived reports whether the host may have received the request.
-func (c *Call) MayHaveArrived() bool { return c.Sends > c.Unsent }
-
-// Refuse reports a local refusal and returns its error.
-func (c *Call) Refuse(cause error, why transport.Reason, retryAfter time.Duration) error {
-	retryAfter = max(retryAfter, 0)
-	c.Attempt.Class = transport.Inconclusive
-	c.host.Emit(c.req, transport.Event{Kind: transport.KindRefusal, Reason: why, Duration: retryAfter})
-	return &transport.RejectedError{Host: c.host.NameFor(c.req), RetryAfter: retryAfter, Err: cause}
-}
-
-// Err returns why the call cannot go on, and classes it so. It returns nil
-// while ctx is live and there is time left.
-func (c *Call) Err(ctx context.Context) error {
-	err := context.Cause(ctx)
-	switch {
-	case err == nil && mono.Now() < c.Deadline:
-		return nil
-	case err == nil && c.Total > 0:
-		err = c.host.Timeout(c.req, "Timeout.Total", c.Total)
-	case err == nil:
-		err = context.DeadlineExceeded // the context's timer is about to fire
-	}
-	c.Attempt.Class = transport.Inconclusive
-	if Canceled(ctx) {
-		c.Attempt.Class = transport.Abandoned
-	}
-	return err
-}
-
-// Sleep waits for d, or until wake is closed. If ctx ends first, it returns c.Err.
-func (c *Call) Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) error {
-	// In a synctest bubble a timer that is already due runs on the goroutine that
-	// waits for it, and two of those at once can crash the race detector.
-	if d <= 0 && ctx.Err() == nil {
-		return nil
-	}
-	timer := time.NewTimer(max(d, 1))
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-wake:
-	case <-ctx.Done():
-		return c.Err(ctx)
-	}
-	return nil
 }
 
 // Expired reports whether the deadline of ctx has passed. It asks the clock too,

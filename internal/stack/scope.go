@@ -2,33 +2,44 @@ package stack
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"sync/atomic"
+
+	"github.com/resilienthttp/resilienthttp/internal/alarm"
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 )
 
-// Scope is a copy of a request with a context of its own, through which an
-// attempt can be cut without ending the call. Whoever opens one must release it.
+// ErrSuperseded is the cause with which to cut an attempt that is not needed any more.
+var ErrSuperseded = errors.New("resilienthttp: another attempt answered first")
+
+// Scope is a copy of a request with a context and a timer of its own, through
+// which an attempt can be cut without ending the call. Whoever opens a scope must
+// end it, at once or with the response body.
 type Scope struct {
-	req    http.Request
-	cancel context.CancelCauseFunc
-	cause  atomic.Pointer[error] // why it was cut, or settled once it cannot be
+	Timer alarm.Timer
+
+	req     http.Request
+	cancel  context.CancelCauseFunc
+	cause   atomic.Pointer[error] // why it was cut, or settled once it cannot be
+	upload  *body.Upload
+	overdue Overdue
 }
 
 // settled is compared by address only.
 var settled error
 
-// Open makes s the scope of c's attempt, and returns the request to send.
-func (s *Scope) Open(c *Call, req *http.Request) *http.Request {
-	ctx, cancel := context.WithCancelCause(req.Context())
-	s.req, s.cancel, c.Attempt.scope = *req.WithContext(ctx), cancel, s
-	return &s.req
+// Open returns a, changed to run in s.
+func (s *Scope) Open(a Attempt) Attempt {
+	ctx, cancel := context.WithCancelCause(a.Req.Context())
+	s.req, s.cancel, s.upload = *a.Req.WithContext(ctx), cancel, a.Upload
+	a.Req, a.Scope = &s.req, s
+	return a
 }
 
-// Request returns what Open did.
+// Request returns the request that runs in s.
 func (s *Scope) Request() *http.Request { return &s.req }
-
-// Scope returns the innermost scope of the attempt, or nil if it has none.
-func (a *Attempt) Scope() *Scope { return a.scope }
 
 // Cut makes the attempt fail with cause. It reports false if it is too late for
 // that, because the attempt has its result.
@@ -40,14 +51,29 @@ func (s *Scope) Cut(cause error) bool {
 	return true
 }
 
-// Release ends the context.
-func (s *Scope) Release() { s.cancel(nil) }
+// Cancel ends the scope at once. It implements body.Canceller.
+func (s *Scope) Cancel() {
+	s.Timer.Stop()
+	s.cancel(nil)
+}
 
-// Cancel releases s, which makes it a body.Canceller.
-func (s *Scope) Cancel() { s.Release() }
+// BodyEnded ends the scope, but lets an upload finish that outlasts its response,
+// as in a full-duplex exchange. It implements body.Watcher.
+func (s *Scope) BodyEnded() {
+	s.Timer.Stop()
+	if s.upload == nil || !s.upload.WhenIdle(s.Cancel) {
+		s.cancel(nil)
+	}
+}
 
-// BodyEnded releases s, which makes it a body.Watcher.
-func (s *Scope) BodyEnded() { s.Release() }
+// EndWith ends the scope when the response body of r ends, or now if there is none to wait for.
+func (s *Scope) EndWith(r Result) {
+	if r.Body == body.Untouchable {
+		s.Cancel()
+	} else {
+		body.Watch(r.Resp, s)
+	}
+}
 
 // settle returns the cause of a cut, and rules out any later one.
 func (s *Scope) settle() error {
@@ -56,3 +82,8 @@ func (s *Scope) settle() error {
 	}
 	return *s.cause.Load()
 }
+
+// overdueAlarm is a Scope as the alarm that tells its Overdue.
+type overdueAlarm Scope
+
+func (a *overdueAlarm) Ring(now mono.Time) mono.Time { return a.overdue.Overdue((*Scope)(a), now) }

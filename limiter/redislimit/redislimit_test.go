@@ -20,9 +20,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
-	"github.com/resilienthttp/resilienthttp/internal/program"
-	"github.com/resilienthttp/resilienthttp/internal/redistest"
-	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/program"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/redistest"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/limiter/redislimit"
 	"github.com/resilienthttp/resilienthttp/transport"

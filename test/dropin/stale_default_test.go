@@ -16,7 +16,7 @@ import (
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/chaos"
 	"github.com/resilienthttp/resilienthttp/fallback"
-	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/retry"
 	"github.com/resilienthttp/resilienthttp/transport"
 )

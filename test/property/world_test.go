@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
 // callHeader carries a call's index. The stale cache ignores it, so calls can share an answer.

@@ -14,7 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/resilienthttp/resilienthttp"
-	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
 // write is one of a series that a single caller makes, each after the last has returned.

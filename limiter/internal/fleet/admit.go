@@ -3,10 +3,10 @@ package fleet
 import (
 	"cmp"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -26,19 +26,19 @@ type ticket struct {
 }
 
 // admitCall waits for a reservation. The caller must cancel the ticket when the call ends.
-func (s *State) admitCall(cfg *Config, c pace.Call, req *http.Request) (t *ticket, delay time.Duration, err error) {
+func (s *State) admitCall(cfg *Config, c stack.Call) (t *ticket, delay time.Duration, refusal *stack.Result) {
 	cutoff := mono.Now().Add(cfg.MaxWait)
-	if delay, err = s.gate.Calls.Await(c, req, cfg.MaxWait, nil); err != nil {
+	if delay, refusal = s.gate.Calls.Await(c, cfg.MaxWait, nil); refusal != nil {
 		s.countRefusal()
-		return nil, 0, err
+		return nil, 0, refusal
 	}
-	return &ticket{pace.Ticket{Call: c, Reserved: true}, mono.Until(cutoff)}, delay, nil
+	return &ticket{pace.Ticket{Reserved: true}, mono.Until(cutoff)}, delay, nil
 }
 
 // admitAttempt returns nil once the attempt has its turn.
-func (s *State) admitAttempt(cfg *Config, c pace.Call, req *http.Request, t *ticket) error {
-	maxWait := t.waitLeft
-	if !t.Redeem(c) { // a retry or a hedge
+func (s *State) admitAttempt(cfg *Config, a *stack.Attempt, t *ticket) (refusal *stack.Result) {
+	c, maxWait := a.Call, t.waitLeft
+	if !t.Redeem(a) { // a retry or a hedge
 		s.gate.Reserve()
 		maxWait = cfg.MaxWait
 	}
@@ -46,38 +46,38 @@ func (s *State) admitAttempt(cfg *Config, c pace.Call, req *http.Request, t *tic
 
 	// Probe before joining the queue, so that no other request waits for a store that may still hang.
 	if s.startProbe() {
-		s.book(cfg.Store, c, req, 1, 0)
+		s.book(cfg.Store, c, 1, 0)
 	}
-	before, _ := s.reportHealth(c, req)
-	delay, err := s.gate.Attempts.Await(c, req, maxWait, func() bool { return s.fetch(cfg.Store, c, req) })
-	after, strict := s.reportHealth(c, req)
+	before, _ := s.reportHealth(c)
+	delay, refusal := s.gate.Attempts.Await(c, maxWait, func() bool { return s.fetch(cfg.Store, c) })
+	after, strict := s.reportHealth(c)
 	if after.fault != "" {
-		c.Emit(req, transport.Event{Kind: transport.KindFleetBypassed, Reason: after.fault})
+		c.Note(transport.Event{Kind: transport.KindFleetBypassed, Reason: after.fault})
 	}
-	if err != nil {
+	if refusal != nil {
 		s.countRefusal()
-		return err
+		return refusal
 	}
 	// In strict mode a failing store lets every waiter out of the queue without a
 	// turn. So refuse if the store was failing at any time during the wait.
 	if strict && (before.fault != "" || after.outages != before.outages) {
 		cause := fmt.Errorf("%w: the fleet's store is failing (%s)", pace.ErrLimited, cmp.Or(after.fault, before.fault, transport.ReasonError))
-		return c.Refuse(cause, transport.ReasonFleetDown, time.Until(after.probeAt))
+		return new(c.Refuse(cause, transport.ReasonFleetDown, time.Until(after.probeAt)))
 	}
-	s.gate.Attempts.Report(c, req, delay)
+	s.gate.Attempts.Report(c, delay)
 	return nil
 }
 
 // reportHealth tells the observer if the store's health has changed. It returns
 // that health, and whether the queue is in strict mode, which a later Config than
 // the call's own may have decided.
-func (s *State) reportHealth(c pace.Call, req *http.Request) (h health, strict bool) {
+func (s *State) reportHealth(c stack.Call) (h health, strict bool) {
 	s.gate.Lock()
 	h, strict = s.health, s.strict
 	s.health.reported = h.fault
 	s.gate.Unlock()
 	if h.reported != h.fault {
-		c.Emit(req, transport.Event{Kind: transport.KindFleet, Reason: cmp.Or(h.fault, transport.ReasonResumed)})
+		c.Note(transport.Event{Kind: transport.KindFleet, Reason: cmp.Or(h.fault, transport.ReasonResumed)})
 	}
 	return h, strict
 }

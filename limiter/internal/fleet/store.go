@@ -3,10 +3,10 @@ package fleet
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
@@ -32,7 +32,7 @@ type Store func(ctx context.Context, host string, limits pace.Limits, count int,
 
 // fetch books turns for the waiting attempts, if they have none and a booking is
 // due. It reports whether the store was asked.
-func (s *State) fetch(store Store, c pace.Call, req *http.Request) bool {
+func (s *State) fetch(store Store, c stack.Call) bool {
 	s.gate.Lock()
 	within := max(mono.Until(s.gate.Attempts.LatestCutoff()), 0)
 	count := 0
@@ -41,20 +41,20 @@ func (s *State) fetch(store Store, c pace.Call, req *http.Request) bool {
 	}
 	s.gate.Unlock()
 	if count > 0 {
-		s.book(store, c, req, count, within)
+		s.book(store, c, count, within)
 	}
 	return count > 0
 }
 
 // book makes one booking. The turns are for all waiters, so cancelling req does not end the booking.
-func (s *State) book(store Store, c pace.Call, req *http.Request, count int, within time.Duration) {
+func (s *State) book(store Store, c stack.Call, count int, within time.Duration) {
 	s.gate.Lock()
 	limits, version := s.limits, s.version
 	s.gate.Unlock()
 
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(req.Context()), storeTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Req.Context()), storeTimeout)
 	defer cancel()
-	turns, next, err := store(ctx, c.HostName(req), limits, count, min(within, MaxAhead))
+	turns, next, err := store(ctx, c.Service.NameFor(c.Req), limits, count, min(within, MaxAhead))
 	fault := faultOf(err)
 
 	s.gate.Lock()

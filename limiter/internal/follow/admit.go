@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -30,9 +31,9 @@ type ticket struct {
 }
 
 // newTicket returns a ticket with no reservation yet. The caller must cancel the ticket when the call ends.
-func (s *State) newTicket(cfg *Config, c pace.Call, req *http.Request) *ticket {
+func (s *State) newTicket(cfg *Config, req *http.Request) *ticket {
 	owner := ownerOf(s.seed, cfg.QuotaKey, req)
-	return &ticket{Ticket: pace.Ticket{Call: c}, cutoff: mono.Now().Add(cfg.MaxWait), owner: owner}
+	return &ticket{cutoff: mono.Now().Add(cfg.MaxWait), owner: owner}
 }
 
 func (t *ticket) cancel() {
@@ -41,37 +42,37 @@ func (t *ticket) cancel() {
 	}
 }
 
-// admitCall returns nil once t has a reservation in req's account.
-func (s *State) admitCall(req *http.Request, t *ticket) error {
-	t.account = s.expectedAccount(t.owner, req)
-	t.account.recheck(mono.Until(min(t.cutoff, t.Call.Deadline())))
+// admitCall returns nil once t has a reservation in c's account.
+func (s *State) admitCall(c stack.Call, t *ticket) (refusal *stack.Result) {
+	t.account = s.expectedAccount(t.owner, c.Req)
+	t.account.recheck(mono.Until(min(t.cutoff, c.Deadline)))
 	calls := t.account.gate.Calls
-	delay, err := calls.Await(t.Call, req, mono.Until(t.cutoff), nil)
-	if err != nil {
-		return err
+	delay, refusal := calls.Await(c, mono.Until(t.cutoff), nil)
+	if refusal != nil {
+		return refusal
 	}
 	t.Reserved = true
-	calls.Report(t.Call, req, delay)
+	calls.Report(c, delay)
 	return nil
 }
 
 // admitAttempt charges an attempt to t's account. Unless that fails, the caller
 // must go on to markSent and finishAttempt.
-func admitAttempt(cfg *Config, c pace.Call, req *http.Request, t *ticket) (delay time.Duration, err error) {
+func admitAttempt(cfg *Config, a *stack.Attempt, t *ticket) (delay time.Duration, refusal *stack.Result) {
 	gate := &t.account.gate
 	switch {
-	case t.Redeem(c): // the first attempt
+	case t.Redeem(a): // the first attempt
 		if !gate.TakeReserved() {
-			return 0, c.Skip(errTurnLost)
+			return 0, &stack.Result{Err: errTurnLost}
 		}
-	case c != t.Call: // a hedge, which gets only room that no call is waiting for
+	case a.Beside: // a hedge, which gets only room that no call is waiting for
 		if !gate.TakeSurplus() {
-			return 0, c.Skip(&transport.RejectedError{Err: pace.ErrLimited})
+			return 0, &stack.Result{Err: &transport.RejectedError{Err: pace.ErrLimited}}
 		}
 	default: // a retry
 		gate.Reserve()
 		defer gate.Release()
-		return gate.Attempts.Await(c, req, min(cfg.MaxWait, maxRetryWait), nil)
+		return gate.Attempts.Await(a.Call, min(cfg.MaxWait, maxRetryWait), nil)
 	}
 	return 0, nil
 }

@@ -3,51 +3,52 @@ package follow
 import (
 	"context"
 	"errors"
-	"net/http"
 
 	"github.com/resilienthttp/resilienthttp/internal/stack"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
 // Layers returns the layers that keep calls and attempts within the quotas in s.
 // The attempt layer works only under the call layer.
-func Layers(host *stack.Host, cfg Config, s *State) (calls, attempts stack.Layer) {
-	l := &layers{host, cfg, s}
+func Layers(cfg Config, s *State) (stack.CallLayer, stack.AttemptLayer) {
+	l := &layers{cfg, s}
 	return l.call, l.attempt
 }
 
 // layers is also the context key of its tickets.
 type layers struct {
-	host  *stack.Host
 	cfg   Config
 	state *State
 }
 
 // call holds a call until its quota has room. If that room is gone by the time the
 // call has a bulkhead slot, the call gives the slot back and waits here again.
-func (l *layers) call(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
-	t := l.state.newTicket(&l.cfg, pace.NewCall(l.host, c), req)
-	defer t.cancel()
-	req = req.WithContext(context.WithValue(req.Context(), l, t))
-	for {
-		if err := l.state.admitCall(req, t); err != nil {
-			return nil, err
-		}
-		if resp, err := next(c, req); !errors.Is(err, errTurnLost) {
-			return resp, err
+func (l *layers) call(next stack.Caller) stack.Caller {
+	return func(c stack.Call) stack.Result {
+		t := l.state.newTicket(&l.cfg, c.Req)
+		defer t.cancel()
+		c.Req = c.Req.WithContext(context.WithValue(c.Req.Context(), l, t))
+		for {
+			if refusal := l.state.admitCall(c, t); refusal != nil {
+				return *refusal
+			}
+			if r := next(c); !errors.Is(r.Err, errTurnLost) {
+				return r
+			}
 		}
 	}
 }
 
 // attempt charges one request to its quota, and learns from the response.
-func (l *layers) attempt(c *stack.Call, req *http.Request, next stack.Handler) (resp *http.Response, err error) {
-	call, t := pace.NewCall(l.host, c), req.Context().Value(l).(*ticket)
-	delay, err := admitAttempt(&l.cfg, call, req, t)
-	if err != nil {
-		return nil, err
+func (l *layers) attempt(next stack.Sender) stack.Sender {
+	return func(a stack.Attempt) (r stack.Result) {
+		t := a.Req.Context().Value(l).(*ticket)
+		delay, refusal := admitAttempt(&l.cfg, &a, t)
+		if refusal != nil {
+			return *refusal
+		}
+		sent := t.account.markSent()
+		defer func() { l.state.finishAttempt(a.Req, t, sent, r.Resp) }() // also after a panic
+		t.account.gate.Attempts.Report(a.Call, delay)
+		return next(a)
 	}
-	sent := t.account.markSent()
-	defer func() { l.state.finishAttempt(req, t, sent, resp) }() // also after a panic
-	t.account.gate.Attempts.Report(call, req, delay)
-	return next(c, req)
 }

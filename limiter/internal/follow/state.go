@@ -10,9 +10,9 @@ import (
 	"hash/maphash"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 
+	"github.com/resilienthttp/resilienthttp/internal/urlpath"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/quota"
 )
 
@@ -81,8 +81,8 @@ func (s *State) account(key accountKey) *account {
 func (s *State) routes(req *http.Request) (routes []uint64) {
 	var h maphash.Hash
 	h.SetSeed(s.seed)
-	for segment := range strings.SplitSeq(req.URL.Path, "/") {
-		if segment != "" && len(routes) < routeDepth && !strings.ContainsAny(segment, "0123456789") {
+	for segment := range urlpath.Shape(req.URL.Path) {
+		if segment != urlpath.ID && len(routes) < routeDepth {
 			maphash.WriteComparable(&h, segment)
 			routes = append(routes, h.Sum64())
 		}

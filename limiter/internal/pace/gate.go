@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -90,14 +91,13 @@ func (g *Gate) Wake() {
 // in the request's context. A nested call that inherits the context gets a ticket
 // of its own from the call layer.
 type Ticket struct {
-	Call     Call // a hedge has a different Call
 	Reserved bool // the reservation is still waiting for the first attempt
 }
 
-// Redeem reports whether c's attempt gets the reservation, which the attempt must
-// then end. A retry or a hedge gets none.
-func (t *Ticket) Redeem(c Call) bool {
-	if c != t.Call || !t.Reserved {
+// Redeem reports whether a gets the reservation, which a must then end. Only the
+// first attempt does.
+func (t *Ticket) Redeem(a *stack.Attempt) bool {
+	if a.Number > 1 || !t.Reserved {
 		return false
 	}
 	t.Reserved = false
@@ -106,7 +106,8 @@ func (t *Ticket) Redeem(c Call) bool {
 
 // Cancel ends the reservation if no attempt has redeemed it, as when the bulkhead refused the call.
 func (t *Ticket) Cancel(g *Gate) {
-	if t.Redeem(t.Call) {
+	if t.Reserved {
+		t.Reserved = false
 		g.Release()
 	}
 }

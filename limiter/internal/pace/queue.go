@@ -3,13 +3,13 @@ package pace
 import (
 	"context"
 	"errors"
-	"net/http"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -34,41 +34,38 @@ func newQueue(reason transport.Reason, mu *sync.Mutex, m Meter) *Queue {
 	return &Queue{reason: reason, mu: mu, meter: m, front: semaphore.NewWeighted(1), changed: make(chan struct{}, 1)}
 }
 
-// Await blocks until req may go, and returns how long the limit delayed req. It
-// refuses req as soon as req's turn is known to come after its cutoff: the end of
-// maxWait, or the last moment that leaves time for an answer, whichever is first.
+// Await blocks until c may go, and returns how long the limit delayed c. It refuses
+// c as soon as its turn is known to come after its cutoff: the end of maxWait, or
+// the last moment that leaves time for an answer, whichever is first.
 //
-// If fetch is not nil, Await calls it, under no lock, when req is first in line and
+// If fetch is not nil, Await calls it, under no lock, when c is first in line and
 // the meter has no turn ready. fetch reports whether the meter may have changed.
-func (q *Queue) Await(c Call, req *http.Request, maxWait time.Duration, fetch func() bool) (delay time.Duration, err error) {
-	ctx := req.Context()
+func (q *Queue) Await(c stack.Call, maxWait time.Duration, fetch func() bool) (delay time.Duration, refusal *stack.Result) {
+	ctx := c.Req.Context()
 	if ctx.Err() != nil {
-		return 0, c.err(ctx)
+		return 0, new(c.Stopped())
 	}
 	began := mono.Now()
-	cutoff := min(began.Add(maxWait), c.lastStart()-1)
+	cutoff := c.Cutoff(began.Add(maxWait).Add(1)) - 1 // a turn at the very deadline is too late
 	wait, admitted, queued := q.join(began, cutoff)
 	if queued {
 		delayed := wait > 0
 		var slept bool
-		if wait, admitted, slept = q.waitInLine(ctx, cutoff, c.Deadline(), fetch); delayed || slept {
+		if wait, admitted, slept = q.waitInLine(ctx, cutoff, c.Deadline, fetch); delayed || slept {
 			delay = mono.Now().Sub(began)
 		}
 	}
 	if admitted {
 		return delay, nil
 	}
-	if err := c.err(ctx); err != nil {
-		return 0, err
-	}
-	return 0, c.Refuse(ErrLimited, q.reason, wait)
+	return 0, new(c.GiveUp(ErrLimited, q.reason, wait))
 }
 
 // Report tells the observer of a delay that Await returned. An observer may
 // panic, so first defer the release of whatever Await granted.
-func (q *Queue) Report(c Call, req *http.Request, delay time.Duration) {
+func (q *Queue) Report(c stack.Call, delay time.Duration) {
 	if delay > 0 {
-		c.Emit(req, transport.Event{Kind: transport.KindPaced, Reason: q.reason, Duration: delay})
+		c.Note(transport.Event{Kind: transport.KindPaced, Reason: q.reason, Duration: delay})
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
-	"github.com/resilienthttp/resilienthttp/internal/program"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/program"
 )
 
 // Server is a running server.

@@ -12,14 +12,12 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/resilienthttp/resilienthttp/internal/stack"
-	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
 // over returns a transport with cfg's layers over s, as a swap of policy builds it.
-func over(s *state, cfg Config, base http.RoundTripper) http.RoundTripper {
-	host := stack.NewHost(base)
-	host.Chain(layers(host, cfg, s))
-	return host
+func over(s *State, cfg Config, base http.RoundTripper) http.RoundTripper {
+	return stack.Alone(stack.Over(base), stack.Pair(Layers(cfg, s)))
 }
 
 func answers(rt http.RoundTripper) bool {
@@ -78,7 +76,7 @@ func TestSwapKeepsWhatIsSpent(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var s state
+				var s State
 				rt := over(&s, tt.configs[0], ok)
 				for range 4 {
 					assert.True(t, answers(rt))
@@ -95,7 +93,7 @@ func TestSwapKeepsWhatIsSpent(t *testing.T) {
 
 func TestSwapGivesWaitersTheNewRateAndLeavesTheirMaxWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var s state
+		var s State
 		ok, start := stub.Status(http.StatusOK), time.Now()
 		old := over(&s, Config{Rate: 0.1, MaxWait: time.Minute}, ok)
 		assert.True(t, answers(old))
@@ -111,7 +109,7 @@ func TestSwapGivesWaitersTheNewRateAndLeavesTheirMaxWait(t *testing.T) {
 
 func TestSwapKeepsAccountsAndAdoptsQuotaKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var s state
+		var s State
 		lastOne := stub.Status(http.StatusOK, "RateLimit", "remaining=0, reset=30")
 		as := func(key string) http.RoundTripper {
 			return over(&s, Config{FollowServer: true, QuotaKey: func(*http.Request) string { return key }}, lastOne)
@@ -125,7 +123,7 @@ func TestSwapKeepsAccountsAndAdoptsQuotaKey(t *testing.T) {
 func TestSwapKeepsBookedTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
-			s     state
+			s     State
 			trips atomic.Int64
 		)
 		cfg := Config{Rate: 10, Fleet: Fleet{Store: storeFunc(func(Booking) ([]time.Duration, time.Duration, error) {
@@ -151,7 +149,7 @@ func TestSwapAsksTheStoreAboutNewLimits(t *testing.T) {
 	for name, swapAt := range map[string]time.Duration{"during a booking": time.Millisecond, "after a booking": time.Second} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var s state
+				var s State
 				daily := func(count int) http.RoundTripper {
 					return over(&s, Config{Windows: []Window{{count, 24 * time.Hour}}, Fleet: Fleet{Store: store}}, stub.Status(http.StatusOK))
 				}
@@ -166,10 +164,9 @@ func TestSwapAsksTheStoreAboutNewLimits(t *testing.T) {
 }
 
 func TestNoLimitsCostNothing(t *testing.T) {
-	var s state
-	host := stack.NewHost(stub.Status(http.StatusOK))
+	var s State
 	for _, cfg := range []Config{DefaultConfig(), {Disabled: true, Rate: 1, FollowServer: true}} {
-		assert.Zero(t, testing.AllocsPerRun(10, func() { layers(host, cfg, &s) }))
+		assert.Zero(t, testing.AllocsPerRun(10, func() { Layers(cfg, &s) }))
 		assert.Zero(t, s)
 	}
 }

@@ -2,7 +2,6 @@ package limiter
 
 import (
 	"cmp"
-	"net/http"
 
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/fleet"
@@ -12,22 +11,24 @@ import (
 
 const defaultLocalShare = 0.25
 
-// state is what one host's limiter has spent and learned, and outlives a Config.
-// The zero state is ready to use. Each part is made when a Config first needs it,
-// and stays while later Configs do not, so switching a limit off and on refunds nothing.
-type state struct {
+// State is what one host's limiter has spent and learned, which outlasts any Config.
+// Package resilienthttp keeps one for each host; a program uses [New]. The zero value
+// is ready for [Layers].
+type State struct {
+	// Each part is made when a Config first needs it, and stays while later Configs
+	// do not, so switching a limit off and on refunds nothing.
 	local  *pace.State
 	fleet  *fleet.State
 	follow *follow.State
 }
 
-// layers returns the call layer and the attempt layer for a valid cfg over s. Both
+// Layers makes s adopt cfg, and returns its call layer and its attempt layer. Both
 // are nil if cfg limits nothing.
 //
 // Layers built earlier over s may still be in use. They keep their MaxWait, QuotaKey
 // and Store, but their requests are counted against cfg's limits from now on. So a
 // state serves one set of limits at a time. Do not call this function concurrently for one state.
-func layers(host *stack.Host, cfg Config, s *state) (calls, attempts stack.Layer) {
+func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.AttemptLayer) {
 	if cfg.Disabled {
 		return nil, nil
 	}
@@ -37,7 +38,7 @@ func layers(host *stack.Host, cfg Config, s *state) (calls, attempts stack.Layer
 		if s.fleet == nil {
 			s.fleet = fleet.NewState()
 		}
-		calls, attempts = fleet.Layers(host, fleet.Config{
+		calls, attempts = fleet.Layers(fleet.Config{
 			Limits:     cfg.limits(),
 			Store:      fleetStore(cfg.Fleet.Store),
 			LocalShare: cmp.Or(cfg.Fleet.LocalShare, defaultLocalShare),
@@ -48,25 +49,20 @@ func layers(host *stack.Host, cfg Config, s *state) (calls, attempts stack.Layer
 		if s.local == nil {
 			s.local = pace.NewState()
 		}
-		calls, attempts = pace.Layers(host, cfg.limits(), cfg.MaxWait, s.local)
+		calls, attempts = pace.Layers(cfg.limits(), cfg.MaxWait, s.local)
 	}
 	if cfg.FollowServer {
 		if s.follow == nil {
 			s.follow = follow.NewState()
 		}
 		// The server's quotas come first, so that a call whose quota is empty spends nothing of the host's limits.
-		quotaCalls, quotaAttempts := follow.Layers(host, follow.Config{QuotaKey: cfg.QuotaKey, MaxWait: cfg.MaxWait}, s.follow)
+		quotaCalls, quotaAttempts := follow.Layers(follow.Config{QuotaKey: cfg.QuotaKey, MaxWait: cfg.MaxWait}, s.follow)
 		calls, attempts = around(quotaCalls, calls), around(quotaAttempts, attempts)
 	}
 	return calls, attempts
 }
 
 // around returns outer wrapped around inner, which may be nil.
-func around(outer, inner stack.Layer) stack.Layer {
-	if inner == nil {
-		return outer
-	}
-	return func(c *stack.Call, req *http.Request, next stack.Handler) (*http.Response, error) {
-		return outer(c, req, func(c *stack.Call, req *http.Request) (*http.Response, error) { return inner(c, req, next) })
-	}
+func around[Next any, Layer ~func(Next) Next](outer, inner Layer) Layer {
+	return func(next Next) Next { return stack.Wrap(next, outer, inner) }
 }

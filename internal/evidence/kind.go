@@ -1,0 +1,67 @@
+package evidence
+
+import (
+	"cmp"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/urlpath"
+)
+
+const (
+	// maxNames is how many different names may follow one path. Later ones are taken
+	// for ids that happen to be words, as in /users/ann, and share one kind.
+	maxNames = 16
+	// maxKinds is how many kinds a host gets before new paths share those that exist.
+	maxKinds = 64
+	// maxName is how much of a segment tells it from another.
+	maxName = 32
+)
+
+// Kind is the evidence about requests with one method and one shape of path, such
+// as GET /users/*/keys. Its fields are guarded by the lock of its [Record].
+type Kind struct {
+	name     string // the last segment of the shape, or the method
+	children []*Kind
+
+	latency time.Duration
+}
+
+// tree holds the kinds of a host: methods under the root, and then path segments.
+type tree struct {
+	root Kind
+	size int
+}
+
+// KindOf returns the kind of req.
+func (r *Record) KindOf(req *http.Request) *Kind {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	kind := r.kinds.child(&r.kinds.root, cmp.Or(req.Method, http.MethodGet))
+	for segment := range urlpath.Shape(req.URL.Path) {
+		kind = r.kinds.child(kind, segment)
+	}
+	return kind
+}
+
+// child finds or adds the child of parent that stands for name. If the tree is
+// full and there is none, it returns parent.
+func (t *tree) child(parent *Kind, name string) *Kind {
+	name = name[:min(len(name), maxName)]
+	for _, child := range parent.children {
+		if child.name == name {
+			return child
+		}
+	}
+	switch {
+	case name != urlpath.ID && (len(parent.children) >= maxNames || t.size >= maxKinds):
+		return t.child(parent, urlpath.ID)
+	case t.size >= maxKinds+maxNames: // the room beyond maxKinds is for ids alone
+		return parent
+	}
+	child := &Kind{name: strings.Clone(name)}
+	parent.children = append(parent.children, child)
+	t.size++
+	return child
+}

@@ -1,0 +1,52 @@
+package stack
+
+import (
+	"errors"
+	"net"
+	"net/http"
+
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// judge returns the class of an attempt's result. It keeps the caller's own doing
+// from the classifier, and tells that by the context and the request, since errors
+// do not show it reliably.
+func (w *wire) judge(a *Attempt, r *Result) transport.Class {
+	if r.Err == nil {
+		return w.classify(r.Resp, nil)
+	}
+	err, ctx, upload := r.Err, a.Original.Context(), a.Upload.Progress()
+	late := Expired(ctx)
+	switch {
+	case late && a.HadFairWait(r.Took) && !upload.Waiting:
+		return transport.Failed
+	case late, upload.Waiting && IsTimeout(err):
+		return transport.Inconclusive
+	case ctx.Err() != nil, canceledByChannel(a.Original), errors.Is(err, ErrSuperseded):
+		return transport.Abandoned
+	case upload.Broken, malformed(a.Original, err), !IsTimeout(err) && !isDialError(err) && body.Unsound(a.Original):
+		return transport.Abandoned
+	}
+	return w.classify(nil, err)
+}
+
+func isDialError(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
+func canceledByChannel(req *http.Request) bool {
+	select {
+	case <-req.Cancel: //nolint:staticcheck // deprecated, but net/http still obeys it
+		return true
+	default:
+		return false
+	}
+}
+
+// IsTimeout reports whether err is a timeout of any kind.
+func IsTimeout(err error) bool {
+	netErr, ok := errors.AsType[net.Error](err)
+	return ok && netErr.Timeout()
+}

@@ -1,0 +1,56 @@
+package stack
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// Result is what came of a call or an attempt: a response with a body, or an
+// error. A layer that does not pass a response on must close it.
+type Result struct {
+	Resp *http.Response
+	Err  error
+
+	// Sends counts the attempts that were given to the base transport.
+	Sends int32
+	Class transport.Class
+	Body  body.Kind // of Resp; Untouchable if there is none
+	// MayHaveArrived is false only if the host certainly did not get the request.
+	MayHaveArrived bool
+	// Resent says that net/http sent it again by itself, after a try with no answer.
+	Resent bool
+	// Claimed says that the attempt was cut after its Claim had secured another.
+	Claimed bool
+
+	// These describe the attempt that gave the result, and are zero if none was sent.
+	Ended  mono.Time
+	Took   time.Duration // from the end of its upload
+	Upload *body.Upload  // nil unless the upload was tracked
+
+	// Substitute is set if a fallback answered in the host's place.
+	Substitute Substitute
+}
+
+// Substitute is a kind of answer that is not the host's own.
+type Substitute uint8
+
+// The substitutes. The zero value is none.
+const (
+	Stale     Substitute = iota + 1 // a stored copy
+	Responded                       // the answer of Fallback.Respond
+)
+
+// Status returns the status code of the response, or 0 if there is none.
+func (r *Result) Status() int { return Status(r.Resp) }
+
+// Status returns the status code of resp, or 0 if resp is nil.
+func Status(resp *http.Response) int {
+	if resp == nil {
+		return 0
+	}
+	return resp.StatusCode
+}

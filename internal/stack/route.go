@@ -1,0 +1,67 @@
+package stack
+
+import (
+	"net/http"
+	"sync"
+
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/delivery"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// Route is one policy, compiled to a chain of layers over a service. It holds no
+// state of its own that matters, so a new Route can take its place at any time.
+type Route struct {
+	service *Service
+	base    http.RoundTripper
+	call    Caller
+}
+
+// NewRoute returns the route that runs chain, sends through base and judges each result by classify.
+func NewRoute(service *Service, chain Chain, base http.RoundTripper, classify transport.Classifier) *Route {
+	w := &wire{courier: delivery.NewCourier(base), base: base, classify: classify}
+	return &Route{service: service, base: base, call: chain.around(w.send)}
+}
+
+// origins holds zeroed records, so it carries nothing from one call or client to another.
+var origins = sync.Pool{New: func() any { return new(Origin) }}
+
+// RoundTrip runs one call down the chain. Whatever a layer does, panics included,
+// no body is left without an owner.
+func (r *Route) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.URL == nil {
+		return r.base.RoundTrip(req) // for net/http's own error
+	}
+	o, ctx := origins.Get().(*Origin), req.Context()
+	o.Service, o.Original, o.Options, o.Start = r.service, req, OptionsFrom(ctx), mono.Now()
+	o.Kind = r.service.Evidence.KindOf(req)
+	returned := false
+	defer func() {
+		o.custody.closeOrphans(req, returned)
+		*o = Origin{}
+		origins.Put(o)
+	}()
+	result := r.call(Call{Origin: o, Req: req, Deadline: deadlineOf(ctx, o.Start)})
+	returned = true
+	return result.Resp, result.Err
+}
+
+// custody is what send has done with the bodies of a call. A panic returns no
+// Result, so this is the one record that is shared: send writes it, and RoundTrip
+// reads it when the call is over.
+type custody struct {
+	requestSent bool // the base transport has the caller's request body, and will close it
+	// The latest response of each of two attempts that may run side by side.
+	latest, latestBeside *http.Response
+}
+
+func (c *custody) closeOrphans(req *http.Request, returned bool) {
+	if !c.requestSent {
+		body.CloseRequest(req)
+	}
+	if !returned {
+		body.Discard(c.latest)
+		body.Discard(c.latestBeside)
+	}
+}

@@ -1,0 +1,60 @@
+package stack
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/evidence"
+	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// Service is one dependency. It outlasts any policy. Its name and listener are
+// set before the first call.
+type Service struct {
+	Name  string // empty for a lone decorator, which goes by each request
+	Named bool   // a pattern names it exactly
+	// Listener hears every note, with the context of the call concerned. It may be nil.
+	Listener func(context.Context, transport.Event)
+	Evidence evidence.Record
+}
+
+// Note reports a wait, a refusal or a decision that concerns req, or no request
+// if req is nil. The listener is a user's code, so no lock may be held.
+func (s *Service) Note(req *http.Request, e transport.Event) {
+	if s.Listener == nil {
+		return
+	}
+	ctx := context.Background()
+	if req != nil {
+		ctx, e.Method = req.Context(), methodLabel(req.Method)
+	}
+	e.Host, e.Named = s.Name, s.Named
+	s.Listener(ctx, e)
+}
+
+// NameFor returns the name by which errors call req's host.
+func (s *Service) NameFor(req *http.Request) string {
+	if s.Name != "" {
+		return s.Name
+	}
+	addr, _ := hostname.Of(req.URL)
+	return addr.String()
+}
+
+// Timeout returns the error for a cut of req by the policy field that holds limit.
+func (s *Service) Timeout(req *http.Request, field string, limit time.Duration) error {
+	return &transport.TimeoutError{Host: s.NameFor(req), Field: field, Limit: limit}
+}
+
+func methodLabel(method string) string {
+	switch method {
+	case "":
+		return http.MethodGet
+	case http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch,
+		http.MethodDelete, http.MethodConnect, http.MethodOptions, http.MethodTrace, methodQuery:
+		return method
+	}
+	return "OTHER"
+}

@@ -1,0 +1,69 @@
+package stack
+
+import (
+	"context"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// LastStart returns the last moment at which a call that has been waiting is worth
+// sending to a host of that latency. Under overload, a queue that ignored this
+// would send nothing but calls that are about to time out.
+func (c Call) LastStart(latency time.Duration) mono.Time { return c.Deadline.Add(-latency * 5 / 4) }
+
+// Cutoff returns when c should stop waiting for a turn: at limit, or at its
+// [Call.LastStart] for the usual latency if that is sooner.
+func (c Call) Cutoff(limit mono.Time) mono.Time {
+	return min(limit, c.LastStart(c.Service.Evidence.Host().Latency))
+}
+
+// Sleep waits for d, or until wake is closed. It reports false if c's context ended first.
+func (c Call) Sleep(d time.Duration, wake <-chan struct{}) bool {
+	ctx := c.Req.Context()
+	// In a synctest bubble a timer that is already due runs on the goroutine that
+	// waits for it, and two of those at once can crash the race detector.
+	if d <= 0 {
+		return ctx.Err() == nil
+	}
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-wake:
+	case <-ctx.Done():
+		return false
+	}
+	return true
+}
+
+// Stopped returns the result of a call whose context has ended or whose deadline has passed.
+func (c Call) Stopped() Result {
+	ctx := c.Req.Context()
+	switch cause := context.Cause(ctx); {
+	case Canceled(ctx):
+		return Result{Err: cause, Class: transport.Abandoned}
+	case cause != nil:
+		return Result{Err: cause}
+	case c.Total > 0:
+		return Result{Err: c.Service.Timeout(c.Req, "Timeout.Total", c.Total)}
+	}
+	return Result{Err: context.DeadlineExceeded} // the context's timer is about to fire
+}
+
+// GiveUp returns the result of a call that has waited in vain: why it was stopped,
+// if it was, and otherwise a refusal.
+func (c Call) GiveUp(cause error, why transport.Reason, retryAfter time.Duration) Result {
+	if c.Req.Context().Err() != nil || mono.Now() >= c.Deadline {
+		return c.Stopped()
+	}
+	return c.Refuse(cause, why, retryAfter)
+}
+
+// Refuse notes a local refusal, and returns its result.
+func (c Call) Refuse(cause error, why transport.Reason, retryAfter time.Duration) Result {
+	retryAfter = max(retryAfter, 0)
+	c.Note(transport.Event{Kind: transport.KindRefusal, Reason: why, Duration: retryAfter})
+	return Result{Err: &transport.RejectedError{Host: c.Service.NameFor(c.Req), RetryAfter: retryAfter, Err: cause}}
+}

@@ -1,0 +1,117 @@
+package retry
+
+import (
+	"github.com/resilienthttp/resilienthttp/internal/delivery"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// State is one host's retry budget and hedging pace, which outlast any Config.
+// Package resilienthttp keeps one for each host; a program uses [New]. The zero
+// value is ready for [Layer].
+type State struct {
+	budget budget
+	hedges *hedgePace // nil until a Config hedges
+}
+
+type (
+	// gate says whether the host's breaker lets retries pass.
+	gate interface{ Closed() bool }
+	// slots lends the bulkhead slot that a second request in flight needs.
+	slots interface {
+		TryAcquire() bool
+		Release()
+	}
+)
+
+// unguarded stands in for the breaker and the bulkhead of a lone decorator.
+type unguarded struct{}
+
+func (unguarded) Closed() bool     { return true }
+func (unguarded) TryAcquire() bool { return true }
+func (unguarded) Release()         {}
+
+// The terms on which net/http may resend a request by itself. They are read and never written.
+var (
+	readTerms       = delivery.Terms{Read: true, Repeatable: true}
+	safeWriteTerms  = delivery.Terms{Repeatable: true}
+	plainWriteTerms = delivery.Terms{}
+)
+
+// Layer returns the adapter that turns each call into its attempts.
+func Layer(cfg Config, s *State, breaker gate, bulkhead slots) stack.Adapter {
+	if cfg.Hedge.Enabled && s.hedges == nil {
+		s.hedges = new(hedgePace)
+	}
+	return func(next stack.Sender) stack.Caller {
+		l := &layer{cfg: cfg, budget: &s.budget, hedges: s.hedges, breaker: breaker, bulkhead: bulkhead, next: next, send: next}
+		l.claim = l.claimRetry
+		switch {
+		case cfg.Disabled:
+			return l.once
+		case cfg.Hedge.Enabled:
+			l.send = l.sendHedged
+		}
+		return l.retry
+	}
+}
+
+type layer struct {
+	cfg      Config
+	budget   *budget
+	hedges   *hedgePace
+	breaker  gate
+	bulkhead slots
+
+	next  stack.Sender // sends one request
+	send  stack.Sender // makes one attempt, hedged or not
+	claim func() bool  // claimRetry, bound once
+}
+
+// retry makes attempts until one has a result that stands.
+func (l *layer) retry(c stack.Call) stack.Result {
+	s := l.newSeries(c)
+	s.took(l.send(s.nextAttempt()))
+	for s.worthRetrying() {
+		delay, withheld := s.plan()
+		if withheld == "" {
+			withheld = s.backOff(delay)
+		}
+		if withheld == "" {
+			withheld = s.sendAgain(delay)
+		}
+		if withheld == "" {
+			continue
+		}
+		s.refundUnsent()
+		if withheld == stopped {
+			return s.abandon()
+		}
+		s.note(transport.KindRetryWithheld, withheld, 0)
+		break
+	}
+	return s.result()
+}
+
+// once makes a single attempt. Since no retry of ours will follow, net/http may
+// resend a request that is safe to repeat about as often as we would have.
+func (l *layer) once(c stack.Call) stack.Result {
+	terms := termsFor(c, l.cfg.repeatable(c))
+	if terms.Repeatable {
+		terms = &delivery.Terms{Read: terms.Read, Repeatable: true, Resends: defaultAttempts - 1}
+	}
+	return l.next(stack.Attempt{Call: c, Number: 1, Guard: terms})
+}
+
+func termsFor(c stack.Call, repeatable bool) *delivery.Terms {
+	switch {
+	case stack.IsRead(c.Req):
+		return &readTerms
+	case repeatable:
+		return &safeWriteTerms
+	}
+	return &plainWriteTerms
+}
+
+// claimRetry secures a retry for an attempt that is about to be cut to make way for one.
+func (l *layer) claimRetry() bool { return l.breaker.Closed() && l.budget.spend() }
