@@ -52,8 +52,11 @@ func TestChart(t *testing.T) {
 		panels[i].Draw(canvas)
 	}
 	drawLegend(draw.Crop(draw.New(image), 3*vg.Inch, 0, pad, 0))
+	savePicture(t, image, "../docs/outage.png")
+}
 
-	file, err := os.Create("../docs/outage.png")
+func savePicture(t *testing.T, image *vgimg.Canvas, path string) {
+	file, err := os.Create(path)
 	require.NoError(t, err)
 	_, err = vgimg.PngCanvas{Canvas: image}.WriteTo(file)
 	require.NoError(t, err)

@@ -28,6 +28,8 @@ var tables = []struct {
 	name    string
 	measure func(*testing.T, *table)
 }{
+	{"worlds", worldsTable},
+	{"worlds-by-kind", kindsTable},
 	{"faults", targetTable(isFault, defaults)},
 	{"control", targetTable(isFault, controlled)},
 	{"harm", targetTable(isHarm, defaults, controlled)},
