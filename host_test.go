@@ -49,52 +49,6 @@ func inBubble(t *testing.T, name string, test func(*testing.T)) {
 	t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
 }
 
-func TestAutomaticAttemptTimeout(t *testing.T) {
-	slow := stub.After(15*s, ok)
-	inBubble(t, "cuts once, at 10 s", func(t *testing.T) {
-		assert.Equal(t, 25*s, newRig(noDelay, slow).get().Took)
-	})
-	inBubble(t, "waits twice the recent latency", func(t *testing.T) {
-		r := newRig(noDelay, stub.After(7*s, ok), stub.Hang(), ok)
-		r.get()
-		assert.Equal(t, 14*s, r.get().Took)
-	})
-	inBubble(t, "pauses once a cut has proved useless", func(t *testing.T) {
-		r := newRig(noDelay, stub.After(25*s, ok))
-		assert.Error(t, r.get().Err)
-		time.Sleep(10 * time.Minute)
-		assert.Equal(t, 200, r.get().Status)
-	})
-	inBubble(t, "lets a slow keyed write finish, and cuts no more of them", func(t *testing.T) {
-		ends := time.Now().Add(12 * s)
-		r := newRig(func(p *policy) { p.Retry.GenerateKeys = true }, slow, func(req *http.Request) (*http.Response, error) {
-			if time.Now().Before(ends) {
-				return stub.Status(409)(req)
-			}
-			return ok(req)
-		})
-		assert.Equal(t, 200, r.post().Status)
-		r.host.Play(slow)
-		assert.Equal(t, 15*s, r.post().Took)
-	})
-	inBubble(t, "spares a request that cannot be resent", func(t *testing.T) {
-		assert.Equal(t, 15*s, newRig(nil, slow).post().Took)
-	})
-	inBubble(t, "spares the last attempt", func(t *testing.T) {
-		assert.Equal(t, 15*s, newRig(attempts(1), slow).get().Took)
-	})
-	inBubble(t, "spares an attempt whose retry would have less time", func(t *testing.T) {
-		assert.Equal(t, 200, stub.GetWithin(19*s, newRig(nil, slow), stub.URL).Status)
-	})
-	inBubble(t, "spares the attempts whose retry the budget cannot pay", func(t *testing.T) {
-		r := newRig(func(p *policy) { p.Bulkhead.MaxConcurrent = 300 }, slow)
-		for _, got := range stub.Together(300, func(int) stub.Result { return r.get() }) {
-			assert.Equal(t, 200, got.Status)
-		}
-		assert.Equal(t, 400, r.host.Count())
-	})
-}
-
 func TestTextbookPolicy(t *testing.T) {
 	inBubble(t, "opens on the fifth failure, waits 30 s and closes after 3 successes", func(t *testing.T) {
 		r := newRig(textbook, unavailable)

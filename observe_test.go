@@ -20,7 +20,9 @@ import (
 
 func TestEventsOfARetryIntoAStaleAnswer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(func(p *policy) { p.Retry.BaseDelay, p.Retry.MaxAttempts, p.Breaker.Failures = 0, 4, 1 },
+		r := newRig(func(p *policy) {
+			p.Retry.BaseDelay, p.Retry.MaxAttempts, p.Breaker.Failures, p.Timeout.Attempt = 0, 4, 1, 10*s
+		},
 			ok, stub.Status(429), stub.Reset(), stub.Hang(), unavailable)
 		r.get()
 		r.get()

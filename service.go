@@ -20,7 +20,6 @@ type service struct {
 	stack.Service
 	addr hostname.Addr
 
-	timeout  timeout.State
 	breaker  breaker.State
 	limiter  limiter.State
 	bulkhead bulkhead.State
@@ -54,7 +53,7 @@ func (t *Transport) newService(addr hostname.Addr) *service {
 func (t *Transport) compile(s *service, rule *rule) {
 	p := &rule.policy
 	respond, stale := fallback.Layers(p.Fallback, &t.cache, rule.opaque)
-	totalTimeout, attemptTimeout := timeout.Layers(p.Timeout, &s.timeout, p.longestWait())
+	totalTimeout, attemptTimeout := timeout.Layers(p.Timeout, p.longestWait())
 	refuseEarly, circuit := breaker.Layers(p.Breaker, &s.breaker)
 	paceCalls, paceAttempts := limiter.Layers(p.Limiter, &s.limiter)
 	slots, measureLoad := bulkhead.Layers(p.Bulkhead, &s.bulkhead)

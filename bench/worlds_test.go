@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/resilienthttp/resilienthttp/internal/sim"
-	fake "github.com/resilienthttp/resilienthttp/internal/stub"
+	fake "github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
 var (

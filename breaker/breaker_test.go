@@ -243,10 +243,10 @@ func TestCallersDeadlineCountsOnlyAfterAFairWait(t *testing.T) {
 		latency, deadline time.Duration
 		want              transport.BreakerState
 	}{
-		"under a second, latency unknown": {0, 999 * ms, closed},
-		"a second, latency unknown":       {0, s, open},
-		"under twice the latency":         {2 * s, 3 * s, closed},
-		"twice the latency":               {100 * ms, 200 * ms, open},
+		"under half a second, latency unknown": {0, 499 * ms, closed},
+		"half a second, latency unknown":       {0, 500 * ms, open},
+		"little more than the latency":         {2 * s, 3 * s, closed},
+		"nearly twice the latency":             {65 * s, 120 * s, open},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -70,7 +70,7 @@ func (s *State) wait(c stack.Call) (got bool) {
 
 func (s *State) leaveAt(c stack.Call, joined mono.Time) mono.Time {
 	latency, throttled := s.pool.outlook(c.Service.Evidence.Host().Latency)
-	at := c.LastStart(latency)
+	at := c.Deadline.Add(-latency * 5 / 4)
 	if throttled {
 		at = min(at, joined.Add(latency))
 	}

@@ -59,3 +59,13 @@ func (b *budget) start(now mono.Time) {
 		b.settled, b.successes = now, window.New(earningsHeld)
 	}
 }
+
+// pay settles what the next retry costs, given the wait that the host asked for. It
+// returns the least delay that the retry must then keep.
+func (s *series) pay(asked, timeLeft time.Duration) (least time.Duration, affordable bool) {
+	if asked >= time.Second { // the host is pacing its clients itself
+		return 0, true
+	}
+	s.paid = s.budget.spend()
+	return 0, s.paid
+}

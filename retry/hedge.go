@@ -2,35 +2,23 @@ package retry
 
 import (
 	"net/http"
+	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/body"
-	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// sendHedged makes one attempt, and joins it with a second request if it is slow.
-func (l *layer) sendHedged(a stack.Attempt) stack.Result {
-	if !hedgeable(a.Call) {
-		return l.next(a)
+// hedgeDelay returns how long a request of c is given before it is hedged, or 0 if it is not.
+func (l *layer) hedgeDelay(c stack.Call) time.Duration {
+	if !l.hedgeable(c) {
+		return 0
 	}
-	began := mono.Now()
-	var r stack.Result
-	if delay := l.hedges.next(l.cfg.Hedge.Delay); delay > 0 {
-		r = l.race(a, delay)
-	} else {
-		r = l.next(a)
-	}
-	if r.Class == transport.Success {
-		l.hedges.observe(r.Ended.Sub(began))
-	}
-	return r
+	return l.hedges.next(l.cfg.Hedge.Delay)
 }
 
-// hedgeable leaves out a long upload, whose two readers might share one file.
-func hedgeable(c stack.Call) bool {
-	safe := stack.IsGet(c.Req) || c.Req.Method == http.MethodHead || c.Options.MarkedSafe(c.Req)
-	return safe && !body.NeedsTracking(c.Req) && c.Options.MaxAttempts != 1 && len(c.Req.Header["Upgrade"]) == 0
+func (l *layer) hedgeable(c stack.Call) bool {
+	return l.cfg.Hedge.Enabled && (stack.IsGet(c.Req) || c.Req.Method == http.MethodHead || c.Options.MarkedSafe(c.Req)) &&
+		canDouble(c) && !c.Polls && c.Options.MaxAttempts != 1
 }
 
 // admitHedge takes a slot and pays for a hedge, or says why it cannot.

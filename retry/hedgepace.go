@@ -5,6 +5,10 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 const (
@@ -50,10 +54,13 @@ func (p *hedgePace) spend() bool {
 
 // observe takes in the time that a good answer took. The delay stands well clear
 // of the bulk of those, so that the budget is kept for true stragglers.
-func (p *hedgePace) observe(took time.Duration) {
+func (p *hedgePace) observe(began mono.Time, r *stack.Result) {
+	if r.Class != transport.Success {
+		return
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.samples[p.seen%hedgeSamples] = took
+	p.samples[p.seen%hedgeSamples] = r.Ended.Sub(began)
 	if p.seen++; p.seen%hedgeRefresh == 0 {
 		all := p.samples
 		recent := all[:min(p.seen, hedgeSamples)]

@@ -1,6 +1,8 @@
 package retry
 
 import (
+	"sync/atomic"
+
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -10,8 +12,9 @@ import (
 // Package resilienthttp keeps one for each host; a program uses [New]. The zero
 // value is ready for [Layer].
 type State struct {
-	budget budget
-	hedges *hedgePace // nil until a Config hedges
+	budget    budget
+	lastScout atomic.Int64 // when a rescue last went with no sign that it would help
+	hedges    *hedgePace   // nil until a Config hedges
 }
 
 type (
@@ -44,34 +47,26 @@ func Layer(cfg Config, s *State, breaker gate, bulkhead slots) stack.Adapter {
 		s.hedges = new(hedgePace)
 	}
 	return func(next stack.Sender) stack.Caller {
-		l := &layer{cfg: cfg, budget: &s.budget, hedges: s.hedges, breaker: breaker, bulkhead: bulkhead, next: next, send: next}
-		l.claim = l.claimRetry
-		switch {
-		case cfg.Disabled:
+		l := &layer{cfg: cfg, State: s, breaker: breaker, bulkhead: bulkhead, next: next}
+		if cfg.Disabled {
 			return l.once
-		case cfg.Hedge.Enabled:
-			l.send = l.sendHedged
 		}
 		return l.retry
 	}
 }
 
 type layer struct {
+	*State
 	cfg      Config
-	budget   *budget
-	hedges   *hedgePace
 	breaker  gate
 	bulkhead slots
-
-	next  stack.Sender // sends one request
-	send  stack.Sender // makes one attempt, hedged or not
-	claim func() bool  // claimRetry, bound once
+	next     stack.Sender
 }
 
 // retry makes attempts until one has a result that stands.
 func (l *layer) retry(c stack.Call) stack.Result {
 	s := l.newSeries(c)
-	s.took(l.send(s.nextAttempt()))
+	s.took(s.send(s.nextAttempt()))
 	for s.worthRetrying() {
 		delay, withheld := s.plan()
 		if withheld == "" {
@@ -112,6 +107,3 @@ func termsFor(c stack.Call, repeatable bool) *delivery.Terms {
 	}
 	return &plainWriteTerms
 }
-
-// claimRetry secures a retry for an attempt that is about to be cut to make way for one.
-func (l *layer) claimRetry() bool { return l.breaker.Closed() && l.budget.spend() }

@@ -1,59 +1,86 @@
 package retry
 
 import (
+	"cmp"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// race is an attempt on the caller's goroutine and, once that is overdue, a second
-// request on a goroutine of its own. The first good answer wins. A request that
-// fails never ends the other.
+// race is an attempt on the caller's goroutine and, once that is slow, a second
+// request on a goroutine of its own: a hedge or a rescue. The first good answer
+// wins. A request that fails never ends the other.
 type race struct {
 	*layer
 	first stack.Attempt
+	// hedge and rescue are how long after the sending each is due, or 0 if it is not.
+	hedge, rescue time.Duration
 
 	// These are set while first is in flight, and read once it has returned.
-	second   *second
-	withheld transport.Reason // why there is no second
+	second        *second
+	hedgeWithheld transport.Reason
 }
 
+// second is the second request of a race.
 type second struct {
-	scope    stack.Scope
-	decided  atomic.Bool   // a good answer has been chosen
+	scope   stack.Scope
+	rescue  bool
+	after   time.Duration // how long the first request had waited
+	decided atomic.Bool   // a good answer has been chosen
+
 	done     chan struct{} // closed when the fields below are final
 	result   stack.Result
 	won      bool
 	panicked any
 }
 
-// race makes the attempt a. Both requests have ended by the time it returns.
-func (l *layer) race(a stack.Attempt, delay time.Duration) stack.Result {
-	r := &race{layer: l, first: a}
-	a.Overdue, a.OverdueAfter = r, delay
-	defer r.endSecond()
-	result := l.next(a)
-	switch {
-	case r.second != nil:
-		result = r.settle(result)
-	case r.withheld != "":
-		a.Note(transport.Event{Kind: transport.KindHedge, Reason: r.withheld})
+// races holds zeroed records. Nearly every read needs one, and nearly none starts a second request.
+var races = sync.Pool{New: func() any { return new(race) }}
+
+// race makes the attempt a, and reports whether that took a rescue. Both requests
+// have ended by the time it returns.
+func (l *layer) race(a stack.Attempt, hedge, rescue time.Duration) (result stack.Result, rescued bool) {
+	r := races.Get().(*race)
+	defer r.end()
+	r.layer, r.first, r.hedge, r.rescue = l, a, hedge, rescue
+	a.Overdue, a.OverdueAfter = r, cmp.Or(hedge, rescue)
+	result = l.next(a)
+	if r.hedgeWithheld != "" {
+		a.Note(transport.Event{Kind: transport.KindHedge, Reason: r.hedgeWithheld})
 	}
-	return result
+	if s := r.second; s != nil {
+		result = r.settle(result)
+		rescued = s.rescue && s.result.Sends > 0
+	}
+	return result, rescued
 }
 
 // Overdue implements stack.Overdue. It starts the second request, if that is allowed.
-func (r *race) Overdue(late *stack.Scope, _ mono.Time) mono.Time {
-	if r.withheld = r.admitHedge(r.first.Call); r.withheld == "" {
-		r.second = &second{done: make(chan struct{})}
-		a := stack.Attempt{Call: r.first.Call, Number: r.first.Number + 1, Beside: true, Guard: r.first.Guard}
-		go r.run(r.second, r.second.scope.Open(a), late)
+func (r *race) Overdue(late *stack.Scope, began, now mono.Time) (next mono.Time) {
+	admitted, isRescue := false, r.hedge == 0 || r.hedgeWithheld != ""
+	if isRescue {
+		admitted, next = r.admitRescue(r.first.Call, began, now)
+	} else if r.hedgeWithheld = r.admitHedge(r.first.Call); r.hedgeWithheld == "" {
+		admitted = true
+	} else if next = mono.Never; r.rescue > 0 {
+		next = max(began.Add(r.rescue), now.Add(time.Millisecond))
 	}
+	if !admitted {
+		return next
+	}
+	a := stack.Attempt{Call: r.first.Call, Number: r.first.Number + 1, Beside: true, Guard: r.first.Guard}
+	if isRescue { // HTTP/2 would put it on the very connection that may have died in silence
+		a.Req = a.Req.WithContext(dial.WithSpare(a.Req.Context()))
+	}
+	r.second = &second{rescue: isRescue, after: now.Sub(began), done: make(chan struct{})}
+	go r.run(r.second, r.second.scope.Open(a), late)
 	return mono.Never
 }
 
@@ -78,28 +105,48 @@ func (r *race) settle(first stack.Result) stack.Result {
 	if <-s.done; s.panicked != nil {
 		panic(s.panicked)
 	}
-	winner, loser, why := first, s.result, transport.ReasonLost
-	switch {
-	case s.won:
-		winner, loser, why = loser, winner, transport.ReasonWon
+	winner, loser := first, s.result
+	if s.won {
+		winner, loser = loser, winner
 		s.scope.EndWith(winner)
 		r.second = nil
-	case s.result.Sends == 0:
-		why = transport.ReasonRateLimited
 	}
 	winner.Sends += loser.Sends
 	winner.MayHaveArrived = winner.MayHaveArrived || loser.MayHaveArrived
 	header.CarryCookies(winner.Resp, header.Cookies(loser.Resp))
 	body.Discard(loser.Resp)
-	r.first.Note(transport.Event{Kind: transport.KindHedge, Reason: why})
+	r.account(s)
 	return winner
 }
 
-// endSecond ends a second request that has not won. After a panic it is still
+// account reports what came of the second request. Like a retry, a rescue that
+// succeeds or is not sent costs nothing from the budget.
+func (r *race) account(s *second) {
+	sent := s.result.Sends > 0
+	if s.rescue && (s.won || !sent) {
+		r.budget.refund()
+	}
+	e := transport.Event{Kind: transport.KindHedge, Reason: transport.ReasonLost}
+	switch {
+	case s.rescue && !sent:
+		return
+	case s.rescue:
+		e = transport.Event{Kind: transport.KindRetry, Reason: transport.ReasonOverdue, Attempt: r.first.Number, Duration: s.after}
+	case s.won:
+		e.Reason = transport.ReasonWon
+	case !sent:
+		e.Reason = transport.ReasonRateLimited
+	}
+	r.first.Note(e)
+}
+
+// end cancels a second request that has not won. After a panic it is still
 // running, and must not outlive the call.
-func (r *race) endSecond() {
+func (r *race) end() {
 	if r.second != nil {
 		r.second.scope.Cancel()
 		<-r.second.done
 	}
+	*r = race{}
+	races.Put(r)
 }

@@ -25,13 +25,12 @@ type series struct {
 	left int  // attempts still allowed
 
 	latest  stack.Result
-	number  int   // of the latest attempt, not counting hedges
+	number  int   // of the latest attempt, not counting hedges and rescues
 	sends   int32 // over all attempts
 	arrived bool  // any attempt may have reached the host
 	history history
 
 	paid      bool // the retry that is planned, or under way, was paid from the budget
-	cut       bool // an attempt has been cut to make way for a retry
 	otherPool bool // the latest attempt avoided the usual connections
 }
 
@@ -48,10 +47,23 @@ func (s *series) nextAttempt() stack.Attempt {
 	if s.latest.Resp != nil {
 		a.Replaces = s.latest.Resp.Body
 	}
-	if s.left > 1 && s.read && !s.cut && canReplay(a.Req) {
-		a.Claim = s.claim
-	}
 	return a
+}
+
+// send makes one attempt. If that is slow, a hedge or a rescue may join it.
+func (s *series) send(a stack.Attempt) (r stack.Result) {
+	hedge, rescue := s.hedgeDelay(a.Call), s.rescueDelay(&a)
+	if s.hedgeable(a.Call) {
+		defer s.hedges.observe(mono.Now(), &r)
+	}
+	if hedge == 0 && rescue == 0 {
+		return s.next(a)
+	}
+	r, rescued := s.race(a, hedge, rescue)
+	if rescued {
+		s.left--
+	}
+	return r
 }
 
 // took makes r the latest result.
@@ -62,7 +74,7 @@ func (s *series) took(r stack.Result) {
 		s.budget.earn(r.Ended)
 		s.refundUnsent() // a retry that succeeds is free
 	}
-	s.paid, s.cut = r.Claimed, s.cut || r.Claimed
+	s.paid = false
 	if r.Resent && s.safe && !s.read {
 		s.history.keep(stack.Result{Err: errAnswerLost, Class: transport.Transient})
 	}
@@ -103,12 +115,9 @@ func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
 	case asked >= timeLeft:
 		return 0, transport.ReasonDeadline
 	}
-	// A host that asks for a wait of a second or more is pacing its clients itself,
-	// so that retry costs nothing from the budget.
-	if !s.paid && asked < time.Second {
-		if s.paid = s.budget.spend(); !s.paid {
-			return 0, transport.ReasonBudget
-		}
+	least, affordable := s.pay(asked, timeLeft)
+	if asked = max(asked, least); !affordable {
+		return 0, transport.ReasonBudget
 	}
 	if s.stillRunning() && stack.IsTimeout(s.history.first.Err) { // it was cut for being slow, so it will not end in a moment
 		asked = max(asked, min(timeLeft/3, s.cfg.MaxRetryAfter))

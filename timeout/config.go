@@ -2,6 +2,7 @@ package timeout
 
 import (
 	"errors"
+	"math"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
@@ -14,41 +15,41 @@ type Config struct {
 	// Disabled switches off Total, Attempt and BodyIdle, and leaves Connect at its default.
 	Disabled bool
 
-	// Total limits a call until its response headers, queueing and backoff
-	// included. Zero is automatic: the caller's deadline, up to 10 minutes, or
-	// 30 s when there is none; but never less than twice Attempt, and none for
-	// gRPC and Connect streams.
+	// Total limits a call until its response headers, queueing and backoff included.
+	//
+	// Zero is automatic. A caller's deadline is then the only limit. With no deadline,
+	// a read gets 30 s, or up to 15 minutes if its kind has been slow. A write gets 15
+	// minutes, unless its kind is known to be quick and the host answers nothing else.
+	// A long poll gets what it asks for and 30 s more, and an RPC stream has no limit.
 	Total time.Duration
 
-	// Attempt limits one attempt until its response headers. Zero is automatic:
-	// 10 s, or twice the host's recent latency if that is longer, but only once a
-	// call and only if another attempt can follow and have as long.
+	// Attempt limits one attempt until its response headers. Zero sets no limit; the
+	// retry layer then joins an overdue read with a second request instead.
 	Attempt time.Duration
 
 	// Connect limits a dial by the base transport that a nil next stands for.
 	// The default is 3 s; zero leaves only that transport's own limit.
 	Connect time.Duration
 
-	// BodyIdle is the longest that one Read of the response body may block.
-	// Upgrades and declared streams are exempt. The default is 30 s; zero means
-	// no limit.
+	// BodyIdle is the longest that one Read of the response body may block. Upgrades,
+	// declared streams and the answers to requests that ask to watch or follow are
+	// exempt. The default is [AutomaticIdle]; zero means no limit.
 	BodyIdle time.Duration
 }
 
-const (
-	autoTotalMax    = 10 * time.Minute
-	autoAttempt     = 10 * time.Second
-	slowSpell       = 15 * time.Minute
-	defaultBodyIdle = 30 * time.Second
-)
+// AutomaticIdle is the default [Config.BodyIdle]. A Read may block for 30 s. But a
+// body of unknown length that pauses at its start or after a newline may be a stream
+// between two messages, and gets the caller's deadline, or 15 minutes.
+const AutomaticIdle time.Duration = math.MinInt64 + 1
 
 // DefaultConfig returns the Config that New starts from.
-func DefaultConfig() Config {
-	return Config{Connect: dial.DefaultTimeout, BodyIdle: defaultBodyIdle}
-}
+func DefaultConfig() Config { return Config{Connect: dial.DefaultTimeout, BodyIdle: AutomaticIdle} }
 
 // Validate reports each field that is out of range.
 func (c Config) Validate() error {
+	if c.BodyIdle == AutomaticIdle {
+		c.BodyIdle = 0
+	}
 	return errors.Join(
 		config.Span("Timeout.Total", c.Total),
 		config.Span("Timeout.Attempt", c.Attempt),

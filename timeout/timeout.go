@@ -21,7 +21,7 @@ type Transport struct {
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	cfg, d := config.Build(DefaultConfig(), edits), stack.Over(next)
-	return &Transport{d, stack.Alone(d, stack.Pair(Layers(cfg, new(State), 0)))}
+	return &Transport{d, stack.Alone(d, stack.Pair(Layers(cfg, 0)))}
 }
 
 // RoundTrip sends req. If a limit passes, it or a Read of the response body

@@ -91,6 +91,7 @@ const (
 	ReasonStatus     Reason = "status"     // a failing status
 	ReasonThrottled  Reason = "throttled"  // the host asked for the request again later
 	ReasonTimeout    Reason = "timeout"    // no answer in time
+	ReasonOverdue    Reason = "overdue"    // no answer yet, so a second request went beside the first
 	ReasonConnection Reason = "connection" // any other error
 )
 

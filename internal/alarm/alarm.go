@@ -9,6 +9,14 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 )
 
+// A timer that fires more than Pause late shows that the process was stopped, as by
+// a debugger or a frozen container. Answers may be waiting unread, so no alarm rings
+// for as long again, up to longestGrace.
+const (
+	Pause        = time.Second
+	longestGrace = 30 * time.Second
+)
+
 // Alarm is something to do at a set time.
 type Alarm interface {
 	// Ring returns when to ring again, or mono.Never. It runs under the Timer's
@@ -80,10 +88,14 @@ func (t *Timer) fire() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := mono.Now()
+	var quietUntil mono.Time
+	if late := now.Sub(t.due); t.due != 0 && late > Pause {
+		quietUntil = now.Add(min(late, longestGrace))
+	}
 	t.due = 0
 	for i := range t.alarms {
 		if e := &t.alarms[i]; e.alarm != nil && !t.stopped {
-			if e.at <= now {
+			if e.at = max(e.at, quietUntil); e.at <= now {
 				e.at = e.alarm.Ring(now)
 			}
 			t.fireBy(e.at, now)

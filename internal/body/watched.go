@@ -41,6 +41,7 @@ type Watched struct {
 	watcher Watcher // may be nil
 
 	activity atomic.Int64 // when the latest Read began; negated once it returns
+	midLine  atomic.Bool
 	dozing   atomic.Bool
 	ended    atomic.Bool
 	closed   atomic.Bool
@@ -88,6 +89,9 @@ func (u *unbuffered) Read(p []byte) (int, error) {
 		b.guard.Wake()
 	}
 	n, err := b.rc.Read(p)
+	if n > 0 && b.midLine.Load() != (p[n-1] != '\n') {
+		b.midLine.Store(p[n-1] != '\n')
+	}
 	b.activity.Store(-began)
 	if err != nil {
 		if b.guard != nil && err != io.EOF { //nolint:errorlint // a Reader returns EOF itself
@@ -135,6 +139,9 @@ func (b *Watched) LastRead() (began mono.Time, blocked bool) {
 	at := b.activity.Load()
 	return mono.Time(max(at, -at)), at > 0
 }
+
+// MidLine reports whether something has been read, and does not end with a newline.
+func (b *Watched) MidLine() bool { return b.midLine.Load() }
 
 // Doze asks for the guard to be woken by the next Read.
 func (b *Watched) Doze() { b.dozing.Store(true) }

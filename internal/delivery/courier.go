@@ -60,23 +60,28 @@ type Report struct {
 	Resent bool
 }
 
-// Canceller ends a request's context with a cause.
-type Canceller interface{ Cut(cause error) bool }
+// Scope is the context of a traced request.
+type Scope interface {
+	// Cut cancels the context with cause.
+	Cut(cause error) bool
+	// Interim is told of each 1xx response.
+	Interim()
+}
 
-// Follows reports whether a request needs to be traced, and so needs a [Canceller].
+// Follows reports whether a request needs to be traced, and so needs a [Scope].
 // A read does only where HTTP/2 might resend it without end.
 func (c *Courier) Follows(terms Terms) bool { return !terms.Read || !c.noResend && !c.http1.Load() }
 
 // Send gives req to the base transport. Nil terms leave the request untraced;
-// with any others, stop must cancel req's context.
-func (c *Courier) Send(req *http.Request, terms *Terms, stop Canceller) (resp *http.Response, report Report, err error) {
+// with any others, req must run in scope.
+func (c *Courier) Send(req *http.Request, terms *Terms, scope Scope) (resp *http.Response, report Report, err error) {
 	switch {
 	case terms == nil:
 		resp, err = c.base.RoundTrip(req)
 	case !terms.Repeatable && c.direct && !c.http1.Load() && req.GetBody != nil && body.Present(req):
-		resp, report, err = c.sendWithoutGetBody(req, stop)
+		resp, report, err = c.sendWithoutGetBody(req, scope)
 	default:
-		resp, report, err = c.trace(req, *terms, stop)
+		resp, report, err = c.trace(req, *terms, scope)
 	}
 	if resp != nil && c.http1.Load() != (resp.ProtoMajor < 2) {
 		c.http1.Store(resp.ProtoMajor < 2)
@@ -87,11 +92,11 @@ func (c *Courier) Send(req *http.Request, terms *Terms, stop Canceller) (resp *h
 // sendWithoutGetBody hides req.GetBody from net/http, which then cannot resend
 // the request, and returns an error that names what it met. If the server has
 // not processed the request, it is sent again from here.
-func (c *Courier) sendWithoutGetBody(req *http.Request, stop Canceller) (*http.Response, Report, error) {
+func (c *Courier) sendWithoutGetBody(req *http.Request, scope Scope) (*http.Response, Report, error) {
 	for try, rc := 1, req.Body; ; try++ {
 		once := *req
 		once.Body, once.GetBody = rc, nil
-		resp, report, err := c.trace(&once, Terms{}, stop)
+		resp, report, err := c.trace(&once, Terms{}, scope)
 		if resp != nil && resp.Request == &once {
 			resp.Request = req
 		}

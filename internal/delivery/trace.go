@@ -23,7 +23,7 @@ var errResend = fmt.Errorf("resilienthttp: stopped net/http from resending a req
 type tracer struct {
 	context.Context
 	hooks      httptrace.ClientTrace
-	stop       Canceller
+	scope      Scope
 	maybeHTTP2 bool // a connection without TLS may speak HTTP/2
 
 	mu                sync.Mutex
@@ -44,9 +44,9 @@ type try struct {
 	answered bool
 }
 
-func (c *Courier) trace(req *http.Request, terms Terms, stop Canceller) (*http.Response, Report, error) {
+func (c *Courier) trace(req *http.Request, terms Terms, scope Scope) (*http.Response, Report, error) {
 	Vouch(req.Context()) // for a stack of ours above this one
-	t := &tracer{stop: stop, maybeHTTP2: !c.http1.Load(), resends: terms.Resends}
+	t := &tracer{scope: scope, maybeHTTP2: !c.http1.Load(), resends: terms.Resends}
 	t.hooks = httptrace.ClientTrace{
 		GetConn:              func(string) { t.update(func() { t.sought = true }) },
 		GotConn:              t.gotConn,
@@ -54,6 +54,7 @@ func (c *Courier) trace(req *http.Request, terms Terms, stop Canceller) (*http.R
 		GotFirstResponseByte: func() { t.update(func() { t.latest.answered = true }) },
 		Got1xxResponse: func(int, textproto.MIMEHeader) error {
 			t.update(func() { t.latest.answered = false }) // the stream can still be reset
+			scope.Interim()
 			return nil
 		},
 	}
@@ -82,7 +83,7 @@ func (t *tracer) update(change func()) {
 // gotConn runs before anything is written, so it can still stop the new try.
 func (t *tracer) gotConn(info httptrace.GotConnInfo) {
 	if !t.beginTry(info) {
-		t.stop.Cut(errResend)
+		t.scope.Cut(errResend)
 	}
 }
 

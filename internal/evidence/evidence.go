@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -27,30 +28,45 @@ type Host struct {
 	// Streak is the number of attempts that have failed or been throttled since the
 	// last success. It leaves out plain 500s, which usually concern one request.
 	Streak int
+	// LastSuccess is when the latest successful attempt ended, and NewestSuccess when
+	// the newest of them was sent. Both are zero until there has been one.
+	LastSuccess, NewestSuccess mono.Time
 }
 
 // Sample is the result of one attempt.
 type Sample struct {
 	Class  transport.Class
 	Status int // 0 if there was no response
+	Ended  mono.Time
 	Took   time.Duration
+	Cut    bool // by a time limit of ours
 }
 
-// Add takes in one attempt of the given kind.
+// Add takes in one attempt. Its kind is nil if its latency says nothing of the
+// host, as that of a long poll does.
 func (r *Record) Add(kind *Kind, s Sample) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch s.Class {
-	case transport.Success:
-		r.host.Streak = 0
-		if s.Status != 0 {
-			r.host.Latency = average(r.host.Latency, s.Took)
-			kind.latency = average(kind.latency, s.Took)
+	if kind != nil {
+		r.addLatency(kind, s)
+	}
+	switch h := &r.host; {
+	case s.Class == transport.Success:
+		h.Streak, h.LastSuccess, h.NewestSuccess = 0, s.Ended, max(h.NewestSuccess, s.Ended.Add(-s.Took))
+	case s.Class == transport.Throttled, s.Class == transport.Transient && s.Status != http.StatusInternalServerError:
+		h.Streak++
+	}
+}
+
+func (r *Record) addLatency(kind *Kind, s Sample) {
+	switch {
+	case s.Class == transport.Success && s.Status != 0:
+		r.host.Latency = average(r.host.Latency, s.Took)
+		if s.Status < http.StatusBadRequest { // a quick refusal says nothing of how long the work takes
+			kind.add(s.Took)
 		}
-	case transport.Transient, transport.Throttled:
-		if s.Status != http.StatusInternalServerError {
-			r.host.Streak++
-		}
+	case s.Cut && s.Took >= kind.latency.Cut:
+		kind.latency.Cut, kind.cutSent = s.Took, s.Ended.Add(-s.Took)
 	}
 }
 
@@ -59,6 +75,26 @@ func (r *Record) Host() Host {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.host
+}
+
+// Latency returns what is known of a kind now. A nil kind has no record.
+func (r *Record) Latency(kind *Kind) Latency {
+	if kind == nil {
+		return Latency{}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.latency(kind)
+}
+
+// latency leaves out a cut until the host has answered something since. Before
+// that, the host may be hung, and the request not slow at all.
+func (r *Record) latency(kind *Kind) Latency {
+	l := kind.latency
+	if r.host.LastSuccess <= kind.cutSent {
+		l.Cut = 0
+	}
+	return l
 }
 
 // average returns a moving average in which each new sample weighs an eighth. An

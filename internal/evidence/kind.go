@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/urlpath"
 )
 
@@ -17,6 +18,8 @@ const (
 	maxKinds = 64
 	// maxName is how much of a segment tells it from another.
 	maxName = 32
+	// epoch is how many answers it takes for a slow one to start being forgotten.
+	epoch = 128
 )
 
 // Kind is the evidence about requests with one method and one shape of path, such
@@ -25,7 +28,27 @@ type Kind struct {
 	name     string // the last segment of the shape, or the method
 	children []*Kind
 
-	latency time.Duration
+	latency      Latency
+	cutSent      mono.Time     // when the attempt behind latency.Cut was sent
+	epochSlowest time.Duration // since the count of answers was last a multiple of epoch
+}
+
+// Latency is how long one kind of request takes, from its sending to its response headers.
+type Latency struct {
+	// Answers counts those that were no error. With none, Usual and Slowest are 0.
+	Answers int
+	// Usual is a moving average, and Slowest the longest of the last 128 to 256 answers.
+	Usual, Slowest time.Duration
+	// Cut is the longest recent wait that we ended while the host was otherwise well.
+	Cut time.Duration
+}
+
+func (k *Kind) add(took time.Duration) {
+	l := &k.latency
+	l.Usual, l.Slowest, k.epochSlowest = average(l.Usual, took), max(l.Slowest, took), max(k.epochSlowest, took)
+	if l.Answers++; l.Answers%epoch == 0 {
+		l.Slowest, l.Cut, k.epochSlowest = k.epochSlowest, 0, 0
+	}
 }
 
 // tree holds the kinds of a host: methods under the root, and then path segments.
@@ -34,15 +57,15 @@ type tree struct {
 	size int
 }
 
-// KindOf returns the kind of req.
-func (r *Record) KindOf(req *http.Request) *Kind {
+// KindOf returns the kind of req, and what is known of it now.
+func (r *Record) KindOf(req *http.Request) (*Kind, Latency) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	kind := r.kinds.child(&r.kinds.root, cmp.Or(req.Method, http.MethodGet))
 	for segment := range urlpath.Shape(req.URL.Path) {
 		kind = r.kinds.child(kind, segment)
 	}
-	return kind
+	return kind, r.latency(kind)
 }
 
 // child finds or adds the child of parent that stands for name. If the tree is

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
 // network is the base transport of a drawn world. It behaves as net/http does,

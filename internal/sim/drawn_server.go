@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
 // hangLimit is when a hung connection is reset, so that a call with no deadline

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/resilienthttp/resilienthttp/internal/stub"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
 // find returns the first world that matches.

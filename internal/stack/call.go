@@ -20,8 +20,15 @@ type Origin struct {
 	Service  *Service
 	Original *http.Request // the caller's own
 	Options  *Options
-	Kind     *evidence.Kind
 	Start    mono.Time
+
+	// Polls says that the request asks the host to wait before it answers, or opens
+	// an RPC stream. PollsFor is how long it asks for, or 0 if it does not say.
+	Polls    bool
+	PollsFor time.Duration
+	// Kind is nil for a request that polls. Expected is its evidence at the start.
+	Kind     *evidence.Kind
+	Expected evidence.Latency
 
 	custody custody
 }
@@ -35,6 +42,12 @@ type Call struct {
 	// behind it, or 0 if it is the caller's own deadline.
 	Deadline mono.Time
 	Total    time.Duration
+	// PerAttempt is the limit that the user has set on each attempt, or 0.
+	PerAttempt time.Duration
+	// HasFallback says that a layer above is likely to answer the call if it is refused.
+	HasFallback bool
+	// Probe says that a breaker has let the call through although it is not closed.
+	Probe bool
 }
 
 // Attempt is one try at sending a call, as an attempt layer sees it.
@@ -53,8 +66,6 @@ type Attempt struct {
 	// Overdue, if set, is told when no answer has come OverdueAfter the sending.
 	Overdue      Overdue
 	OverdueAfter time.Duration
-	// Claim, if another attempt could follow, secures it or reports that it cannot.
-	Claim func() bool
 
 	// Scope, Upload and Began are set by a layer that needs them, and otherwise by send.
 	Scope  *Scope
@@ -66,7 +77,7 @@ type Attempt struct {
 // alarm does, may later cut the attempt through its scope, and returns when it
 // wants to hear again.
 type Overdue interface {
-	Overdue(late *Scope, now mono.Time) (next mono.Time)
+	Overdue(late *Scope, began, now mono.Time) (next mono.Time)
 }
 
 // Note reports a wait, a refusal or a decision about c. No lock may be held.
@@ -84,13 +95,22 @@ func (c Call) Extended(d time.Duration) Call {
 	return c
 }
 
+// Latency returns what is known now of how long calls of c's kind take.
+func (c Call) Latency() evidence.Latency { return c.Service.Evidence.Latency(c.Kind) }
+
 // HadFairWait reports whether waited is long enough to blame the host for not
 // answering. One impatient caller must not open the breaker for all.
 func (c Call) HadFairWait(waited time.Duration) bool {
-	if recent := c.Service.Evidence.Host().Latency; recent > 0 {
-		return waited >= 2*recent
+	const unknown = 500 * time.Millisecond
+	switch usual := c.Latency().Usual; {
+	case c.PollsFor > 0:
+		return waited >= c.PollsFor+time.Second
+	case c.Polls && !body.IsRPC(c.Req):
+		return false
+	case usual > 0:
+		return waited >= usual*5/3
 	}
-	return waited >= time.Second
+	return waited >= unknown
 }
 
 func deadlineOf(ctx context.Context, now mono.Time) mono.Time {

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 
+	"github.com/resilienthttp/resilienthttp/internal/alarm"
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -18,8 +19,9 @@ func (w *wire) judge(a *Attempt, r *Result) transport.Class {
 	}
 	err, ctx, upload := r.Err, a.Original.Context(), a.Upload.Progress()
 	late := Expired(ctx)
+	paused := r.Ended.Sub(a.Deadline) > alarm.Pause // our own process was stopped
 	switch {
-	case late && a.HadFairWait(r.Took) && !upload.Waiting:
+	case late && a.HadFairWait(r.Took) && !upload.Waiting && !paused:
 		return transport.Failed
 	case late, upload.Waiting && IsTimeout(err):
 		return transport.Inconclusive

@@ -23,8 +23,6 @@ type Result struct {
 	MayHaveArrived bool
 	// Resent says that net/http sent it again by itself, after a try with no answer.
 	Resent bool
-	// Claimed says that the attempt was cut after its Claim had secured another.
-	Claimed bool
 
 	// These describe the attempt that gave the result, and are zero if none was sent.
 	Ended  mono.Time

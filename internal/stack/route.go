@@ -6,6 +6,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
+	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -35,7 +36,10 @@ func (r *Route) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	o, ctx := origins.Get().(*Origin), req.Context()
 	o.Service, o.Original, o.Options, o.Start = r.service, req, OptionsFrom(ctx), mono.Now()
-	o.Kind = r.service.Evidence.KindOf(req)
+	o.PollsFor, o.Polls = longpoll.Waits(req)
+	if o.Polls = o.Polls || body.IsRPC(req); !o.Polls {
+		o.Kind, o.Expected = r.service.Evidence.KindOf(req)
+	}
 	returned := false
 	defer func() {
 		o.custody.closeOrphans(req, returned)

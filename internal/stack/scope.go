@@ -24,7 +24,10 @@ type Scope struct {
 	cancel  context.CancelCauseFunc
 	cause   atomic.Pointer[error] // why it was cut, or settled once it cannot be
 	upload  *body.Upload
+	interim atomic.Int64 // when the latest 1xx response came
+
 	overdue Overdue
+	sent    mono.Time
 }
 
 // settled is compared by address only.
@@ -50,6 +53,12 @@ func (s *Scope) Cut(cause error) bool {
 	s.cancel(cause)
 	return true
 }
+
+// Interim records a 1xx response, which shows that the host is working on the request.
+func (s *Scope) Interim() { s.interim.Store(int64(mono.Now())) }
+
+// LastInterim returns when the latest 1xx response came, or zero.
+func (s *Scope) LastInterim() mono.Time { return mono.Time(s.interim.Load()) }
 
 // Cancel ends the scope at once. It implements body.Canceller.
 func (s *Scope) Cancel() {
@@ -86,4 +95,9 @@ func (s *Scope) settle() error {
 // overdueAlarm is a Scope as the alarm that tells its Overdue.
 type overdueAlarm Scope
 
-func (a *overdueAlarm) Ring(now mono.Time) mono.Time { return a.overdue.Overdue((*Scope)(a), now) }
+func (a *overdueAlarm) Ring(now mono.Time) mono.Time {
+	if a.interim.Load() != 0 {
+		return mono.Never
+	}
+	return a.overdue.Overdue((*Scope)(a), a.sent, now)
+}

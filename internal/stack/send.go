@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/alarm"
 	"github.com/resilienthttp/resilienthttp/internal/body"
@@ -22,7 +23,9 @@ type wire struct {
 
 // send gives one attempt to the base transport, classifies its result and adds that to the evidence.
 func (w *wire) send(a Attempt) (r Result) {
-	if a.Guard != nil && !w.courier.Follows(*a.Guard) {
+	// A trace costs allocations, so a kind that is always quick is not traced for interim responses.
+	quick := a.Expected.Answers > 0 && max(a.Expected.Slowest, a.Expected.Cut) < time.Second
+	if a.Guard != nil && quick && !w.courier.Follows(*a.Guard) {
 		a.Guard = nil
 	}
 	if a.Upload == nil {
@@ -48,7 +51,10 @@ func (w *wire) send(a Attempt) (r Result) {
 		a.custody.latest = result.Resp
 	}
 	result.Class = w.judge(&a, &result)
-	a.Service.Evidence.Add(a.Kind, evidence.Sample{Class: result.Class, Status: result.Status(), Took: result.Took})
+	_, cut := result.Err.(*transport.TimeoutError) //nolint:errorlint // our own cuts are not wrapped
+	a.Service.Evidence.Add(a.Kind, evidence.Sample{
+		Class: result.Class, Status: result.Status(), Ended: result.Ended, Took: result.Took, Cut: cut,
+	})
 	return result
 }
 
@@ -78,7 +84,7 @@ func (w *wire) exchange(a *Attempt, req *http.Request) Result {
 		began = mono.Now()
 	}
 	if a.Overdue != nil {
-		a.Scope.overdue = a.Overdue
+		a.Scope.overdue, a.Scope.sent = a.Overdue, began
 		a.Scope.Timer.Set(alarm.Overdue, (*overdueAlarm)(a.Scope), began.Add(a.OverdueAfter), began)
 		defer a.Scope.Timer.Clear(alarm.Overdue)
 	}

@@ -8,15 +8,18 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// LastStart returns the last moment at which a call that has been waiting is worth
-// sending to a host of that latency. Under overload, a queue that ignored this
-// would send nothing but calls that are about to time out.
-func (c Call) LastStart(latency time.Duration) mono.Time { return c.Deadline.Add(-latency * 5 / 4) }
-
-// Cutoff returns when c should stop waiting for a turn: at limit, or at its
-// [Call.LastStart] for the usual latency if that is sooner.
+// Cutoff returns when c should stop waiting for a turn: at limit, or sooner if that
+// would leave too little time for the usual answer of its kind. Under overload, a
+// queue that ignored this would send nothing but calls that are about to time out.
+//
+// If the usual answer takes longer than c has in all, its caller expects a quicker
+// one than the record does, and c may wait for half its time.
 func (c Call) Cutoff(limit mono.Time) mono.Time {
-	return min(limit, c.LastStart(c.Service.Evidence.Host().Latency))
+	needs := c.Latency().Usual * 5 / 4
+	if has := c.Deadline.Sub(c.Start); needs >= has {
+		needs = has / 2
+	}
+	return min(limit, c.Deadline.Add(-needs))
 }
 
 // Sleep waits for d, or until wake is closed. It reports false if c's context ended first.

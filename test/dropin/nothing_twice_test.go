@@ -54,7 +54,7 @@ func TestKeylessPostIsDeliveredOnce(t *testing.T) {
 						warm(t, s, rt, ending, reply(200, "twice"))
 						got := call(t, rt, http.MethodPost, s.url, content)
 						time.Sleep(time.Minute)
-						assert.NotEqual(t, 200, got.Status)
+						assert.NotEqual(t, "twice", got.Content)
 						assert.Equal(t, 1, s.count())
 					}
 				}

@@ -49,6 +49,7 @@ func TestSecretsAppearInNoErrorEventLogOrLabel(t *testing.T) {
 		for _, edit := range []func(*policy){
 			nil, allOn,
 			func(p *policy) { p.Limiter.Rate = 0.001 },
+			func(p *policy) { p.Timeout.Attempt = time.Second },
 			func(p *policy) { p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 1, 0 },
 			func(p *policy) { p.Priority = degrade.Optional },
 		} {

@@ -1,6 +1,7 @@
 package dropin_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -118,7 +119,7 @@ func TestStalledUploadIsCut(t *testing.T) {
 		s := serve(t, p, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 		got := stub.Do(s.ours(), oneShot(t, http.MethodPut, s.url, readerFunc(func(p []byte) (int, error) { return len(p), nil })))
 		assertCutBy(t, got.Err, "Timeout.Total")
-		assert.Equal(t, 30*time.Second, got.Took)
+		assert.Equal(t, 15*time.Minute, got.Took)
 	})
 }
 
@@ -129,7 +130,7 @@ func TestUploadFromAStalledPipeIsCut(t *testing.T) {
 		defer time.AfterFunc(time.Hour, func() { _ = send.Close() }).Stop()
 		got := stub.Do(s.ours(), oneShot(t, http.MethodPut, s.url, body))
 		assertCutBy(t, got.Err, "Timeout.Total")
-		assert.Equal(t, 30*time.Second, got.Took)
+		assert.Equal(t, 15*time.Minute, got.Took)
 	})
 }
 
@@ -137,12 +138,13 @@ func TestStalledBodyFailsAfterBodyIdle(t *testing.T) {
 	for name, row := range map[string]struct {
 		start http.HandlerFunc
 		want  string
+		limit time.Duration
 	}{
-		"half of a known length": {reply(200, "half", "Content-Length", "8"), "half"},
-		"half of a JSON answer":  {reply(200, `{"a":`, "Content-Type", "application/json"), `{"a":`},
-		"before its first byte":  {reply(200, ""), ""},
-		"inside a gzip header":   {reply(200, "\x1f\x8b", "Content-Encoding", "gzip"), ""},
-		"of a 404":               {reply(404, "half"), "half"},
+		"half of a known length": {reply(200, "half", "Content-Length", "8"), "half", 0},
+		"half of a JSON answer":  {reply(200, `{"a":`, "Content-Type", "application/json"), `{"a":`, 0},
+		"before its first byte":  {reply(200, "", "Content-Length", "8"), "", 0},
+		"inside a gzip header":   {reply(200, "\x1f\x8b", "Content-Encoding", "gzip"), "", 15 * time.Minute},
+		"of a 404":               {reply(404, "half"), "half", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {
@@ -150,23 +152,26 @@ func TestStalledBodyFailsAfterBodyIdle(t *testing.T) {
 				got := get(t, s.ours(), s.url)
 				assertCutBy(t, got.Err, "Timeout.BodyIdle")
 				assert.Equal(t, row.want, got.Content)
-				assert.Equal(t, 30*time.Second, got.Took)
+				assert.Equal(t, cmp.Or(row.limit, 30*time.Second), got.Took)
 			})
 		})
 	}
 }
 
 func TestSlowAnswerIsWaitedFor(t *testing.T) {
+	const second, minute = time.Second, time.Minute
 	for name, row := range map[string]struct {
-		method          string
+		method, query   string
 		takes, deadline time.Duration
 		sends           int
 	}{
-		"a POST of 25 s":                  {"POST", 25 * time.Second, 0, 1},
-		"a POST of 90 s given 2 minutes":  {"POST", 90 * time.Second, 2 * time.Minute, 1},
-		"a GET of 15 s":                   {"GET", 15 * time.Second, 0, 2},
-		"a GET of 12 s given 15 s":        {"GET", 12 * time.Second, 15 * time.Second, 1},
-		"a GET of 90 s given two minutes": {"GET", 90 * time.Second, 2 * time.Minute, 2},
+		"a POST of 35 s":                 {"POST", "", 35 * second, 0, 1},
+		"a POST of 20 minutes given 30":  {"POST", "", 20 * minute, 30 * minute, 1},
+		"a GET of 25 s":                  {"GET", "", 25 * second, 0, 2},
+		"a GET of 12 s given 15 s":       {"GET", "", 12 * second, 15 * second, 1},
+		"a GET of 90 s given 2 minutes":  {"GET", "", 90 * second, 2 * minute, 2},
+		"a GET that asks to wait 60 s":   {"GET", "?wait=60s", 62 * second, 0, 1},
+		"a GET that blocks on its index": {"GET", "?index=7", 5 * minute, 0, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {
@@ -174,19 +179,40 @@ func TestSlowAnswerIsWaitedFor(t *testing.T) {
 				if row.deadline > 0 {
 					ctx = within(t, row.deadline)
 				}
-				assertAnswer(t, stub.Do(s.ours(), stub.Request(ctx, row.method, s.url, "")), 200, "done")
-				assert.LessOrEqual(t, s.count(), row.sends)
+				got := stub.Do(s.ours(), stub.Request(ctx, row.method, s.url+row.query, ""))
+				assertAnswer(t, got, 200, "done")
+				assert.Equal(t, row.takes, got.Took)
+				assert.Equal(t, row.sends, s.count())
 			})
 		})
 	}
 }
 
-func TestHostThatIsAlwaysSlowLosesAtMostOneRead(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		rt := resilienthttp.New(stub.After(25*time.Second, stub.Reply(200, "done")))
-		get(t, rt, stub.URL)
-		for range 10 {
-			assertAnswer(t, get(t, rt, stub.URL, "Cache-Control", "no-cache"), 200, "done")
+func TestInterimResponseIsASignOfLife(t *testing.T) {
+	onEachProtocol(t, func(t *testing.T, p protocol) {
+		s := serve(t, p, func(w http.ResponseWriter, r *http.Request) {
+			for range 10 {
+				time.Sleep(5 * time.Second)
+				w.WriteHeader(http.StatusProcessing)
+			}
+			reply(200, "done")(w, r)
+		})
+		assertAnswer(t, get(t, s.ours(), s.url), 200, "done")
+		assert.Equal(t, 1, s.count())
+	})
+}
+
+func TestUndeclaredStreamMayPauseBetweenMessages(t *testing.T) {
+	onEachProtocol(t, func(t *testing.T, p protocol) {
+		s := serve(t, p)
+		for _, row := range []struct {
+			query, first string
+			pause        time.Duration
+		}{
+			{"", "", 10 * time.Minute}, {"", "{}\n", 10 * time.Minute}, {"?watch=true", "\x00\x01", time.Hour}, {"?follow=1", "log", time.Hour},
+		} {
+			s.play(flushed(reply(200, row.first, "Content-Type", "application/json"), after(row.pause, write("next"))))
+			assertAnswer(t, get(t, s.ours(), s.url+row.query), 200, row.first+"next")
 		}
 	})
 }

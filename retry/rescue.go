@@ -1,0 +1,68 @@
+package retry
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+)
+
+const (
+	// unknownOverdue is when a read is overdue if its kind has no record.
+	unknownOverdue = 10 * time.Second
+	// leastOverdue keeps a pause of the network or the garbage collector from
+	// doubling the requests to a quick host. A caller with less time gets a third of it.
+	leastOverdue = time.Second
+)
+
+// rescueDelay returns how long the attempt a may wait before it is overdue, and
+// is joined by a second request. It returns 0 if a gets no rescue.
+func (s *series) rescueDelay(a *stack.Attempt) time.Duration {
+	switch {
+	case s.left < 2, !s.read, a.Polls, !canDouble(a.Call):
+		return 0
+	case a.PerAttempt > 0: // the user has said how long an attempt may take
+		return 0
+	case a.Expected.Answers == 0:
+		return unknownOverdue
+	}
+	return max(2*a.Expected.Slowest, min(leastOverdue, a.Deadline.Sub(a.Start)/3))
+}
+
+// canDouble reports whether c's request can be in flight twice. A long upload
+// cannot, since its two readers might share one file.
+func canDouble(c stack.Call) bool {
+	return !body.NeedsTracking(c.Req) && len(c.Req.Header["Upgrade"]) == 0
+}
+
+// admitRescue decides on a rescue for the attempt that began at the given time. If
+// it takes no slot and pays for none now, it returns when to ask again.
+func (l *layer) admitRescue(c stack.Call, began, now mono.Time) (admitted bool, next mono.Time) {
+	waited, record := now.Sub(began), &c.Service.Evidence
+	// The host may have slowed down for everyone since the attempt began.
+	latency := record.Latency(c.Kind)
+	if overdue := began.Add(2 * latency.Slowest); overdue > now {
+		return false, overdue
+	}
+	if needs := cmp.Or(latency.Usual, waited); now.Add(needs) > c.Deadline {
+		return false, mono.Never
+	}
+	next = now.Add(max(waited/4, time.Millisecond))
+	if !l.breaker.Closed() || record.Host().NewestSuccess <= began && !l.scout(now, waited) || !l.bulkhead.TryAcquire() {
+		return false, next
+	}
+	if admitted = l.budget.spend(); !admitted {
+		l.bulkhead.Release()
+	}
+	return admitted, next
+}
+
+// scout reports whether a rescue may go although no newer request has been answered.
+// The host may then be hung or queueing, and a second request for every call would
+// only double its load. So one goes to find out, and the next as long after it.
+func (l *layer) scout(now mono.Time, waited time.Duration) bool {
+	last := l.lastScout.Load()
+	return now.Sub(mono.Time(last)) >= waited && l.lastScout.CompareAndSwap(last, int64(now))
+}

@@ -1,0 +1,138 @@
+package timeout_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/timeout"
+)
+
+const minute = time.Minute
+
+var ok = stub.Status(200)
+
+func send(rt http.RoundTripper, method, path string, header ...string) stub.Result {
+	return stub.Do(rt, stub.Request(context.Background(), method, "https://api.test"+path, "", header...))
+}
+
+func TestAutomaticTotal(t *testing.T) {
+	for name, tc := range map[string]struct {
+		method, path string
+		answers      int           // of that kind, beforehand
+		each         time.Duration // how long those took
+		limit        time.Duration
+	}{
+		"a read":                          {"GET", "/a", 0, 0, 30 * s},
+		"a read of a quick kind":          {"GET", "/a", 1, s / 2, 30 * s},
+		"a read of a slow kind":           {"GET", "/a", 1, 5 * s, 150 * s},
+		"a write":                         {"POST", "/a", 0, 0, 15 * minute},
+		"a write with too short a record": {"POST", "/a", 9, s / 2, 15 * minute},
+		"a write of a quick kind":         {"POST", "/a", 10, s / 2, 30 * s},
+		"a write of a slower kind":        {"POST", "/a", 10, 2 * s, minute},
+		"a poll that says how long":       {"GET", "/a?wait=2m", 10, s / 2, 150 * s},
+		"a poll that does not":            {"GET", "/a?index=7", 10, s / 2, 15 * minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				rt := timeout.New(stub.NewHost(append(slices.Repeat([]stub.Func{stub.After(tc.each, ok)}, tc.answers), stub.Hang())...))
+				for range tc.answers {
+					send(rt, tc.method, tc.path)
+				}
+				assertCutBy(t, "Timeout.Total", tc.limit, send(rt, tc.method, tc.path))
+			})
+		})
+	}
+}
+
+func TestCallersDeadlineIsTheLimitHoweverLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		assert.Equal(t, 200, stub.GetWithin(3*time.Hour, timeout.New(stub.After(2*time.Hour, ok)), stub.URL).Status)
+	})
+}
+
+func TestRecordOfOneKindDoesNotCutAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(ok)
+		rt := timeout.New(host)
+		for i := range 20 {
+			send(rt, "POST", fmt.Sprint("/v1/embeddings/", i))
+		}
+		host.Play(stub.Status(400))
+		for range 20 {
+			send(rt, "POST", "/v1/completions")
+		}
+		host.Play(stub.After(35*s, ok))
+		assert.Equal(t, 200, send(rt, "POST", "/v1/completions").Status, "quick errors make no record")
+		assertCutBy(t, "Timeout.Total", 30*s, send(rt, "POST", "/v1/embeddings/99"))
+	})
+}
+
+func TestIdsThatAreWordsShareARecord(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(ok)
+		rt := timeout.New(host)
+		for letter := 'a'; letter <= 'z'; letter++ {
+			send(rt, "PUT", "/users/"+string(letter))
+		}
+		host.Play(stub.Hang())
+		assertCutBy(t, "Timeout.Total", 30*s, send(rt, "PUT", "/users/ann"))
+	})
+}
+
+func TestQuickKindOfWriteIsNotCutWhileTheHostAnswersOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(ok)
+		rt := timeout.New(host)
+		for range 10 {
+			send(rt, "POST", "/a")
+		}
+		host.Play(stub.Hang(), ok)
+		for _, at := range []time.Duration{20 * s, 40 * s} {
+			time.AfterFunc(at, func() { send(rt, "GET", "/b") })
+		}
+		assertCutBy(t, "Timeout.Total", 70*s, send(rt, "POST", "/a"))
+	})
+}
+
+func TestReadThatWasCutGetsLongerOnceTheHostProvesWell(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.After(45*s, ok))
+		rt := timeout.New(host)
+		for range 2 {
+			assertCutBy(t, "Timeout.Total", 30*s, send(rt, "GET", "/report"))
+		}
+		host.Play(ok, stub.After(45*s, ok))
+		send(rt, "GET", "/other")
+		assert.Equal(t, 200, send(rt, "GET", "/report").Status)
+	})
+}
+
+func TestLimitFollowsAHostThatSlowsDuringTheCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := timeout.New(stub.NewHost(stub.After(20*s, ok), stub.After(50*s, ok)))
+		go send(rt, "GET", "/a")
+		synctest.Wait()
+		assert.Equal(t, 200, send(rt, "GET", "/a").Status)
+	})
+}
+
+func TestBodyIdleThatIsSetHolds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		quiet := stub.Stream(pauses(time.Hour))
+		assertCutBy(t, "Timeout.BodyIdle", 15*minute, send(timeout.New(quiet), "GET", "/"))
+		assert.Equal(t, "x", stub.GetWithin(2*time.Hour, timeout.New(quiet), stub.URL).Content, "or the caller's deadline")
+		assertCutBy(t, "Timeout.BodyIdle", 30*s, send(timeout.New(quiet, func(c *timeout.Config) { c.BodyIdle = 30 * s }), "GET", "/"))
+
+		events := timeout.New(stub.Stream(pauses(time.Hour), "Content-Type", "text/event-stream"))
+		assertCutBy(t, "Timeout.BodyIdle", 5*s, stub.Get(resilienthttp.WithBodyIdleTimeout(t.Context(), 5*s), events, stub.URL))
+	})
+}

@@ -1,0 +1,110 @@
+package timeout
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/alarm"
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/longpoll"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/internal/timelimit"
+)
+
+// usualIdle is how long a Read may block under [AutomaticIdle], in the middle of a message.
+const usualIdle = 30 * time.Second
+
+// idleLimits say how long one Read of a response body may block.
+type idleLimits struct {
+	stall time.Duration // 0 is no limit
+	// lenient allows a far longer pause at the start and after a newline, where a
+	// stream that does not declare itself may be between two messages.
+	lenient bool
+	// watchable lifts the limit if the request turns out to ask for a stream. Only
+	// a body that stalls pays for finding that out.
+	watchable bool
+	// empty says that the response declares no content, and only awaits its Close.
+	empty bool
+}
+
+// idleLimit returns the BodyIdle in force for c.
+func (l *layers) idleLimit(c stack.Call) time.Duration {
+	if limit := cmp.Or(c.Options.BodyIdle, l.cfg.BodyIdle); limit != AutomaticIdle {
+		return limit
+	}
+	return usualIdle
+}
+
+func (l *layers) idleLimits(c stack.Call, r *stack.Result) idleLimits {
+	switch limit := l.idleLimit(c); {
+	case r.Body == body.Empty:
+		return idleLimits{stall: cmp.Or(limit, usualIdle), empty: true}
+	case c.Options.BodyIdle > 0: // set for this very request, so it holds for a stream too
+		return idleLimits{stall: limit}
+	case r.Body == body.Stream:
+		return idleLimits{}
+	default:
+		return idleLimits{stall: limit, watchable: true, lenient: l.cfg.BodyIdle == AutomaticIdle && r.Resp.ContentLength < 0}
+	}
+}
+
+// guardBody ends the wait for headers, and starts to guard the body of r if it has one.
+func (w *watchdog) guardBody(r *stack.Result) {
+	if r.Body == body.Untouchable {
+		w.Timer.Stop()
+		return
+	}
+	w.body.Guard(r.Resp, w)
+	if w.idle = w.idleLimits(w.call, r); w.idle.stall == 0 {
+		w.Timer.Clear(alarm.Limit)
+	} else {
+		w.Timer.Set(alarm.Limit, (*bodyAlarm)(w), r.Ended.Add(w.idle.stall), r.Ended)
+	}
+}
+
+// bodyAlarm cuts a response body in which a Read has been blocked for too long.
+type bodyAlarm watchdog
+
+func (b *bodyAlarm) Ring(now mono.Time) mono.Time {
+	w := (*watchdog)(b)
+	if w.idle.empty {
+		go w.Cancel() // callers often leave such a body unclosed
+		return mono.Never
+	}
+	if w.idle.watchable && longpoll.Watches(w.Request()) {
+		return mono.Never
+	}
+	w.body.Doze() // first, so that a Read which begins now is seen below or wakes us
+	began, blocked := w.body.LastRead()
+	began = max(began, w.upload.Progress().Last) // a host may answer only when it has the whole upload
+	limit := w.idle.stall
+	if w.idle.lenient && !w.body.MidLine() {
+		if _, hasDeadline := w.Request().Context().Deadline(); hasDeadline {
+			return mono.Never
+		}
+		limit = timelimit.Long
+	}
+	switch {
+	case blocked && now < began.Add(limit):
+		return began.Add(limit)
+	case blocked:
+		w.stalled.Store(int64(limit))
+		go body.Interrupt(&w.body) // which may run a user's Close
+	}
+	return mono.Never
+}
+
+// Wake implements body.Guard.
+func (w *watchdog) Wake() {
+	began, _ := w.body.LastRead()
+	w.Timer.Set(alarm.Limit, (*bodyAlarm)(w), began.Add(w.idle.stall), began)
+}
+
+// Explain implements body.Guard.
+func (w *watchdog) Explain(err error) error {
+	if limit := w.stalled.Load(); limit != 0 {
+		return w.timeout("Timeout.BodyIdle", time.Duration(limit))
+	}
+	return err
+}
