@@ -54,7 +54,7 @@ func (t *Transport) compile(s *service, rule *rule) {
 	p := &rule.policy
 	respond, stale := fallback.Layers(p.Fallback, &t.cache, rule.opaque)
 	totalTimeout, attemptTimeout := timeout.Layers(p.Timeout, p.longestWait())
-	refuseEarly, circuit := breaker.Layers(p.Breaker, &s.breaker)
+	circuit, watchFirst := breaker.Layers(p.Breaker, &s.breaker)
 	paceCalls, paceAttempts := limiter.Layers(p.Limiter, &s.limiter)
 	slots, measureLoad := bulkhead.Layers(p.Bulkhead, &s.bulkhead)
 
@@ -64,13 +64,13 @@ func (t *Transport) compile(s *service, rule *rule) {
 			respond, stale,   // cover every failure and refusal below
 			t.controls.shed(p.Priority),
 			totalTimeout, // its time includes the waits below
-			refuseEarly,  // so that no call waits for a host that is down
+			circuit,      // so that no call queues for a host that is down
 			paceCalls,    // before slots, so that waiting for a token holds none
 			slots,
-			circuit, // counts a call once, after its retries
 		},
 		Adapter: retry.Layer(p.Retry, &s.retry, &s.breaker, &s.bulkhead),
 		Attempts: []stack.AttemptLayer{
+			watchFirst,   // turns back a call whose breaker opened while it was queued
 			paceAttempts, // keeps retries, and calls that leave a queue together, to the rate
 			measureLoad,
 			deadline.Layer(p.Deadline), // after every wait, so that the time left is current

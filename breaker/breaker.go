@@ -45,7 +45,7 @@ type Transport struct {
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	cfg, d, s := config.Build(DefaultConfig(), edits), stack.Over(next), new(State)
-	return &Transport{d, stack.Alone(d, stack.Calls(Layers(cfg, s))), s}
+	return &Transport{d, stack.Alone(d, stack.Pair(Layers(cfg, s))), s}
 }
 
 // RoundTrip sends req, or fails with a [*transport.RejectedError] around [ErrOpen].

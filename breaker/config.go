@@ -9,20 +9,22 @@ import (
 )
 
 // Config says when a breaker opens and closes. It counts calls, after their retries.
+//
+// With none of Failures, FailureRatio, Window, SlowCall, Cooldown and Probes set, the
+// breaker is automatic. It opens when the host has stopped answering, refuses only
+// calls that are like those which failed, and makes a loop of workers wait rather than
+// burn through its work. Setting any of them makes it a classic breaker, which refuses
+// every call while it is open, and does so at once.
 type Config struct {
 	// Disabled switches the breaker off.
 	Disabled bool
 
 	// Failures opens the breaker at that many failures in a row, or at that many
-	// that are over FailureRatio of the calls in Window.
-	//
-	// Zero is automatic. Once nothing has succeeded for a second, it opens at 5
-	// in a row that are not plain 500s, or at 5 that are over the ratio. When it
-	// has been closed for a whole Window, the ratio alone opens it.
+	// that are over FailureRatio of the calls in Window. In a classic breaker, zero is
+	// 5, but only once nothing has succeeded for a second or a whole Window has passed.
 	Failures int
 
-	// FailureRatio is above 0 and at most 1, which turns the ratio rule off. The
-	// default is 0.5.
+	// FailureRatio is at most 1, which turns the ratio rule off. In a classic breaker, zero is 0.5.
 	FailureRatio float64
 
 	// Window is how far back FailureRatio looks. The default is 10 s.
@@ -32,19 +34,16 @@ type Config struct {
 	// caller still gets it.
 	SlowCall time.Duration
 
-	// Cooldown is how long the breaker refuses every call before it lets one probe.
-	//
-	// Zero is automatic: about a tenth of the time that the host has been down,
-	// from 100 ms to 30 s. Meanwhile a route that has not failed may probe, so
-	// that one broken endpoint cannot shut out the rest.
+	// Cooldown is how long the breaker refuses calls before it lets one probe. Zero is
+	// about a fortieth of the time that the host has been down, from 100 ms to 30 s.
 	Cooldown time.Duration
 
 	// Probes is the number of successes that close the breaker. The default is 1.
 	Probes int
 
-	// MaxWait is how long after its start a call may wait for the breaker. Set it
-	// for a batch job, which would otherwise burn through its work list on
-	// refusals. The default, 0, refuses at once.
+	// MaxWait is how long after its start any call may wait for the breaker. The
+	// default is 0. Set it for a batch job under a classic breaker, which would
+	// otherwise burn through its work list on refusals.
 	MaxWait time.Duration
 
 	// ObserveOnly makes the breaker change state and report as usual, but refuse
@@ -53,15 +52,18 @@ type Config struct {
 }
 
 // DefaultConfig returns the Config that New starts from.
-func DefaultConfig() Config {
-	return Config{FailureRatio: 0.5, Window: 10 * time.Second, Probes: 1}
+func DefaultConfig() Config { return Config{Window: 10 * time.Second, Probes: 1} }
+
+func (c Config) isClassic() bool {
+	c.Disabled, c.MaxWait, c.ObserveOnly = false, 0, false
+	return c != DefaultConfig()
 }
 
 // Validate reports each field that is out of range.
 func (c Config) Validate() error {
 	return errors.Join(
 		config.AtLeast("Breaker.Failures", c.Failures, 0),
-		config.Check(c.FailureRatio > 0 && c.FailureRatio <= 1, "Breaker.FailureRatio", c.FailureRatio, "above 0 and at most 1"),
+		config.Check(c.FailureRatio >= 0 && c.FailureRatio <= 1, "Breaker.FailureRatio", c.FailureRatio, "from 0 to 1"),
 		config.AtLeast("Breaker.Window", c.Window, time.Millisecond),
 		config.Span("Breaker.SlowCall", c.SlowCall),
 		config.Span("Breaker.Cooldown", c.Cooldown),

@@ -1,7 +1,8 @@
 package breaker
 
 import (
-	"net/http"
+	"container/list"
+	"errors"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
@@ -9,120 +10,149 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// State is one host's breaker, which outlasts any Config. Package resilienthttp
-// keeps one for each host; a program uses [New]. The zero value is ready for [Layers].
-type State struct{ circuit circuit }
+// errOpenedMeanwhile sends a call back from the second layer to the first.
+var errOpenedMeanwhile = errors.New("breaker: opened while the call was queued")
 
-// Layers makes s adopt cfg, and returns its two layers. The first refuses early,
-// before a call has waited for a token or a slot in vain. The second admits the
-// call and counts its result.
-func Layers(cfg Config, s *State) (early, late stack.CallLayer) {
-	if s.circuit.configure(cfg); cfg.Disabled {
+// Layers makes s adopt cfg, and returns its two layers. The call layer admits each
+// call and counts its outcome. The attempt layer sends back a call that has been in
+// a queue while the breaker opened, and reports a first attempt that fails.
+func Layers(cfg Config, s *State) (stack.CallLayer, stack.AttemptLayer) {
+	if s.configure(cfg); cfg.Disabled {
 		return nil, nil
 	}
-	l := &layers{cfg, &s.circuit}
-	return l.gate, l.guard
-}
-
-// Status returns the breaker's state, and when it will next let a call probe.
-func (s *State) Status() (state transport.BreakerState, nextProbe time.Time) {
-	state, at := s.circuit.status()
-	if at != mono.Never {
-		nextProbe = time.Now().Add(mono.Until(at))
-	}
-	return state, nextProbe
-}
-
-// Closed reports whether calls and their retries pass freely.
-func (s *State) Closed() bool { return s.circuit.refusesUntil.Load() == 0 }
-
-// Refusing reports whether a call made now would be refused.
-func (s *State) Refusing() bool {
-	return !s.Closed() && mono.Time(s.circuit.refusesUntil.Load()) > mono.Now()
-}
-
-// SetMode sets who decides the state, and returns the states before and after.
-func (s *State) SetMode(mode Mode) (from, to transport.BreakerState) {
-	c := s.circuit.setMode(mode)
-	return stateName(c.from), stateName(c.to)
+	l := &layers{cfg, s}
+	return l.admit, l.watchFirst
 }
 
 type layers struct {
-	cfg     Config
-	circuit *circuit
+	cfg   Config
+	state *State
 }
 
-func (l *layers) gate(next stack.Caller) stack.Caller {
+func (l *layers) admit(next stack.Caller) stack.Caller {
 	return func(c stack.Call) stack.Result {
-		if l.circuit.refusesUntil.Load() != 0 {
-			if _, refusal := l.await(c, l.circuit.peek); refusal.Err != nil {
-				return refusal
+		for {
+			if r := l.try(c, next); r.Err != errOpenedMeanwhile { //nolint:errorlint // nothing wraps it
+				return r
 			}
 		}
-		return next(c)
 	}
 }
 
-func (l *layers) guard(next stack.Caller) stack.Caller {
-	return func(c stack.Call) stack.Result {
-		pass, closed := l.circuit.freePass()
-		if !closed {
-			var refusal stack.Result
-			if pass, refusal = l.await(c, l.circuit.admit); refusal.Err != nil {
-				return refusal
+func (l *layers) watchFirst(next stack.Sender) stack.Sender {
+	return func(a stack.Attempt) (r stack.Result) {
+		if a.Number > 1 {
+			return next(a)
+		}
+		if !a.Probe && !l.state.Closed() {
+			return stack.Result{Err: errOpenedMeanwhile}
+		}
+		s := l.state
+		var begun *list.Element
+		if s.troubled.Load() && !a.Polls { // a long poll outlives any failure, and shows nothing by that
+			s.step(func() { begun = s.circuit.beginFirst() })
+		}
+		defer func() { // r is zero after a panic
+			if o := l.judge(a.Call, &r); begun != nil || o.verdict == failure {
+				note(a.Call, s.step(func() { s.circuit.endFirst(begun, a.Req, o) }))
 			}
-		}
-		var result result // neither success nor failure, if there is a panic
-		defer func() { note(c, l.circuit.record(pass, c.Req, result)) }()
-		if note(c, pass.change); pass.wouldRefuse {
-			c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen})
-		}
-
-		r := next(c)
-		result = l.judge(c, &r)
-		return r
+		}()
+		return next(a)
 	}
 }
 
-// await asks until the answer is yes, or cannot be within MaxWait and the deadline.
-func (l *layers) await(c stack.Call, ask func(stack.Call) (pass, *denial)) (pass, stack.Result) {
-	cutoff := c.Cutoff(c.Start.Add(l.cfg.MaxWait))
-	for {
-		admitted, no := ask(c)
-		if no == nil {
-			return admitted, stack.Result{}
+func (l *layers) try(c stack.Call, next stack.Caller) (r stack.Result) {
+	v := l.ask(c, false)
+	for v.denial != nil && !v.observed {
+		if refusal := l.wait(c, &v); refusal.Err != nil {
+			return refusal
 		}
-		wait := mono.Until(min(no.until, cutoff))
-		switch {
-		case no.settling:
-			wait = settleTime
-		case wait <= 0, no.until > cutoff && !no.probing:
-			return pass{}, c.Refuse(ErrOpen, transport.ReasonBreakerOpen, no.retryAfter())
-		}
-		if !c.Sleep(wait, no.changed) {
-			return pass{}, c.Stopped()
-		}
+		v = l.ask(c, true)
 	}
+	defer func() { note(c, l.record(v.ticket, l.judge(c, &r))) }() // r is zero after a panic
+	if note(c, v.change); v.observed && !v.denial.holds {
+		c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen})
+	}
+	c.Probe = v.ticket.passed
+	return next(c)
 }
 
-func (l *layers) judge(c stack.Call, r *stack.Result) result {
-	res := result{began: c.Start, ended: r.Ended}
+// ruling is the breaker's answer to a call.
+type ruling struct {
+	ticket   ticket
+	change   change
+	denial   *denial
+	observed bool            // the denial is only reported
+	changed  <-chan struct{} // closed when the denial may no longer hold
+}
+
+func (l *layers) ask(c stack.Call, again bool) (v ruling) {
+	s := l.state
+	v.change = s.step(func() {
+		if v.ticket, v.denial = s.circuit.admit(c, again); v.denial == nil {
+			return
+		}
+		if s.changed == nil {
+			s.changed = make(chan struct{})
+		}
+		v.observed, v.changed = s.onlyObserves(), s.changed
+	})
+	return v
+}
+
+// wait returns a zero Result when c should ask again, or refuses c if it may not wait that long.
+func (l *layers) wait(c stack.Call, v *ruling) stack.Result {
+	no, cutoff := v.denial, c.Cutoff(c.Start.Add(l.cfg.MaxWait))
+	if no.queue != nil {
+		defer no.queue.Add(-1)
+	}
+	if no.until > cutoff && !no.probing {
+		cutoff = 0 // a wait that cannot end in time is not begun
+	}
+	now, cutoff := mono.Now(), max(cutoff, no.patience)
+	if no.holds {
+		cutoff = no.patience
+	} else if now >= cutoff {
+		var retryAfter time.Duration
+		if no.until != mono.Never {
+			retryAfter = no.until.Sub(now)
+		}
+		return c.Refuse(ErrOpen, transport.ReasonBreakerOpen, retryAfter)
+	}
+	if no.until > now { // a probe that is due is one that c has no time left to be
+		cutoff = min(cutoff, no.until)
+	}
+	if !c.Sleep(cutoff.Sub(now), v.changed) {
+		return c.Stopped()
+	}
+	return stack.Result{}
+}
+
+func (l *layers) record(t ticket, o outcome) change {
+	s := l.state
+	return s.step(func() {
+		if t.issuer == s.circuit {
+			s.circuit.record(t, o)
+		}
+		if t.passed && o.verdict != failure { // calls may be waiting for what it has found, or for its place
+			s.wake()
+		}
+	})
+}
+
+func (l *layers) judge(c stack.Call, r *stack.Result) outcome {
+	o := outcome{start: c.Start, sent: r.Ended.Add(-r.Took), ended: r.Ended, status: r.Status()}
 	switch slow := l.cfg.SlowCall; {
 	case r.Class == transport.Success && (slow == 0 || r.Took <= slow):
-		res.verdict = success
-	case r.Class == transport.Success:
-		res.verdict = failure
-	case r.Class != transport.Transient && r.Class != transport.Failed:
-	case r.Status() == http.StatusInternalServerError:
-		res.verdict = plain500
-	default:
-		res.verdict = failure
+		o.verdict = success
+	case r.Class == transport.Success, r.Class == transport.Transient, r.Class == transport.Failed:
+		o.verdict, o.timedOut = failure, r.Err != nil && stack.Expired(c.Req.Context())
 	}
-	return res
+	return o
 }
 
 func note(c stack.Call, ch change) {
 	if ch.from != ch.to {
-		c.Note(transport.Event{Kind: transport.KindBreaker, From: stateName(ch.from), To: stateName(ch.to)})
+		c.Note(transport.Event{Kind: transport.KindBreaker, From: ch.from, To: ch.to})
 	}
 }

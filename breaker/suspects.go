@@ -1,85 +1,92 @@
 package breaker
 
 import (
+	"cmp"
+	"hash/maphash"
+	"iter"
 	"net/http"
-	"path"
-	"slices"
 	"strings"
 
-	"github.com/resilienthttp/resilienthttp/internal/urlpath"
+	"github.com/resilienthttp/resilienthttp/internal/body"
 )
 
-// Past this many failed routes, or plain 500s in a row, the host is taken to be down.
 const (
-	maxRoutes   = 8
-	maxBadItems = 64
+	// A node is condemned when so many different children have failed, and a whole URL
+	// when it has failed so many times.
+	condemningChildren = 16
+	condemningFailures = 5
+
+	// Failures that need more nodes than this condemn the whole host.
+	maxSuspects = 512
+	maxDepth    = 12
 )
 
-// suspects remembers what has failed, as hashes, so that no path is kept.
-type suspects struct {
-	routes, parents routeSet
-	lastItem        hash
-}
+// seed is read and never written.
+var seed = maphash.MakeSeed()
 
-func (s *suspects) add(req *http.Request) {
-	s.routes.add(routeOf(req.Method, req.URL.Path))
-	s.parents.add(parentOf(req))
-	s.lastItem = itemOf(req)
-}
+// suspects is the tree of the requests that have failed: method, Host, each segment
+// of the path, and query. If /objects/1 keeps failing, only that URL is condemned.
+// If 16 different objects have failed, all of /objects is. No guess is needed at which
+// segments are ids, and since each node is a hash, no URL is kept.
+type suspects struct{ nodes map[uint64]suspect }
 
-// newRoute goes by the parent path once the routes are used up, since those may
-// all be one endpoint whose ids are words.
-func (s *suspects) newRoute(req *http.Request) bool {
-	if s.routes.count < maxRoutes {
-		return s.routes.hasRoomFor(routeOf(req.Method, req.URL.Path))
+type suspect struct{ children, failures int }
+
+func (s *suspects) add(req *http.Request, status int) {
+	if s.nodes == nil {
+		s.nodes = map[uint64]suspect{}
 	}
-	return s.parents.hasRoomFor(parentOf(req))
-}
-
-func (s *suspects) newItem(req *http.Request) bool { return itemOf(req) != s.lastItem }
-
-type routeSet struct {
-	members [maxRoutes]hash
-	count   int
-}
-
-func (s *routeSet) hasRoomFor(route hash) bool {
-	return s.count < maxRoutes && !slices.Contains(s.members[:s.count], route)
-}
-
-func (s *routeSet) add(route hash) {
-	if s.hasRoomFor(route) {
-		s.members[s.count] = route
-		s.count++
+	if s.condemn(req) {
+		return
 	}
+	var parent uint64
+	for node := range branch(req) {
+		if _, known := s.nodes[node]; !known {
+			s.nodes[node], s.nodes[parent] = suspect{}, suspect{s.nodes[parent].children + 1, 0}
+		}
+		parent = node
+	}
+	leaf := s.nodes[parent]
+	if status == http.StatusInternalServerError && body.Present(req) { // which may speak of that body alone
+		leaf.children++
+	} else {
+		leaf.failures++
+	}
+	s.nodes[parent] = leaf
 }
 
-// routeOf stands for a method and path, less any segment that holds a digit.
-func routeOf(method, urlPath string) hash {
-	h := hash(0).add(method)
-	for segment := range urlpath.Shape(urlPath) {
-		if segment != urlpath.ID {
-			h = h.add(segment)
+// condemn reports whether req lies under a node that is condemned.
+func (s *suspects) condemn(req *http.Request) bool {
+	if len(s.nodes) >= maxSuspects {
+		return true
+	}
+	for node := range branch(req) {
+		n, known := s.nodes[node]
+		if condemned := n.children >= condemningChildren || n.failures >= condemningFailures; condemned || !known {
+			return condemned
 		}
 	}
-	return h
+	return false
 }
 
-func parentOf(req *http.Request) hash {
-	parent, _ := path.Split(strings.TrimSuffix(req.URL.Path, "/"))
-	return routeOf(req.Method, parent)
-}
-
-func itemOf(req *http.Request) hash {
-	return hash(0).add(req.Method).add(req.URL.Path).add(req.URL.RawQuery)
-}
-
-// hash needs no strength: a clash only makes a call wait for the next probe.
-type hash uint32
-
-func (h hash) add(s string) hash {
-	for i := range len(s) {
-		h = h*31 + hash(s[i])
+// branch yields the nodes from the top of the tree down to req's whole URL.
+func branch(req *http.Request) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		var node uint64
+		down := func(name string) bool {
+			node = node*31 + maphash.String(seed, name) | 1
+			return yield(node)
+		}
+		if !down(cmp.Or(req.Method, http.MethodGet)) || !down(cmp.Or(req.Host, req.URL.Host)) {
+			return
+		}
+		rest := strings.Trim(req.URL.Path, "/")
+		for depth := 0; rest != "" && depth < maxDepth; depth++ {
+			var segment string
+			if segment, rest, _ = strings.Cut(rest, "/"); !down(segment) {
+				return
+			}
+		}
+		down(rest + "?" + req.URL.RawQuery)
 	}
-	return h*31 + '/'
 }

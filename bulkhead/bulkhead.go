@@ -42,9 +42,9 @@ func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 // a [*transport.RejectedError] around [ErrFull].
 //
 // The slot is held until the response body ends or is closed. An empty body, an
-// upgrade and a declared stream hold none. Five seconds after its headers, a body
-// of unknown length, or one that nobody is reading, gives its slot to a waiter
-// and stays readable.
+// upgrade and a declared stream hold none. A body that nobody has read for five
+// seconds, or one of unknown length that has been quiet for as long, gives its slot
+// to a waiter and stays readable.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return t.route.RoundTrip(req)
 }

@@ -11,23 +11,26 @@ type Config struct {
 	// Disabled switches the bulkhead off.
 	Disabled bool
 
-	// MaxConcurrent is the number of slots. Zero is automatic: 96, growing to
-	// 1,024 while calls queue and the host shows no strain.
+	// MaxConcurrent is the number of slots. Zero is automatic: the limit grows with
+	// demand, up to 10,000, and comes down only when timeouts or 503s prove that the
+	// host cannot take so many.
 	MaxConcurrent int
 
 	// MaxQueue is the most calls that wait for a slot. Zero refuses at once. The
-	// default is 10,000.
+	// default is 50,000.
 	MaxQueue int
 
-	// Adaptive lets the number of slots also fall, to where the host is busy but
-	// not queueing. While it is down, a call waits here for little longer than
+	// Adaptive lets the limit come down before any call is lost, to where the host is
+	// busy but not queueing. While it is down, a call waits here for little longer than
 	// the host takes to answer, and is then refused. A MaxConcurrent that is set
 	// remains the upper limit.
 	Adaptive bool
 }
 
 // DefaultConfig returns the Config that New starts from.
-func DefaultConfig() Config { return Config{MaxQueue: 10_000} }
+func DefaultConfig() Config { return Config{MaxQueue: 50_000} }
+
+func (c Config) isAutomatic() bool { return c.MaxConcurrent == 0 || c.Adaptive }
 
 // Validate reports each field that is out of range.
 func (c Config) Validate() error {

@@ -2,129 +2,160 @@ package bulkhead
 
 import (
 	"cmp"
+	"math"
 	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 )
 
 const (
-	usualSlots  = 96
-	mostSlots   = 1024
-	fewestSlots = 2
-
-	// fineStep is the step below the usual limit, where whole steps would swing
-	// a small limit past the host's capacity and back.
-	fineStep = 1.0 / 8
-
-	// A round is one call for each slot in use, and at least leastRound calls.
-	leastRound   = 6
-	strainRounds = 2  // of slow answers start a trial
-	trialRounds  = 3  // give slow endpoints time to show in it
-	restRounds   = 40 // put off the next, if all that it did was confirm an overload
+	firstLimit = 96
+	// longestSilence is how long the limit goes on growing for a host that answers nothing.
+	longestSilence = 30 * time.Second
+	// A proven limit that no call has needed for this long says nothing of the host any more.
+	proofLasts = time.Minute
+	// soonestReview is the least time that a proven limit is given to turn over.
+	soonestReview = 100 * time.Millisecond
 )
 
 // sample is the result of one attempt.
 type sample struct {
-	crowd int // calls in flight when it was sent
-	took  float64
-	ok    bool
+	kind  sampleKind
+	crowd int // attempts in flight when it was sent, itself included
+	ahead int // attempts sent before it that were still in flight when it ended
+	ended mono.Time
+	took  time.Duration
+	// allowed is the time that its call had in all.
+	allowed time.Duration
 }
 
-// controller sets the number of slots. It compares each attempt with the calm
-// latency, which is that of attempts sent while at most half the slots were in use.
-//
-// A busy host gives no such attempts, and one that has become slower for good
-// looks just like one that is queueing. So lasting strain starts a trial at half
-// the load: only a host that was queueing answers faster in it.
+type sampleKind uint8
+
+const (
+	uninformative sampleKind = iota
+	answered
+	timedOut
+	shed // a 503
+)
+
+func (s *sample) sent() mono.Time { return s.ended.Add(-s.took) }
+
+// A rule watches for one kind of loss that too many calls in flight can cause.
+// Once it has seen that loss it sets the limit, until it finds that a limit does not help.
+type rule interface {
+	// steer returns the new limit, or 0 to give the limit up. Binding says that calls are waiting.
+	steer(s sample, limit int, binding bool) int
+}
+
+// controller sets the limit on calls that await their headers. Many calls in flight
+// are no sign of trouble, since a slow host needs them. So the limit grows with demand,
+// unless loss has proved that the host cannot take more.
 type controller struct {
-	limit       float64
-	usual, most int
+	limit, most int
 	adaptive    bool
 
-	calm       spread
-	recent     float64 // the average latency outside trials, failures included
-	answered   float64 // the same, of successes alone
-	strain     int     // slow attempts less prompt ones; negative while resting
-	unanswered int     // attempts since the last success
-	unstrained float64 // the limit before the strain began
-	trial      *trial
+	queueing queueing
+	shedding shedding
+	prover   rule      // that has proved the limit, or nil
+	needed   mono.Time // when a proven limit last held calls back
+
+	latency     time.Duration // a moving average of the answers
+	answers     int           // since the last review
+	reviewed    mono.Time
+	silentSince mono.Time // when the limit first grew after the latest answer; zero if it has not
 }
 
-func newController(cfg Config) controller {
-	c := controller{usual: usualSlots, most: mostSlots, adaptive: cfg.Adaptive}
-	if cfg.MaxConcurrent > 0 {
-		c.most = min(cfg.MaxConcurrent, 1<<27) // more than can be in flight, and safe to multiply
-		c.usual = c.most
+func (c *controller) configure(cfg Config, most int) {
+	if cfg.Adaptive != c.adaptive || most != c.most {
+		c.most, c.adaptive, c.prover = most, cfg.Adaptive, nil
+		c.limit, c.queueing = cmp.Or(cfg.MaxConcurrent, firstLimit), queueing{adaptive: cfg.Adaptive}
 	}
-	c.limit = float64(c.usual)
-	return c
 }
 
-func (c *controller) slots() int {
-	if c.trial != nil {
-		return c.trial.slots
-	}
-	return int(c.limit)
-}
+func (c *controller) proven() bool { return c.prover != nil }
 
-// throttled reports whether the limit is down to keep the host from queueing.
-func (c *controller) throttled() bool { return c.limit < float64(c.usual) }
-
-// expect returns the latency that a queued call will meet, given the host's
-// recent one. A trial's quicker answers mislead, since the full load comes back.
-func (c *controller) expect(recent time.Duration) time.Duration {
-	if c.trial != nil || c.strain < 0 {
-		return max(recent, time.Duration(c.answered))
-	}
-	return recent
-}
-
-// observe takes in one attempt. demand is the number of calls in flight or queued.
+// observe takes in one attempt. Demand is the number of calls that await their headers or a slot.
 func (c *controller) observe(s sample, demand int) {
-	if c.trial != nil {
-		c.observeTrial(s)
+	if s.kind == answered {
+		c.latency = cmp.Or(c.latency, s.took)
+		c.latency += (s.took - c.latency) / 8
+		c.answers, c.silentSince = c.answers+1, 0
+	}
+	c.queueing.learn(s)
+	if !c.proven() {
+		c.look(s)
 		return
 	}
-	c.recent += (s.took - c.recent) / 32
-	if c.unanswered++; s.ok {
-		c.answered, c.unanswered = c.answered+(s.took-c.answered)/32, 0
+	binding := demand >= c.limit
+	if binding {
+		c.needed = s.ended
 	}
-	if c.strain == 0 {
-		c.unstrained = c.limit
-	}
-	if s.ok && 2*s.crowd <= min(int(c.limit), c.usual) {
-		c.calm.add(s.took)
-	}
-
-	crowded := 8*demand >= 7*c.slots() // so that the limit grows before calls are turned away
-	switch prompt := c.calm.bound(); {
-	case s.took <= prompt && s.ok:
-		c.strain -= cmp.Compare(c.strain, 0)
-		if crowded || c.throttled() {
-			c.move(+1)
-		}
-	case s.took <= prompt: // a quick failure says nothing of queueing, but is no cause to grow
-		if crowded && !c.throttled() {
-			c.move(-1)
-		}
-	case !s.ok && c.answered <= prompt && c.unanswered < trialRounds*leastRound:
-		// Some attempts hang while the rest are prompt. Queueing would slow them all.
-	case crowded, c.adaptive && !s.ok: // a small host is swamped long before the slots run out
-		// Results lag by a round. One is old news if the limit has since fallen to
-		// a crowd in which it would have been prompt.
-		if c.limit > float64(s.crowd)*prompt/s.took {
-			c.move(-1)
-		}
-		load := min(max(s.crowd, demand), c.slots())
-		if c.strain++; c.strain >= strainRounds*max(load, leastRound) {
-			c.startTrial(load / 2)
-		}
+	if limit := c.prover.steer(s, c.limit, binding); limit > 0 && limit < c.most && s.ended.Sub(c.needed) < proofLasts {
+		c.limit = limit
+	} else {
+		c.lift(demand)
 	}
 }
 
-// move never takes the limit below the usual one. Only a trial does that.
-func (c *controller) move(step float64) {
-	least := c.usual
-	if c.throttled() {
-		step, least = step*fineStep, fewestSlots
+func (c *controller) lift(demand int) {
+	c.prover, c.limit = nil, min(max(2*demand, firstLimit), c.most)
+}
+
+// look asks each rule whether s completes its proof.
+func (c *controller) look(s sample) {
+	if limit := c.queueing.prove(s); limit > 0 {
+		c.prover, c.limit, c.needed = &c.queueing, limit, s.ended
+	} else if limit := c.shedding.prove(s); limit > 0 {
+		c.prover, c.limit, c.needed = &c.shedding, limit, s.ended
 	}
-	c.limit = min(max(c.limit+step, float64(least)), float64(c.most))
+}
+
+// grow makes room for twice the demand, unless the limit is proven. It reports false
+// if the host has answered nothing for too long, given the slowest answer to expect.
+func (c *controller) grow(demand int, slowest time.Duration) bool {
+	now := mono.Now()
+	if c.proven() && now.Sub(c.needed) >= proofLasts {
+		c.prover = nil
+	}
+	if c.proven() || c.limit >= c.most {
+		return true
+	}
+	if c.silentSince = cmp.Or(c.silentSince, now); now.Sub(c.silentSince) > max(longestSilence, 2*slowest) {
+		return false
+	}
+	c.limit = min(max(c.limit, 2*demand), c.most)
+	return true
+}
+
+// patience returns how long a call may wait for a slot. Under an adaptive limit that
+// has been seen to help, that is short, which keeps the calls that are answered quick.
+func (c *controller) patience() time.Duration {
+	if c.adaptive && c.prover == &c.queueing && c.queueing.cut.helped {
+		return c.latency
+	}
+	return math.MaxInt64
+}
+
+// startReview begins the time within which a proven limit should be seen to turn over.
+func (c *controller) startReview() { c.answers, c.reviewed = 0, mono.Now() }
+
+// reviewAt returns when that time ends.
+func (c *controller) reviewAt() mono.Time {
+	if !c.proven() {
+		return mono.Never
+	}
+	return c.reviewed.Add(max(2*c.latency, soonestReview))
+}
+
+// stalled reports whether far fewer calls have been answered than a proven limit has
+// room for. Its slots are then held by calls that hang, or that wait for calls of their own.
+func (c *controller) stalled(demand int) bool {
+	if mono.Now() < c.reviewAt() {
+		return false
+	}
+	stalled := 2*c.answers < c.limit
+	if c.startReview(); stalled && c.prover == &c.shedding {
+		c.lift(demand) // which costs a few 503s if it is wrong
+	}
+	return stalled
 }

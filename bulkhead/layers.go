@@ -2,16 +2,21 @@ package bulkhead
 
 import (
 	"math"
+	"net/http"
+	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
-	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // State is one host's slots and queue, which outlast any Config. Package
 // resilienthttp keeps one for each host; a program uses [New]. The zero value is ready for [Layers].
-type State struct{ pool pool }
+type State struct {
+	pool pool
+	// sent and ended count attempts, so their difference is the number on the wire.
+	sent, ended atomic.Int64
+}
 
 // Layers makes s adopt cfg, and returns the layer that holds a slot for each call
 // and the layer that measures each attempt for the automatic limit.
@@ -20,71 +25,72 @@ func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.Attempt
 		s.pool.configure(Config{MaxConcurrent: math.MaxInt}) // so that TryAcquire always succeeds
 		return nil, nil
 	}
-	s.pool.configure(cfg)
-	if cfg.MaxConcurrent == 0 || cfg.Adaptive {
+	if s.pool.configure(cfg); cfg.isAutomatic() {
 		attempts = s.measure
 	}
-	return s.admit, attempts
+	return func(next stack.Caller) stack.Caller {
+		return func(c stack.Call) stack.Result { return s.hold(c, cfg.MaxConcurrent == 0, next) }
+	}, attempts
 }
 
 // Stats returns the present load.
 func (s *State) Stats() Stats { return s.pool.stats() }
 
 // TryAcquire takes a slot for a second request, if one is free and no call is waiting.
-func (s *State) TryAcquire() bool { return s.pool.TryAcquire() }
+func (s *State) TryAcquire() bool { return s.pool.tryAcquire(false) }
 
 // Release gives back a slot from TryAcquire.
-func (s *State) Release() { s.pool.Release() }
+func (s *State) Release() { s.pool.release() }
 
-func (s *State) admit(next stack.Caller) stack.Caller {
-	return func(c stack.Call) (r stack.Result) {
-		if !s.pool.TryAcquire() && !s.wait(c) {
-			return c.GiveUp(ErrFull, transport.ReasonBulkheadFull, c.Service.Evidence.Host().Latency)
-		}
-		if body.IsRPC(c.Req) {
-			defer s.pool.lendUntilHeaders().BodyEnded()
-			return next(c)
-		}
-		defer func() { // r is zero after a panic
-			if r.Body == body.Ordinary {
-				s.pool.lend(r.Resp, r.Ended)
-			} else {
-				s.pool.Release()
-			}
-		}()
+// hold runs c in a slot, which then stays with the response body.
+func (s *State) hold(c stack.Call, automatic bool, next stack.Caller) (r stack.Result) {
+	if !s.pool.acquire(c) {
+		return c.GiveUp(ErrFull, transport.ReasonBulkheadFull, c.Latency().Usual)
+	}
+	if rpc := c.Polls && body.IsRPC(c.Req); rpc || c.Polls && automatic {
+		defer s.pool.lendUntilHeaders(rpc).BodyEnded()
 		return next(c)
 	}
-}
-
-// wait queues for a slot, and leaves when one would come too late to be of use.
-func (s *State) wait(c stack.Call) (got bool) {
-	joined := mono.Now()
-	got, queued := s.pool.join()
-	if queued && s.pool.wait(c.Req.Context(), s.leaveAt(c, joined)) {
-		if got = mono.Now() < s.leaveAt(c, joined); !got {
-			s.pool.Release() // the host has slowed meanwhile
+	defer func() { // r is zero after a panic
+		if r.Body == body.Ordinary {
+			s.pool.lend(r.Resp, r.Ended)
+		} else {
+			s.pool.release()
 		}
-	}
-	return got
-}
-
-func (s *State) leaveAt(c stack.Call, joined mono.Time) mono.Time {
-	latency, throttled := s.pool.outlook(c.Service.Evidence.Host().Latency)
-	at := c.Deadline.Add(-latency * 5 / 4)
-	if throttled {
-		at = min(at, joined.Add(latency))
-	}
-	return at
+	}()
+	return next(c)
 }
 
 // measure tells the controller how each attempt went.
 func (s *State) measure(next stack.Sender) stack.Sender {
-	return func(a stack.Attempt) stack.Result {
-		crowd := int(s.pool.inFlight.Load())
-		r := next(a)
-		if r.Class != transport.Abandoned && r.Sends > 0 {
-			s.pool.observe(sample{crowd: crowd, took: float64(r.Took), ok: r.Class == transport.Success})
+	return func(a stack.Attempt) (r stack.Result) {
+		if a.Polls {
+			return next(a)
 		}
-		return r
+		number := s.sent.Add(1)
+		crowd := number - s.ended.Load()
+		defer func() {
+			// Attempts sent later are presumably still out, so this counts the earlier ones that are.
+			ahead := number - s.ended.Add(1)
+			if kind := kindOf(&r); kind != uninformative {
+				s.pool.observe(sample{
+					kind: kind, crowd: int(crowd), ahead: int(ahead),
+					ended: r.Ended, took: r.Took, allowed: a.Deadline.Sub(a.Start),
+				})
+			}
+		}()
+		return next(a)
 	}
+}
+
+func kindOf(r *stack.Result) sampleKind {
+	switch {
+	case r.Class == transport.Success:
+		return answered
+	case r.Status() == http.StatusServiceUnavailable:
+		return shed
+	case r.Sends > 0 && r.Class != transport.Abandoned && stack.IsTimeout(r.Err):
+		return timedOut
+	}
+	return uninformative
 }

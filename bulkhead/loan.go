@@ -12,12 +12,12 @@ import (
 // grace is how long a body keeps its slot without showing that it needs one.
 const grace = 5 * time.Second
 
-// loan is a slot held by a response body.
+// loan is a slot held by a response body, or by a request that may rightly wait long for its headers.
 type loan struct {
 	pool    *pool
-	body    *body.Watched
+	body    *body.Watched // nil for a request
 	since   mono.Time
-	sized   bool // the body has a known length, so reading it will end
+	sized   bool // the body has a known length, so it is no quiet stream
 	blocked bool // in a Read, when last looked at
 	index   int  // in pool.loans; -1 once the slot is back
 }
@@ -30,12 +30,15 @@ func (p *pool) lend(resp *http.Response, now mono.Time) {
 	l.body, l.sized = body.Watch(resp, l), resp.ContentLength > 0
 }
 
-// lendUntilHeaders lets a request that may rightly wait long for its headers
-// lose its slot as a body of unknown length does.
-func (p *pool) lendUntilHeaders() *loan {
+// lendUntilHeaders turns the slot of a long poll or an RPC stream into a loan. That
+// of a stream lapses, as the slot of a quiet body does.
+func (p *pool) lendUntilHeaders(lapses bool) *loan {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.newLoan(mono.Now())
+	if lapses {
+		return p.newLoan(mono.Now())
+	}
+	return p.newLoan(mono.Never)
 }
 
 // BodyEnded implements body.Watcher.
@@ -51,10 +54,11 @@ func (l *loan) BodyEnded() {
 
 // lapse returns when the loan ends, unless the body is read again before that.
 func (l *loan) lapse(now mono.Time) mono.Time {
-	if !l.sized {
+	if l.body == nil {
 		return l.since.Add(grace)
 	}
 	began, blocked := l.body.LastRead()
+	blocked = blocked && l.sized
 	if blocked || l.blocked { // a long Read that has returned may have done so just now
 		l.since = now
 	}
@@ -72,8 +76,10 @@ func (p *pool) newLoan(now mono.Time) *loan {
 	l.since, l.index, p.loans = now, len(p.loans), append(p.loans, l)
 	if lapse := now.Add(grace); lapse < p.sweepAt {
 		p.sweepAt = lapse
-		p.scheduleSweep()
+		p.scheduleReview()
 	}
+	p.awaiting--
+	p.dispatch()
 	return l
 }
 
@@ -82,7 +88,7 @@ func (p *pool) recall(l *loan) {
 	p.loans[last].index = l.index
 	p.loans[l.index], p.loans[last] = p.loans[last], nil
 	p.loans, l.index = p.loans[:last], -1
-	p.release()
+	p.dispatch()
 }
 
 // sweep takes back the slots whose loans have lapsed.
@@ -98,21 +104,5 @@ func (p *pool) sweep() {
 		} else {
 			p.sweepAt = min(p.sweepAt, lapse)
 		}
-	}
-	p.scheduleSweep()
-}
-
-// scheduleSweep sets a timer only while calls wait, so a healthy call pays for none.
-func (p *pool) scheduleSweep() {
-	switch {
-	case p.queued == 0 || p.sweepAt == mono.Never:
-	case p.sweeper != nil:
-		p.sweeper.Reset(mono.Until(p.sweepAt))
-	default:
-		p.sweeper = time.AfterFunc(mono.Until(p.sweepAt), func() {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.sweep()
-		})
 	}
 }

@@ -1,143 +1,87 @@
 package bulkhead
 
 import (
-	"context"
+	"cmp"
+	"container/list"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 )
 
-// pool hands out slots in order of arrival. A semaphore cannot be resized, so
-// it is made larger than any limit, and the pool holds the excess.
-type pool struct {
-	sem      *semaphore.Weighted
-	inFlight atomic.Int64
+// ceiling is the most calls in flight under an automatic limit.
+const ceiling = 10_000
 
+// pool hands out slots. A call holds one while it awaits its response headers,
+// and then lends it to the response body.
+//
+// The controller's limit covers only the calls that await their headers. So a
+// caller that holds a body open while it calls the host again never waits for itself.
+type pool struct {
 	mu       sync.Mutex
-	open     int // slots in circulation; over the limit until enough have come back
-	queued   int
+	most     int // slots, lent or not: MaxConcurrent or the ceiling
 	maxQueue int
 	control  controller
 
-	loans   []*loan
-	spare   *loan       // the last to have ended, for reuse
-	sweepAt mono.Time   // no loan can lapse sooner
-	sweeper *time.Timer // sweeps for the calls that wait
-}
+	awaiting int
+	loans    []*loan
+	spare    *loan     // the last to have ended, for reuse
+	sweepAt  mono.Time // no loan can lapse sooner
 
-// allSlots is more than can ever be in flight.
-const allSlots = 1 << 30
+	queue       list.List   // of *waiter, oldest first
+	queuedSince mono.Time   // when the queue was last empty
+	reviewer    *time.Timer // runs only while calls wait
+}
 
 // configure adopts cfg. Slots in use stay in use.
 func (p *pool) configure(cfg Config) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.sem == nil {
-		p.sem, p.sweepAt = semaphore.NewWeighted(allSlots), mono.Never
-		p.sem.TryAcquire(allSlots)
-	}
-	p.control, p.maxQueue = newController(cfg), cfg.MaxQueue
-	p.resize()
+	p.most, p.maxQueue = cmp.Or(cfg.MaxConcurrent, ceiling), cfg.MaxQueue
+	p.control.configure(cfg, p.most)
+	p.dispatch()
 }
 
-// TryAcquire takes a slot if one is free and nobody is waiting.
-func (p *pool) TryAcquire() bool {
-	if !p.sem.TryAcquire(1) {
-		return false
-	}
-	p.inFlight.Add(1)
-	return true
-}
-
-// Release gives a slot back.
-func (p *pool) Release() {
+func (p *pool) tryAcquire(polls bool) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.release()
+	return p.take(polls)
 }
+
+// take takes a slot if one is free and nobody is waiting. A long poll keeps the
+// host no busier than an idle connection does, so the controller's limit is not for it.
+func (p *pool) take(polls bool) bool {
+	free := !p.full() && (polls && p.most == ceiling || p.queue.Len() == 0 && p.awaiting < p.control.limit)
+	if free {
+		p.awaiting++
+	}
+	return free
+}
+
+func (p *pool) full() bool { return p.awaiting+len(p.loans) >= p.most }
 
 func (p *pool) release() {
-	p.inFlight.Add(-1)
-	if p.open > p.control.slots() {
-		p.open--
-		return
-	}
-	p.sem.Release(1)
-}
-
-// wait follows join. It waits until leaveAt or the end of ctx, and reports whether it got a slot.
-func (p *pool) wait(ctx context.Context, leaveAt mono.Time) bool {
-	defer p.leave()
-	ctx, cancel := context.WithTimeout(ctx, mono.Until(leaveAt))
-	defer cancel()
-	if p.sem.Acquire(ctx, 1) != nil {
-		return false
-	}
-	p.inFlight.Add(1)
-	return true
-}
-
-// join takes a place in the queue, unless a lapsed loan frees a slot or the queue is full.
-func (p *pool) join() (got, queued bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.sweep()
-	if p.TryAcquire() {
-		return true, false
-	}
-	if p.queued >= p.maxQueue {
-		return false, false
-	}
-	if p.queued++; p.queued == 1 {
-		p.scheduleSweep()
-	}
-	return false, true
-}
-
-func (p *pool) leave() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.queued--; p.queued == 0 && p.sweeper != nil {
-		p.sweeper.Stop()
-		p.sweeper = nil
-	}
+	p.awaiting--
+	p.dispatch()
 }
 
 // observe lets the controller move the limit, and follows it.
 func (p *pool) observe(s sample) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.control.observe(s, p.queued+int(p.inFlight.Load()))
-	p.resize()
-}
-
-// resize puts as many slots in circulation as the limit allows.
-func (p *pool) resize() {
-	slots := p.control.slots()
-	for p.open > slots && p.sem.TryAcquire(1) {
-		p.open--
+	proven := p.control.proven()
+	p.control.observe(s, p.awaiting+p.queue.Len())
+	if p.dispatch(); !proven && p.control.proven() {
+		p.control.startReview()
+		p.scheduleReview()
 	}
-	if p.open < slots {
-		p.sem.Release(int64(slots - p.open))
-		p.open = slots
-	}
-}
-
-// outlook returns the latency that a queued call should expect, and whether the
-// limit is down to keep the host from queueing.
-func (p *pool) outlook(recent time.Duration) (latency time.Duration, throttled bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.control.expect(recent), p.control.throttled()
 }
 
 func (p *pool) stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.sweep() // an abandoned body must not make its host look busy for ever
-	return Stats{Slots: p.control.slots(), InFlight: int(p.inFlight.Load()), Queued: p.queued}
+	return Stats{Slots: p.control.limit, InFlight: p.awaiting + len(p.loans), Queued: p.queue.Len()}
 }

@@ -51,6 +51,9 @@ func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 		noteNotStored(c.Service, c.Original, notStored)
 	}()
 
+	if c.Fallback == nil && !c.Options.NoFallback {
+		c.Fallback = fetch
+	}
 	r := next(c)
 	resp := r.Resp
 	answered := r.Err == nil && r.Class == transport.Success && !IsFallback(resp)

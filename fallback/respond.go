@@ -52,10 +52,19 @@ func DropWrites() Responder {
 	}
 }
 
+// responder tells the layers below that a refused call will get an answer.
+type responder struct{}
+
+func (responder) HasAnswer() bool { return true }
+
 func (respond Responder) layer(next stack.Caller) stack.Caller {
 	return func(c stack.Call) stack.Result {
+		if c.Options.NoFallback || isHealthCheck(c.Req.URL.Path) {
+			return next(c)
+		}
+		c.Fallback = responder{}
 		r := next(c)
-		if !needsAnswer(c, &r) || isHealthCheck(c.Req.URL.Path) {
+		if !needsAnswer(c, &r) {
 			return r
 		}
 		answer := respond(c.Req, Cause{Status: r.Status(), Err: r.Err, MayHaveArrived: r.MayHaveArrived})

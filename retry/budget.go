@@ -2,6 +2,7 @@ package retry
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
@@ -15,6 +16,13 @@ const (
 	earningsHeld     = 10 * time.Second
 )
 
+// When the budget is spent, up to mostLate calls at a time may still retry, after
+// lateDelay or up to twice that.
+const (
+	mostLate  = 256
+	lateDelay = time.Second
+)
+
 // budget bounds the retries to one host, so that they cannot multiply the load
 // on a host that is already failing. The zero budget holds budgetStart.
 type budget struct {
@@ -22,6 +30,7 @@ type budget struct {
 	spent     float64   // budgetStart less the balance, which may be over the cap until the next spend
 	settled   mono.Time // when the balance last took in what time earns
 	successes window.Counter
+	late      atomic.Int32 // retries that are waiting to go for free
 }
 
 func (b *budget) earn(now mono.Time) {
@@ -66,6 +75,22 @@ func (s *series) pay(asked, timeLeft time.Duration) (least time.Duration, afford
 	if asked >= time.Second { // the host is pacing its clients itself
 		return 0, true
 	}
-	s.paid = s.budget.spend()
-	return 0, s.paid
+	if s.paid = s.budget.spend(); s.paid {
+		return 0, true
+	}
+	// A late retry adds little load, and keeps a loop of workers from racing through
+	// its list on quick failures. Delays that the user has set are not lengthened.
+	least = min(lateDelay+jitter(lateDelay), timeLeft/2)
+	defaults := DefaultConfig()
+	return least, s.cfg.BaseDelay == defaults.BaseDelay && s.cfg.MaxDelay == defaults.MaxDelay && s.budget.waitLate(least)
+}
+
+// waitLate takes a place among the retries that wait for d, if there is one.
+func (b *budget) waitLate(d time.Duration) bool {
+	if b.late.Add(1) > mostLate {
+		b.late.Add(-1)
+		return false
+	}
+	time.AfterFunc(d, func() { b.late.Add(-1) })
+	return true
 }

@@ -42,6 +42,19 @@ type Sample struct {
 	Cut    bool // by a time limit of ours
 }
 
+// Begin notes that an attempt of the given kind, which may be nil, is being sent. [Record.Add] must follow.
+func (r *Record) Begin(kind *Kind, now mono.Time) {
+	if kind == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	kind.inFlight++
+	if kind.unanswered++; kind.unanswered == silentAttempts {
+		kind.latency.SilentSince = now
+	}
+}
+
 // Add takes in one attempt. Its kind is nil if its latency says nothing of the
 // host, as that of a long poll does.
 func (r *Record) Add(kind *Kind, s Sample) {
@@ -59,6 +72,9 @@ func (r *Record) Add(kind *Kind, s Sample) {
 }
 
 func (r *Record) addLatency(kind *Kind, s Sample) {
+	if kind.inFlight--; s.Class == transport.Success || kind.inFlight == 0 {
+		kind.unanswered, kind.latency.SilentSince = 0, 0
+	}
 	switch {
 	case s.Class == transport.Success && s.Status != 0:
 		r.host.Latency = average(r.host.Latency, s.Took)
@@ -93,6 +109,9 @@ func (r *Record) latency(kind *Kind) Latency {
 	l := kind.latency
 	if r.host.LastSuccess <= kind.cutSent {
 		l.Cut = 0
+	}
+	if kind.inFlight < silentAttempts {
+		l.SilentSince = 0
 	}
 	return l
 }

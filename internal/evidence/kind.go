@@ -20,6 +20,8 @@ const (
 	maxName = 32
 	// epoch is how many answers it takes for a slow one to start being forgotten.
 	epoch = 128
+	// silentAttempts is how many attempts with no answer can be no accident.
+	silentAttempts = 8
 )
 
 // Kind is the evidence about requests with one method and one shape of path, such
@@ -28,9 +30,10 @@ type Kind struct {
 	name     string // the last segment of the shape, or the method
 	children []*Kind
 
-	latency      Latency
-	cutSent      mono.Time     // when the attempt behind latency.Cut was sent
-	epochSlowest time.Duration // since the count of answers was last a multiple of epoch
+	latency              Latency
+	cutSent              mono.Time     // when the attempt behind latency.Cut was sent
+	inFlight, unanswered int           // attempts; the second counts from the last success
+	epochSlowest         time.Duration // since the count of answers was last a multiple of epoch
 }
 
 // Latency is how long one kind of request takes, from its sending to its response headers.
@@ -41,6 +44,9 @@ type Latency struct {
 	Usual, Slowest time.Duration
 	// Cut is the longest recent wait that we ended while the host was otherwise well.
 	Cut time.Duration
+	// SilentSince is when the eighth attempt since the last success was sent, if at
+	// least as many are still in flight. Otherwise it is zero.
+	SilentSince mono.Time
 }
 
 func (k *Kind) add(took time.Duration) {

@@ -44,8 +44,8 @@ type Call struct {
 	Total    time.Duration
 	// PerAttempt is the limit that the user has set on each attempt, or 0.
 	PerAttempt time.Duration
-	// HasFallback says that a layer above is likely to answer the call if it is refused.
-	HasFallback bool
+	// Fallback, if set, can say whether a layer above would answer the call if it were refused.
+	Fallback interface{ HasAnswer() bool }
 	// Probe says that a breaker has let the call through although it is not closed.
 	Probe bool
 }

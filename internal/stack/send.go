@@ -44,6 +44,14 @@ func (w *wire) send(a Attempt) (r Result) {
 		a.Replaces.Close()
 	}
 
+	if a.Began == 0 {
+		a.Began = mono.Now()
+	}
+	a.Service.Evidence.Begin(a.Kind, a.Began)
+	defer func() {
+		_, cut := r.Err.(*transport.TimeoutError) //nolint:errorlint // our own cuts are not wrapped
+		a.Service.Evidence.Add(a.Kind, evidence.Sample{Class: r.Class, Status: r.Status(), Ended: r.Ended, Took: r.Took, Cut: cut})
+	}()
 	result := w.exchange(&a, req)
 	if a.Beside {
 		a.custody.latestBeside = result.Resp
@@ -51,10 +59,6 @@ func (w *wire) send(a Attempt) (r Result) {
 		a.custody.latest = result.Resp
 	}
 	result.Class = w.judge(&a, &result)
-	_, cut := result.Err.(*transport.TimeoutError) //nolint:errorlint // our own cuts are not wrapped
-	a.Service.Evidence.Add(a.Kind, evidence.Sample{
-		Class: result.Class, Status: result.Status(), Ended: result.Ended, Took: result.Took, Cut: cut,
-	})
 	return result
 }
 
@@ -80,9 +84,6 @@ func withBody(a *Attempt) (*http.Request, error) {
 // exchange sends req and times it.
 func (w *wire) exchange(a *Attempt, req *http.Request) Result {
 	began := a.Began
-	if began == 0 {
-		began = mono.Now()
-	}
 	if a.Overdue != nil {
 		a.Scope.overdue, a.Scope.sent = a.Overdue, began
 		a.Scope.Timer.Set(alarm.Overdue, (*overdueAlarm)(a.Scope), began.Add(a.OverdueAfter), began)

@@ -22,6 +22,10 @@ func (c Call) Cutoff(limit mono.Time) mono.Time {
 	return min(limit, c.Deadline.Add(-needs))
 }
 
+// LastMoment returns the end of the longest wait after which c can still be
+// refused, with the reason, before its deadline turns that into a timeout.
+func (c Call) LastMoment() mono.Time { return c.Deadline.Add(-c.Deadline.Sub(c.Start) / 20) }
+
 // Sleep waits for d, or until wake is closed. It reports false if c's context ended first.
 func (c Call) Sleep(d time.Duration, wake <-chan struct{}) bool {
 	ctx := c.Req.Context()

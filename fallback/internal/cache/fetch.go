@@ -4,6 +4,8 @@ import (
 	"errors"
 	"hash/maphash"
 	"sync"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 )
 
 // Why an answer cannot be stored.
@@ -65,6 +67,14 @@ func (f *Fetch) Lookup(key Digest) (Entry, bool) {
 		s.update(n, n.size, askedAgain, n.asked)
 	}
 	return n.Entry, true
+}
+
+// HasAnswer reports whether an entry that has not expired is stored for f's key.
+func (f *Fetch) HasAnswer() bool {
+	s := f.lock()
+	defer s.mu.Unlock()
+	n := s.byKey[f.key]
+	return f.keyed && n != nil && n.Expires > mono.Now()
 }
 
 // End ends f, and leaves the stored entry as it is.

@@ -1,0 +1,108 @@
+package breaker
+
+import (
+	"container/list"
+	"net/http"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// The breaker opens after leastFailures failed calls that span leastSpan, once
+// nothing has succeeded for silentGaps times the usual gap between successes.
+// Retries ride out a shorter blip.
+const (
+	leastFailures = 5
+	leastSpan     = time.Second
+	silentGaps    = 8
+)
+
+// automatic is the circuit of a breaker with no numbers set. It refuses a call only
+// when the host has stopped answering, and the call is like those that have failed.
+type automatic struct {
+	calls, inFlight int64
+	// crowd is the most calls that were lately in flight while the host was well.
+	crowd float64
+
+	lastSuccess   mono.Time
+	newestSuccess mono.Time     // when the newest successful attempt was sent
+	gap           time.Duration // the usual time between two successes
+	gaps          time.Duration // how many gaps that is an average of
+
+	silence silence
+	outage  *outage // nil unless a call has failed since the last success
+}
+
+func (a *automatic) admit(c stack.Call, again bool) (t ticket, no *denial) {
+	if t.passed = a.outage != nil && a.outage.open; t.passed {
+		t.probe, no = a.outage.admit(c, again)
+	} else {
+		t.passed, no = a.silence.admit(c)
+	}
+	if no != nil {
+		return ticket{}, no
+	}
+	t.issuer, a.calls, a.inFlight = a, a.calls+1, a.inFlight+1
+	return t, nil
+}
+
+func (a *automatic) record(t ticket, o outcome) {
+	switch out := a.outage; {
+	case o.verdict == success && (out == nil || o.sent >= out.since): // a slow answer from before the failures does not end them
+		a.succeed(o)
+	case o.verdict == neither && t.probe && out != nil: // it proved nothing, so the next call may probe
+		out.nextProbe, out.lastProbe = min(out.nextProbe, mono.Now()), 0
+	}
+	a.inFlight--
+}
+
+func (a *automatic) succeed(o outcome) {
+	if a.lastSuccess != 0 && (a.outage == nil || !a.outage.open) { // an outage is no usual gap
+		a.gaps = min(a.gaps+1, 32)
+		a.gap += (max(o.sent.Sub(a.newestSuccess), 0) - a.gap) / a.gaps
+	}
+	a.lastSuccess, a.newestSuccess, a.outage = max(a.lastSuccess, o.ended), max(a.newestSuccess, o.sent), nil
+	a.crowd = max(a.crowd*(1-1.0/1024), float64(a.inFlight))
+}
+
+func (a *automatic) troubled() bool { return a.outage != nil }
+
+func (a *automatic) beginFirst() *list.Element {
+	if a.outage == nil {
+		return nil
+	}
+	return a.outage.inFlight.PushBack(mono.Now())
+}
+
+// endFirst counts a call as soon as its first attempt fails. Its retries may take
+// seconds, during which every new call would be sent too.
+func (a *automatic) endFirst(begun *list.Element, req *http.Request, o outcome) {
+	if begun != nil && a.outage != nil {
+		a.outage.inFlight.Remove(begun) // which does nothing if it belongs to an earlier outage
+	}
+	if o.verdict != failure || o.sent < a.newestSuccess { // a later request has been answered
+		return
+	}
+	if a.outage == nil {
+		a.outage = &outage{since: o.sent, callsBefore: a.calls - a.inFlight, onlyDeadlines: true}
+	}
+	out, now := a.outage, mono.Now()
+	out.add(req, o)
+	down := now.Sub(out.since)
+	if !out.open && out.failures >= leastFailures && down >= leastSpan && now.Sub(a.lastSuccess) >= silentGaps*a.gap && !out.mayBeWorking(now) {
+		out.open, out.nextProbe = true, now.Add(probeInterval(down))
+		out.callers = newCallers(float64(a.calls-out.callsBefore), down, a.gap, a.crowd)
+	}
+}
+
+func (a *automatic) status() (transport.BreakerState, mono.Time) {
+	switch {
+	case a.outage == nil || !a.outage.open:
+		return transport.BreakerClosed, mono.Never
+	case a.outage.probing:
+		return transport.BreakerHalfOpen, a.outage.nextProbe
+	}
+	return transport.BreakerOpen, a.outage.nextProbe
+}

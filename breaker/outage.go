@@ -1,0 +1,121 @@
+package breaker
+
+import (
+	"cmp"
+	"container/list"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+)
+
+// A probe goes every fortieth of the outage so far, within these bounds, and after
+// every so many refusals. So a short outage ends promptly, a long one is hardly
+// probed, and a busy client loses few calls once the host is back.
+const (
+	soonestProbe     = 100 * time.Millisecond
+	latestProbe      = 30 * time.Second
+	refusalsPerProbe = 50
+)
+
+// longestWork is how long an attempt with no answer may go on passing for work.
+const longestWork = 30 * time.Second
+
+// probeInterval has jitter, which keeps a fleet from probing in step.
+func probeInterval(down time.Duration) time.Duration {
+	interval := float64(min(down/40, latestProbe)) * (1 - rand.Float64()/4)
+	return max(time.Duration(interval), soonestProbe)
+}
+
+// outage is the failures since the last success, and the rules for an open breaker.
+type outage struct {
+	since       mono.Time
+	callsBefore int64
+
+	failures      int
+	suspects      suspects
+	newestFailure mono.Time     // when it was sent
+	slowest       time.Duration // of the failures
+	onlyDeadlines bool          // every failure was a caller's deadline
+	inFlight      list.List     // the mono.Time at which each first attempt since then was sent, oldest first
+
+	open      bool
+	probing   bool // a probe has gone since the last failure
+	nextProbe mono.Time
+	lastProbe mono.Time
+	refusals  int // since that probe
+	callers   *callers
+}
+
+func (o *outage) add(req *http.Request, failure outcome) {
+	o.failures++
+	o.suspects.add(req, failure.status)
+	o.slowest, o.onlyDeadlines = max(o.slowest, failure.ended.Sub(failure.sent)), o.onlyDeadlines && failure.timedOut
+	o.probing, o.newestFailure = false, max(o.newestFailure, failure.sent)
+}
+
+// admit returns a denial, or reports whether c goes as a probe.
+func (o *outage) admit(c stack.Call, again bool) (probe bool, no *denial) {
+	now := mono.Now()
+	if !again && o.likeTheFailed(c) {
+		o.callers.arrive()
+	}
+	switch due := now >= o.nextProbe || o.refusals >= refusalsPerProbe; {
+	case due && now <= c.Cutoff(mono.Never):
+		o.probe(now)
+		return true, nil
+	case !o.likeTheFailed(c), o.mayBeWorking(now):
+		return false, nil
+	case o.callers.looping && o.onlyDeadlines && o.inFlight.Len() < int(o.callers.mostWaiting):
+		return false, nil // a loop whose calls hang until their deadline is slowed by that, and gains nothing by waiting here
+	}
+	if !again {
+		o.refusals++
+	}
+	return false, o.deny(c, now)
+}
+
+func (o *outage) probe(now mono.Time) {
+	o.probing, o.refusals = true, 0
+	o.lastProbe, o.nextProbe = now, now.Add(probeInterval(now.Sub(o.since)))
+}
+
+// likeTheFailed reports whether the failures so far predict that c would fail. If
+// all were deadlines and c's kind has never been answered, that kind may just be
+// slow, which says nothing against a caller with twice as much time.
+func (o *outage) likeTheFailed(c stack.Call) bool {
+	if o.onlyDeadlines && c.Expected.Answers == 0 && c.Deadline.Sub(c.Start) > 2*o.slowest {
+		return false
+	}
+	return o.suspects.condemn(c.Req)
+}
+
+// mayBeWorking reports whether an attempt has outlived the failures twice over. If
+// failures come in 3 ms and an attempt is 2 s old, the host is probably working on it.
+func (o *outage) mayBeWorking(now mono.Time) bool {
+	for e := o.inFlight.Front(); e != nil; e = o.inFlight.Front() {
+		if age := now.Sub(e.Value.(mono.Time)); age < longestWork {
+			return age > 2*o.slowest+time.Millisecond
+		}
+		o.inFlight.Remove(e)
+	}
+	return false
+}
+
+// deny says how long c should wait before it is refused, if at all.
+func (o *outage) deny(c stack.Call, now mono.Time) *denial {
+	no := &denial{until: o.nextProbe, probing: o.probing}
+	if c.Fallback != nil && c.Fallback.HasAnswer() {
+		return no
+	}
+	if no.patience, no.queue = o.callers.hold(c, now); no.queue != nil {
+		o.nextProbe = min(o.nextProbe, now.Add(loopProbe))
+		no.until = o.nextProbe
+	} else if o.newestFailure < min(o.lastProbe, c.Start) { // a probe is about to say whether c would succeed
+		usual := cmp.Or(c.Expected.Usual, c.Service.Evidence.Host().Latency, o.slowest)
+		no.patience = c.Cutoff(min(o.lastProbe, c.Start).Add(usual * 5 / 4))
+	}
+	return no
+}

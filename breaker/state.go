@@ -1,0 +1,206 @@
+package breaker
+
+import (
+	"container/list"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// State is one host's breaker, which outlasts any Config. Package resilienthttp
+// keeps one for each host; a program uses [New]. The zero value is ready for [Layers].
+type State struct {
+	blocking atomic.Bool // it is not closed, and does more than observe
+	troubled atomic.Bool // as the circuit last said
+
+	mu      sync.Mutex
+	cfg     Config
+	mode    Mode
+	circuit circuit
+	outworn bool          // circuit is from an earlier Config, and is replaced when it closes
+	changed chan struct{} // closed when a waiting call should ask again; nil if none waits
+}
+
+// A circuit decides which calls pass. Its methods run under the State's lock.
+type circuit interface {
+	// admit returns a ticket for c, or says why c may not pass now.
+	// Again says that c has asked before, and waited.
+	admit(c stack.Call, again bool) (ticket, *denial)
+	// record takes in the outcome of a call that admit let through.
+	record(t ticket, o outcome)
+	// beginFirst and endFirst take in a call's first attempt, whatever its retries may
+	// bring. While all is well, beginFirst is skipped, and endFirst gets only failures.
+	beginFirst() *list.Element
+	endFirst(begun *list.Element, req *http.Request, o outcome)
+	// troubled reports whether a call has failed since the last success.
+	troubled() bool
+	// status returns the state, and when the next probe is due if it is not closed.
+	status() (transport.BreakerState, mono.Time)
+}
+
+// ticket is a call's admission.
+type ticket struct {
+	issuer circuit // nil if the outcome counts for nothing
+	passed bool    // through a circuit that was not closed
+
+	probe bool        // of an automatic circuit
+	done  func(error) // of a classic circuit that is closed
+	place *place      // of a classic circuit that is half-open
+}
+
+// denial is a call's refusal, for now.
+type denial struct {
+	until   mono.Time // when the next probe is due
+	probing bool      // a probe, or an operator, may close the breaker sooner
+	// patience, if set, is how long the circuit itself wants the call to wait, and
+	// queue then counts the calls that do.
+	patience mono.Time
+	queue    *atomic.Int32
+	holds    bool // the call will be let through in the end, and not refused
+}
+
+// outcome is what a call says of its host.
+type outcome struct {
+	verdict     verdict
+	start       mono.Time // of the call
+	sent, ended mono.Time // of its last attempt
+	status      int
+	timedOut    bool
+}
+
+type verdict uint8
+
+const (
+	neither verdict = iota
+	success
+	failure
+)
+
+// change is the state before and after a step, to be reported once the lock is released.
+type change struct{ from, to transport.BreakerState }
+
+// Status returns the breaker's state, and when it will next let a call probe.
+func (s *State) Status() (state transport.BreakerState, nextProbe time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	state, at := s.circuit.status()
+	if state != transport.BreakerClosed && at != mono.Never {
+		nextProbe = time.Now().Add(mono.Until(at))
+	}
+	return state, nextProbe
+}
+
+// Closed reports whether calls and their retries pass freely.
+func (s *State) Closed() bool { return !s.blocking.Load() }
+
+// Refusing reports whether the breaker is not closed, and no probe is due.
+func (s *State) Refusing() bool {
+	if s.Closed() {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, at := s.circuit.status()
+	return at > mono.Now()
+}
+
+// SetMode sets who decides the state, and returns the states before and after.
+func (s *State) SetMode(mode Mode) (from, to transport.BreakerState) {
+	ch := s.step(func() {
+		if mode != s.mode {
+			s.mode = mode
+			s.reset()
+		}
+	})
+	return ch.from, ch.to
+}
+
+// configure adopts cfg. A breaker that is not closed keeps its old numbers until it closes.
+func (s *State) configure(cfg Config) {
+	if s.circuit == nil { // the first Config, before any call
+		s.cfg = cfg
+		s.reset()
+		return
+	}
+	s.step(func() {
+		s.cfg, s.outworn = cfg, s.outworn || cfg != s.cfg
+		if cfg.Disabled {
+			s.reset()
+		}
+	})
+}
+
+func (s *State) reset() {
+	switch s.outworn = false; {
+	case s.mode != Automatic && !s.cfg.Disabled:
+		s.circuit = forced{mode: s.mode}
+	case s.cfg.isClassic():
+		s.circuit = newClassic(s.cfg)
+	default:
+		s.circuit = new(automatic)
+	}
+}
+
+// step runs f under the lock, and wakes the waiting calls if it has changed the state.
+func (s *State) step(f func()) (ch change) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ch.from, _ = s.circuit.status()
+	f()
+	if ch.to, _ = s.circuit.status(); s.outworn && ch.to == transport.BreakerClosed {
+		s.reset()
+	}
+	if blocking := ch.to != transport.BreakerClosed && !s.onlyObserves(); blocking != s.blocking.Load() {
+		s.blocking.Store(blocking)
+	}
+	if troubled := s.circuit.troubled(); troubled != s.troubled.Load() {
+		s.troubled.Store(troubled)
+	}
+	if ch.from != ch.to {
+		s.wake()
+	}
+	return ch
+}
+
+func (s *State) onlyObserves() bool { return s.cfg.ObserveOnly && s.mode != ForcedOpen }
+
+func (s *State) wake() {
+	if s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
+}
+
+// countsCalls is embedded in a circuit that takes no interest in attempts.
+type countsCalls struct{}
+
+func (countsCalls) beginFirst() *list.Element                      { return nil }
+func (countsCalls) endFirst(*list.Element, *http.Request, outcome) {}
+func (countsCalls) troubled() bool                                 { return false }
+
+// forced is the circuit of a breaker whose mode an operator has set.
+type forced struct {
+	countsCalls
+	mode Mode
+}
+
+func (f forced) admit(stack.Call, bool) (ticket, *denial) {
+	if f.mode == ForcedOpen {
+		return ticket{}, &denial{until: mono.Never, probing: true}
+	}
+	return ticket{}, nil
+}
+
+func (forced) record(ticket, outcome) {}
+
+func (f forced) status() (transport.BreakerState, mono.Time) {
+	if f.mode == ForcedOpen {
+		return transport.BreakerOpen, mono.Never
+	}
+	return transport.BreakerClosed, mono.Never
+}

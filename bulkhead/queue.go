@@ -1,0 +1,159 @@
+package bulkhead
+
+import (
+	"container/list"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+)
+
+// A limit that no loss has proved grows once calls have been queueing for
+// unprovenWait, or for a thirtieth of a waiting call's time if that is less.
+const unprovenWait = 25 * time.Millisecond
+
+// waiter is a call in the queue.
+type waiter struct {
+	joined  mono.Time
+	grows   mono.Time // when it asks the limit to grow
+	halfway mono.Time // when it has used half the time that it can spare
+	cutoff  mono.Time // when it has used all of that
+	// patient keeps it in the queue past its cutoff. An automatic limit does, since
+	// refusing sooner than the host would fail it only speeds up a loop of workers.
+	patient bool
+
+	ready chan struct{} // closed when it has been given a slot
+	place *list.Element // nil once it has left the queue
+}
+
+// acquire reports whether c has got a slot. It waits for as long as a slot would still be of use.
+func (p *pool) acquire(c stack.Call) bool {
+	if p.tryAcquire(c.Polls) {
+		return true
+	}
+	w, got := p.join(c, c.Cutoff(mono.Never))
+	if w == nil {
+		return got
+	}
+	if c.Sleep(mono.Until(w.grows), w.ready) {
+		c.Sleep(mono.Until(p.overstay(c, w)), w.ready)
+	}
+	if !p.leave(w) {
+		return false
+	}
+	if c.Req.Context().Err() != nil || !w.patient && mono.Now() >= c.Cutoff(mono.Never) { // the host has slowed meanwhile
+		p.release()
+		return false
+	}
+	return true
+}
+
+// join takes a slot, or else a place in the queue if there is one.
+func (p *pool) join(c stack.Call, cutoff mono.Time) (w *waiter, got bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.sweep(); p.queue.Len() >= p.maxQueue {
+		p.grow(c)
+	}
+	if got = p.take(c.Polls); got || p.queue.Len() >= p.maxQueue {
+		return nil, got
+	}
+	now := mono.Now()
+	if p.queue.Len() == 0 {
+		p.queuedSince = now
+		p.control.startReview()
+	}
+	w = &waiter{
+		joined: now, halfway: c.Start.Add(cutoff.Sub(c.Start) / 2), cutoff: cutoff, patient: p.most == ceiling,
+		grows: min(p.queuedSince.Add(min(unprovenWait, c.Deadline.Sub(c.Start)/30)), cutoff), ready: make(chan struct{}),
+	}
+	if w.place = p.queue.PushBack(w); p.queue.Len() == 1 {
+		p.scheduleReview()
+	}
+	return w, false
+}
+
+// overstay is for a call that has waited a moment. It lets an unproven limit grow,
+// and returns until when the call should wait if that gives it no slot.
+func (p *pool) overstay(c stack.Call, w *waiter) mono.Time {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if w.place == nil || !p.grow(c) {
+		return 0
+	}
+	until := w.cutoff
+	if w.patient {
+		until = c.LastMoment()
+	}
+	return min(until, w.joined.Add(p.control.patience()))
+}
+
+// grow reports false if the host has been silent for too long to be given more calls.
+func (p *pool) grow(c stack.Call) bool {
+	defer p.dispatch()
+	return p.control.grow(p.awaiting+p.queue.Len()+1, c.Latency().Slowest)
+}
+
+// leave ends w's wait, and reports whether it has been given a slot.
+func (p *pool) leave(w *waiter) (got bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if got = w.place == nil; !got {
+		p.dequeue(w)
+	}
+	return got
+}
+
+// The methods below need p.mu.
+
+// dispatch gives the free slots to waiters, in order. Under a proven limit there
+// is more work than the host can do, and once the oldest has used half its time, the
+// newest go first: they are the ones that can still be answered.
+func (p *pool) dispatch() {
+	for p.queue.Len() > 0 && !p.full() && p.awaiting < p.control.limit {
+		w := p.queue.Front().Value.(*waiter)
+		if p.control.proven() && mono.Now() > w.halfway {
+			w = p.queue.Back().Value.(*waiter)
+		}
+		p.admit(w)
+	}
+}
+
+func (p *pool) admit(w *waiter) {
+	p.dequeue(w)
+	p.awaiting++
+	close(w.ready)
+}
+
+func (p *pool) dequeue(w *waiter) {
+	p.queue.Remove(w.place)
+	if w.place = nil; p.queue.Len() == 0 && p.reviewer != nil {
+		p.reviewer.Stop()
+		p.reviewer = nil
+	}
+}
+
+// scheduleReview sets a timer only while calls wait, so a healthy call pays for none.
+func (p *pool) scheduleReview() {
+	switch at := min(p.sweepAt, p.control.reviewAt()); {
+	case p.queue.Len() == 0 || at == mono.Never:
+	case p.reviewer != nil:
+		p.reviewer.Reset(max(mono.Until(at), 1))
+	default:
+		p.reviewer = time.AfterFunc(max(mono.Until(at), 1), p.review)
+	}
+}
+
+// review frees what no result would: slots of bodies that nobody reads, and a
+// proven limit whose calls have stalled. Those may be waiting for calls of their
+// own, which are the newest in the queue.
+func (p *pool) review() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.sweep()
+	if p.queue.Len() > 0 && p.control.stalled(p.awaiting+p.queue.Len()) && !p.full() {
+		p.admit(p.queue.Back().Value.(*waiter))
+	}
+	p.dispatch()
+	p.scheduleReview()
+}
