@@ -104,6 +104,12 @@ func (l logObserver) log(ctx context.Context, e transport.Event) {
 		} else {
 			l.WarnContext(ctx, "resilienthttp: fleet store is failing", "host", e.Host, "reason", string(e.Reason))
 		}
+	case transport.KindEndpoint:
+		if e.Reason == transport.ReasonResumed {
+			l.InfoContext(ctx, "resilienthttp: endpoint works again", "host", e.Host, "endpoint", e.Endpoint)
+		} else {
+			l.WarnContext(ctx, "resilienthttp: endpoint rests", "host", e.Host, "endpoint", e.Endpoint, "reason", string(e.Reason))
+		}
 	case transport.KindRetry:
 		l.DebugContext(ctx, "resilienthttp: retried", "host", e.Host, "method", e.Method,
 			"attempt", e.Attempt, "status", e.Status, "reason", string(e.Reason), "delay", e.Duration)

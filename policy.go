@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/balance"
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/bulkhead"
 	"github.com/resilienthttp/resilienthttp/deadline"
@@ -28,6 +29,7 @@ type Policy struct {
 	Bulkhead bulkhead.Config
 	Breaker  breaker.Config
 	Retry    retry.Config
+	Balance  balance.Config
 	Fallback fallback.Config
 	Deadline deadline.Config
 
@@ -56,6 +58,7 @@ func defaultPolicy() Policy {
 		Bulkhead: bulkhead.DefaultConfig(),
 		Breaker:  breaker.DefaultConfig(),
 		Retry:    retry.DefaultConfig(),
+		Balance:  balance.DefaultConfig(),
 		Fallback: fallback.DefaultConfig(),
 		Deadline: deadline.DefaultConfig(),
 		Classify: transport.Classify,
@@ -69,6 +72,7 @@ func (p *Policy) validate() error {
 		p.Bulkhead.Validate(),
 		p.Breaker.Validate(),
 		p.Retry.Validate(),
+		p.Balance.Validate(),
 		p.Fallback.Validate(),
 		p.Deadline.Validate(),
 		config.Check(p.Classify != nil, "Classify", "nil", "a function"),
@@ -81,6 +85,7 @@ func (p *Policy) validate() error {
 func (p *Policy) clone() Policy {
 	c := *p
 	c.Limiter.Windows = slices.Clone(p.Limiter.Windows)
+	c.Balance.Endpoints, c.Balance.Backup = slices.Clone(p.Balance.Endpoints), slices.Clone(p.Balance.Backup)
 	return c
 }
 

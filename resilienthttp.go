@@ -31,9 +31,9 @@ type Transport struct {
 
 // New returns a Transport around next. It panics if [Validate] would fail.
 //
-// A nil next means a clone of http.DefaultTransport with larger idle pools, a
-// connect timeout and HTTP/2 pings. If DefaultTransport is itself from this
-// module, its base is used; if it is no *http.Transport, it is used as it is.
+// A nil next means [transport.NewBase] over http.DefaultTransport. If that is itself
+// from this module, its base is used. If it is no *http.Transport, or is replaced
+// later, as by a test's mock, it is used as it is.
 func New(next http.RoundTripper, opts ...Option) *Transport {
 	o := collect(opts)
 	rules, err := newRules(o)
@@ -66,6 +66,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	addr, ok := hostname.Of(req.URL)
 	if !ok {
 		return t.base.RoundTrip(req) // no host to guard: it is malformed, or for another scheme
+	}
+	if stack.CameBack(t.base, req) {
+		return t.base.RoundTrip(req)
 	}
 	entry := t.hosts.Acquire(addr)
 	defer entry.Release()

@@ -3,6 +3,7 @@ package resilienthttp
 import (
 	"sync/atomic"
 
+	"github.com/resilienthttp/resilienthttp/balance"
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/bulkhead"
 	"github.com/resilienthttp/resilienthttp/deadline"
@@ -24,6 +25,7 @@ type service struct {
 	limiter  limiter.State
 	bulkhead bulkhead.State
 	retry    retry.State
+	balance  balance.State
 
 	route atomic.Pointer[route]
 }
@@ -73,7 +75,8 @@ func (t *Transport) compile(s *service, rule *rule) {
 			watchFirst,   // turns back a call whose breaker opened while it was queued
 			paceAttempts, // keeps retries, and calls that leave a queue together, to the rate
 			measureLoad,
-			deadline.Layer(p.Deadline), // after every wait, so that the time left is current
+			balance.Layer(p.Balance, &s.balance, t.base), // after the waits, which are no endpoint's doing
+			deadline.Layer(p.Deadline),                   // after every wait, so that the time left is current
 			numberAttempts(p),
 			attemptTimeout,
 		},

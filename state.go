@@ -77,6 +77,7 @@ func stateOf(e *hosttable.Entry[*service]) HostState {
 func statusOf(e *hosttable.Entry[*service]) transport.HostStatus {
 	h := e.Value
 	s := transport.HostStatus{Host: h.Name, Named: h.Named, Latency: h.Evidence.Host().Latency, InFlight: e.Users()}
+	s.Endpoints = h.balance.Status(h.Name)
 	s.Breaker, s.NextProbe = h.breaker.Status()
 	if !h.policy().Bulkhead.Disabled {
 		load := h.bulkhead.Stats()

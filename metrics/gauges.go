@@ -13,14 +13,16 @@ import (
 type gauges struct {
 	breaker, inFlight, queued, slots *prometheus.Desc
 	level, cacheBytes, cacheEntries  *prometheus.Desc
+	endpointState, endpointInFlight  *prometheus.Desc
 	all                              []*prometheus.Desc
+	endpoints                        hostLabels
 
 	mu      sync.Mutex
 	clients []func() (transport.Status, bool)
 }
 
-func newGauges(client prometheus.Labels) *gauges {
-	g := new(gauges)
+func newGauges(client prometheus.Labels, maxEndpoints int) *gauges {
+	g := &gauges{endpoints: hostLabels{most: int64(maxEndpoints)}}
 	gauge := func(name, help string, labels ...string) *prometheus.Desc {
 		desc := prometheus.NewDesc(prefix+name, help, labels, client)
 		g.all = append(g.all, desc)
@@ -30,6 +32,8 @@ func newGauges(client prometheus.Labels) *gauges {
 	g.inFlight = gauge("calls_in_flight", "Calls that hold a bulkhead slot.", "host")
 	g.queued = gauge("calls_queued", "Calls that wait for a bulkhead slot.", "host")
 	g.slots = gauge("bulkhead_slots", "The bulkhead's present limit.", "host")
+	g.endpointState = gauge("endpoint_state", "Endpoints in each state: 0 or 1, unless they share the labels.", "host", "endpoint", "state")
+	g.endpointInFlight = gauge("endpoint_in_flight", "Attempts that await an endpoint's response headers.", "host", "endpoint")
 	g.level = gauge("degradation_level", "0 is NORMAL, 1 DEGRADED, 2 MINIMAL and 3 MAINTENANCE.")
 	g.cacheBytes = gauge("cache_bytes", "Size of the stale cache.")
 	g.cacheEntries = gauge("cache_entries", "Answers in the stale cache.")
@@ -69,6 +73,18 @@ type load struct {
 	inFlight, queued, slots int
 }
 
+// endpointLoad is the sum of the endpoints that share their labels.
+type endpointLoad struct{ well, resting, inFlight int }
+
+func (l endpointLoad) plus(e transport.EndpointStatus) endpointLoad {
+	if l.inFlight += e.InFlight; e.Resting {
+		l.resting++
+	} else {
+		l.well++
+	}
+	return l
+}
+
 var breakerStates = [...]transport.BreakerState{transport.BreakerClosed, transport.BreakerHalfOpen, transport.BreakerOpen}
 
 func (g *gauges) collect(ch chan<- prometheus.Metric, labels *hostLabels) {
@@ -80,13 +96,22 @@ func (g *gauges) collect(ch chan<- prometheus.Metric, labels *hostLabels) {
 	send(g.cacheBytes, status.CacheBytes)
 	send(g.cacheEntries, status.CacheEntries)
 
-	loads := map[string]load{}
+	loads, endpoints := map[string]load{}, map[[2]string]endpointLoad{}
 	for _, h := range status.Hosts {
 		label := labels.label(h.Host, h.Named)
 		l := loads[label]
 		l.breakers[slices.Index(breakerStates[:], h.Breaker)]++
 		l.inFlight, l.queued, l.slots = l.inFlight+h.InFlight, l.queued+h.Queued, l.slots+h.Slots
 		loads[label] = l
+		for _, e := range h.Endpoints {
+			key := [2]string{label, g.endpoints.label(e.Endpoint, false)}
+			endpoints[key] = endpoints[key].plus(e)
+		}
+	}
+	for key, l := range endpoints {
+		send(g.endpointState, l.well, key[0], key[1], "well")
+		send(g.endpointState, l.resting, key[0], key[1], "resting")
+		send(g.endpointInFlight, l.inFlight, key[0], key[1])
 	}
 	for host, l := range loads {
 		for i, state := range breakerStates {

@@ -8,7 +8,7 @@ import (
 
 const otherHosts = "other"
 
-// hostLabels gives the first hosts that it meets a label of their own.
+// hostLabels gives the first hosts, or endpoints, that it meets a label of their own.
 type hostLabels struct {
 	most  int64
 	given sync.Map // host to label

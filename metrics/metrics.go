@@ -1,5 +1,5 @@
 // Package metrics exports what resilienthttp clients do to Prometheus. Labels
-// hold only hosts and words from fixed lists, so the number of series is bounded
+// hold only hosts, endpoints and words from fixed lists, so the number of series is bounded
 // whatever the traffic.
 package metrics
 
@@ -27,6 +27,10 @@ type Config struct {
 	// pattern names exactly. Later ones share "other". The default is 100.
 	MaxHosts int
 
+	// MaxEndpoints is how many endpoints get a label of their own. Later ones share
+	// "other". The default is 500.
+	MaxEndpoints int
+
 	// Buckets are the upper bounds of the duration histogram, in seconds and in
 	// increasing order. The default runs from 5 ms to 30 s.
 	Buckets []float64
@@ -34,7 +38,7 @@ type Config struct {
 
 // DefaultConfig returns the Config that New starts from.
 func DefaultConfig() Config {
-	return Config{Client: "default", MaxHosts: 100, Buckets: []float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30}}
+	return Config{Client: "default", MaxHosts: 100, MaxEndpoints: 500, Buckets: []float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30}}
 }
 
 // Validate reports each field that is out of range.
@@ -45,6 +49,7 @@ func (c Config) Validate() error {
 	}
 	return errors.Join(
 		config.AtLeast("metrics.Config.MaxHosts", c.MaxHosts, 0),
+		config.AtLeast("metrics.Config.MaxEndpoints", c.MaxEndpoints, 0),
 		config.Check(increasing, "metrics.Config.Buckets", c.Buckets, "in increasing order"),
 	)
 }
@@ -75,7 +80,7 @@ var (
 func New(edits ...func(*Config)) *Collector {
 	cfg := config.Build(DefaultConfig(), edits)
 	client := prometheus.Labels{"client": strings.ToValidUTF8(cfg.Client, "\uFFFD")}
-	c := &Collector{hosts: hostLabels{most: int64(cfg.MaxHosts)}, gauges: newGauges(client)}
+	c := &Collector{hosts: hostLabels{most: int64(cfg.MaxHosts)}, gauges: newGauges(client, cfg.MaxEndpoints)}
 
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help, ConstLabels: client}, labels)
@@ -95,6 +100,7 @@ func New(edits ...func(*Config)) *Collector {
 		transport.KindPaced:         byReason("paced_total", "Waits for a rate limit or a quota that ended in a request."),
 		transport.KindFleet:         byReason("fleet_changes_total", "Times that a fleet's store began to fail, or resumed."),
 		transport.KindFleetBypassed: byReason("fleet_bypassed_total", "Attempts sent or refused without the fleet's store, by how it fails."),
+		transport.KindEndpoint:      byReason("endpoint_changes_total", "Times that an endpoint began a rest, or resumed."),
 		transport.KindWouldRefuse:   byReason("would_refuse_total", "Calls that an observe-only breaker would have refused."),
 		transport.KindNotStored:     byReason("cache_not_stored_total", "200 answers that the stale cache did not keep."),
 	}

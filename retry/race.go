@@ -14,6 +14,13 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
+// A rescue that can go to another endpoint adds no load to a slow one, so it may
+// go as soon as peerOverdue, once the kind has a record of peerAnswers.
+const (
+	peerOverdue = 100 * time.Millisecond
+	peerAnswers = 8
+)
+
 // race is an attempt on the caller's goroutine and, once that is slow, a second
 // request on a goroutine of its own: a hedge or a rescue. The first good answer
 // wins. A request that fails never ends the other.
@@ -51,6 +58,9 @@ func (l *layer) race(a stack.Attempt, hedge, rescue time.Duration) (result stack
 	defer r.end()
 	r.layer, r.first, r.hedge, r.rescue = l, a, hedge, rescue
 	a.Overdue, a.OverdueAfter = r, cmp.Or(hedge, rescue)
+	if hedge == 0 && a.Expected.Answers >= peerAnswers {
+		a.OverdueWithPeer = min(rescue, max(2*a.Expected.Slowest, peerOverdue))
+	}
 	result = l.next(a)
 	if r.hedgeWithheld != "" {
 		a.Note(transport.Event{Kind: transport.KindHedge, Reason: r.hedgeWithheld})
@@ -75,7 +85,7 @@ func (r *race) Overdue(late *stack.Scope, began, now mono.Time) (next mono.Time)
 	if !admitted {
 		return next
 	}
-	a := stack.Attempt{Call: r.first.Call, Number: r.first.Number + 1, Beside: true, Guard: r.first.Guard}
+	a := stack.Attempt{Call: r.first.Call, Number: r.first.Number + 1, Beside: true, Tried: late.Tried(), Guard: r.first.Guard}
 	if isRescue { // HTTP/2 would put it on the very connection that may have died in silence
 		a.Req = a.Req.WithContext(dial.WithSpare(a.Req.Context()))
 	}
@@ -112,6 +122,7 @@ func (r *race) settle(first stack.Result) stack.Result {
 		r.second = nil
 	}
 	winner.Sends += loser.Sends
+	winner.Tried, winner.Untried = winner.Tried|loser.Tried, winner.Untried && (loser.Untried || loser.Sends == 0)
 	winner.MayHaveArrived = winner.MayHaveArrived || loser.MayHaveArrived
 	header.CarryCookies(winner.Resp, header.Cookies(loser.Resp))
 	body.Discard(loser.Resp)

@@ -28,6 +28,7 @@ type series struct {
 	number  int   // of the latest attempt, not counting hedges and rescues
 	sends   int32 // over all attempts
 	arrived bool  // any attempt may have reached the host
+	tried   stack.Endpoints
 	history history
 
 	paid      bool // the retry that is planned, or under way, was paid from the budget
@@ -43,7 +44,7 @@ func (l *layer) newSeries(c stack.Call) series {
 }
 
 func (s *series) nextAttempt() stack.Attempt {
-	a := stack.Attempt{Call: s.call, Number: int(s.sends) + 1, Guard: termsFor(s.call, s.safe)}
+	a := stack.Attempt{Call: s.call, Number: int(s.sends) + 1, Tried: s.tried, Guard: termsFor(s.call, s.safe)}
 	if s.latest.Resp != nil {
 		a.Replaces = s.latest.Resp.Body
 	}
@@ -69,7 +70,7 @@ func (s *series) send(a stack.Attempt) (r stack.Result) {
 // took makes r the latest result.
 func (s *series) took(r stack.Result) {
 	s.latest, s.number, s.left = r, s.number+1, s.left-1
-	s.sends, s.arrived = s.sends+r.Sends, s.arrived || r.MayHaveArrived
+	s.sends, s.arrived, s.tried = s.sends+r.Sends, s.arrived || r.MayHaveArrived, s.tried|r.Tried
 	if r.Class == transport.Success {
 		s.budget.earn(r.Ended)
 		s.refundUnsent() // a retry that succeeds is free
@@ -84,7 +85,14 @@ func (s *series) took(r stack.Result) {
 }
 
 func (s *series) worthRetrying() bool {
-	return s.latest.Class == transport.Transient || s.latest.Class == transport.Throttled || s.stillRunning()
+	return s.latest.Class == transport.Transient || s.latest.Class == transport.Throttled || s.stillRunning() || s.failsOver()
+}
+
+// failsOver reports whether the latest attempt's endpoint failed, and a healthy one
+// is left to try. That one may also lack a lasting fault, such as a bad certificate.
+func (s *series) failsOver() bool {
+	r := &s.latest
+	return r.Untried && (r.Class == transport.Transient || r.Class == transport.Failed && r.Err != nil && !stack.IsTimeout(r.Err))
 }
 
 // stillRunning reports whether the host has answered a keyed request with a 409,
@@ -101,6 +109,9 @@ func (s *series) mayResend() bool {
 // plan returns the delay before the next attempt, or the reason why there is none.
 func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
 	asked, timeLeft := askedWait(s.latest.Resp), mono.Until(s.call.Deadline)
+	if s.failsOver() {
+		asked = 0 // an endpoint asks only for itself
+	}
 	switch {
 	case s.left <= 0:
 		return 0, transport.ReasonAttempts
@@ -118,6 +129,9 @@ func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
 	least, affordable := s.pay(asked, timeLeft)
 	if asked = max(asked, least); !affordable {
 		return 0, transport.ReasonBudget
+	}
+	if s.failsOver() {
+		return asked, ""
 	}
 	if s.stillRunning() && stack.IsTimeout(s.history.first.Err) { // it was cut for being slow, so it will not end in a moment
 		asked = max(asked, min(timeLeft/3, s.cfg.MaxRetryAfter))

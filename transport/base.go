@@ -5,75 +5,77 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"time"
+	"net/url"
+	"runtime"
 
 	"golang.org/x/net/http2"
 
-	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
+	"github.com/resilienthttp/resilienthttp/internal/hostname"
 )
 
-// NewBase returns a clone of from, which must not be nil, that is fit to lie under the decorators. It
-// keeps up to idle connections for reuse, to one host or to many, and as many
-// again for long uploads and for RPC streams. It gives up a dial after Timeout.Connect, and pings silent HTTP/2 connections. The
-// proxy, dialer and TLS settings of from are kept.
+// NewBase returns a transport with the settings of from, which must not be nil,
+// that is fit to lie under the decorators. It keeps up to idle connections for
+// reuse, to one host or to many, and closes them once it is garbage collected. It
+// gives up a dial after Timeout.Connect, and leaves a connection or an address that
+// has failed. Requests for schemes other than http and https go to from itself.
 func NewBase(from *http.Transport, idle int) http.RoundTripper {
-	return &base{
-		usual:   tuned(from, idle, 5*time.Second, 15*time.Second),
-		patient: tuned(from, idle, 30*time.Second, time.Minute),
-		rpc:     tuned(from, idle, 6*time.Minute, time.Minute),
-	}
+	template := from.Clone()
+	template.MaxIdleConns, template.MaxIdleConnsPerHost = idle, idle
+	template.OnProxyConnectResponse = reportingProxyFaults(template.OnProxyConnectResponse)
+	b := &base{from: from, hosts: &hosts{template: template, http2: from.TLSNextProto["h2"] != nil, dialer: newDialer(template)}}
+	runtime.AddCleanup(b, (*hosts).abandon, b.hosts)
+	return b
 }
 
-// base has three pools of connections, which differ in how soon they ping and
-// how long they wait for the reply. A missed reply fails every call on the connection.
+// base is the handle that users hold. Open connections keep hosts alive, but not base.
 type base struct {
 	delivery.Safe
-	usual *http.Transport
-	// patient is for long uploads, behind which a ping waits in the socket. It also
-	// serves a retry that suspects its usual connection of being dead.
-	patient *http.Transport
-	// rpc is for gRPC servers, which hang up on pings less than five minutes apart.
-	rpc *http.Transport
+	from  *http.Transport
+	hosts *hosts
 }
 
 func (b *base) RoundTrip(req *http.Request) (*http.Response, error) {
-	delivery.Vouch(req.Context())
-	switch {
-	case body.IsRPC(req):
-		return b.rpc.RoundTrip(req)
-	case body.NeedsTracking(req), dial.WantsSpare(req.Context()):
-		return b.patient.RoundTrip(req)
+	defer runtime.KeepAlive(b)
+	if req.URL == nil || req.URL.Scheme != "http" && req.URL.Scheme != "https" {
+		return b.from.RoundTrip(req) // a clone lacks what RegisterProtocol has added
 	}
-	return b.usual.RoundTrip(req)
+	delivery.Vouch(req.Context())
+	addr, _ := hostname.Of(req.URL)
+	path := dial.PathOf(req.Context())
+	if path.Pin.Name != addr.Name { // as when a wrapper fetches a token from another host
+		path.Pin = dial.Pin{}
+	}
+	return b.hosts.find(hostKey{addr, path.Pin}).pool(path.Spare).roundTrip(req)
 }
 
 func (b *base) CloseIdleConnections() {
-	b.usual.CloseIdleConnections()
-	b.patient.CloseIdleConnections()
-	b.rpc.CloseIdleConnections()
+	for h := range b.hosts.each {
+		h.closeIdle()
+	}
 }
 
-func tuned(from *http.Transport, idle int, pingAfter, pingTimeout time.Duration) *http.Transport {
-	t := from.Clone()
-	t.MaxIdleConns, t.MaxIdleConnsPerHost = idle, idle
-	if t.HTTP2 == nil {
-		t.HTTP2 = new(http.HTTP2Config)
+// Template returns a transport with the settings that all of b's pools share, so
+// that the decorators can tell how it picks a proxy. It must not be changed.
+func (b *base) Template() *http.Transport { return b.hosts.template }
+
+// Pins implements dial.Resolver. Connections to addresses that the name has lost are closed as they fall idle.
+func (b *base) Pins(req *http.Request) ([]dial.Pin, error) {
+	if proxy := b.hosts.template.Proxy; proxy != nil {
+		if through, err := proxy(req); through != nil || err != nil {
+			return nil, err
+		}
 	}
-	if t.HTTP2.SendPingTimeout == 0 {
-		t.HTTP2.SendPingTimeout, t.HTTP2.PingTimeout = pingAfter, pingTimeout
+	addr, _ := hostname.Of(req.URL)
+	if !b.hosts.dialer.standard || req.URL.Scheme == "https" && b.hosts.dialer.dialsTLS {
+		return nil, nil
 	}
-	if from.TLSNextProto["h2"] != nil {
-		useOwnHTTP2(t)
+	pins, err := b.hosts.dialer.pins(req.Context(), req.URL.Hostname(), addr)
+	if err == nil {
+		b.hosts.keepOnly(addr, pins)
 	}
-	switch {
-	case t.DialContext != nil:
-		t.DialContext = withConnectTimeout(t.DialContext)
-	case t.Dial == nil: //nolint:staticcheck // a DialContext would silently replace the user's Dial
-		t.DialContext = withConnectTimeout(new(net.Dialer).DialContext)
-	}
-	return t
+	return pins, err
 }
 
 // useOwnHTTP2 gives t the HTTP/2 client of x/net. The one in Go 1.26 resends any
@@ -87,21 +89,18 @@ func useOwnHTTP2(t *http.Transport) {
 	_ = http2.ConfigureTransport(t) //nolint:staticcheck // deprecated in favour of the client that has the fault; it cannot fail on a new clone
 }
 
-type dialFunc = func(ctx context.Context, network, addr string) (net.Conn, error)
+type connectHook = func(ctx context.Context, proxy *url.URL, req *http.Request, resp *http.Response) error
 
-func withConnectTimeout(connect dialFunc) dialFunc {
-	return func(ctx context.Context, network, addr string) (net.Conn, error) {
-		limit := dial.Timeout(ctx)
-		if limit == 0 {
-			return connect(ctx, network, addr)
+// reportingProxyFaults makes a proxy's passing failure to open a tunnel a network
+// error. net/http would report only the status text, which each proxy words its own way.
+func reportingProxyFaults(users connectHook) connectHook {
+	return func(ctx context.Context, proxy *url.URL, req *http.Request, resp *http.Response) (err error) {
+		if users != nil {
+			err = users(ctx, proxy, req, resp)
 		}
-		start := time.Now()
-		ctx, cancel := context.WithTimeout(ctx, limit)
-		defer cancel()
-		conn, err := connect(ctx, network, addr)
-		if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() && time.Since(start) >= limit {
-			return nil, &TimeoutError{Host: addr, Field: "Timeout.Connect", Limit: limit}
+		if err == nil && classifyStatus(resp) == Transient {
+			err = &net.OpError{Op: "proxyconnect", Net: "tcp", Err: errors.New(resp.Status)}
 		}
-		return conn, err
+		return err
 	}
 }

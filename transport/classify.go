@@ -123,17 +123,15 @@ func classifyError(err error) Class {
 	return Failed
 }
 
+// isTLSAlert leaves out the alert for a record that was damaged on its way.
 func isTLSAlert(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
-	return ok && (op.Op == "remote error" || op.Op == "local error")
+	return ok && (op.Op == "remote error" || op.Op == "local error") && !strings.HasSuffix(op.Error(), "bad record MAC")
 }
 
 // isNetworkFault looks past a *url.Error, which is a net.Error whatever it holds.
 func isNetworkFault(err error) bool {
-	if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() {
-		return true
-	}
-	return is[*net.OpError](err) || is[*net.DNSError](err) || isConnectionErrno(err)
+	return isTimeout(err) || is[*net.OpError](err) || is[*net.DNSError](err) || isConnectionErrno(err)
 }
 
 func isLostConnection(err error) bool {
@@ -142,6 +140,9 @@ func isLostConnection(err error) bool {
 	}
 	// net/http exports no types for these.
 	text := err.Error()
+	if text == "Bad Gateway" || text == "Service Unavailable" || text == "Gateway Timeout" {
+		return true // a proxy's answer to CONNECT
+	}
 	for _, sign := range [...]string{
 		"http: server closed idle connection",
 		"net/http: cannot rewind body after connection loss",

@@ -33,6 +33,7 @@ type Event struct {
 	Attempt  int
 	Duration time.Duration
 	From, To BreakerState
+	Endpoint string // as in [EndpointStatus]
 }
 
 // Kind is the sort of an [Event].
@@ -64,6 +65,9 @@ const (
 	KindWouldRefuse Kind = "would_refuse"
 	// KindBreaker is a breaker's change of state: From and To.
 	KindBreaker Kind = "breaker"
+	// KindEndpoint is an Endpoint that begins a rest, for the Reason ReasonFailing
+	// or ReasonSlow, or ends one, for ReasonResumed.
+	KindEndpoint Kind = "endpoint"
 	// KindNotStored is a 200 that the stale cache did not keep: Reason. By default
 	// there is none for an answer that the server does not offer for reuse.
 	KindNotStored Kind = "not_stored"
@@ -128,6 +132,9 @@ const (
 	ReasonError   Reason = "error"   // it fails in another way, such as for lack of memory
 	ReasonResumed Reason = "resumed" // it works again
 )
+
+// ReasonSlow is why an endpoint rests that is clearly slower than the others.
+const ReasonSlow Reason = "slow"
 
 // Why an answer was not stored.
 const (

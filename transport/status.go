@@ -51,4 +51,17 @@ type HostStatus struct {
 	// Latency is the recent time from sending to response headers, over
 	// successful attempts. It is 0 until there has been one.
 	Latency time.Duration
+	// Endpoints is empty unless the host is balanced.
+	Endpoints []EndpointStatus
+}
+
+// EndpointStatus is a snapshot of one endpoint of a balanced host.
+type EndpointStatus struct {
+	// Endpoint is a listed URL, an address and port that a name is spread over, or the host itself.
+	Endpoint string
+	Backup   bool
+	// Resting is true while it is avoided, for having failed or been slow.
+	Resting bool
+	// InFlight attempts await their response headers.
+	InFlight int
 }

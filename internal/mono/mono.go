@@ -35,3 +35,9 @@ func (t Time) Sub(u Time) time.Duration { return time.Duration(t - u) }
 
 // Until returns the time left before t.
 func Until(t Time) time.Duration { return t.Sub(Now()) }
+
+// Virtual reports whether the caller runs in a synctest bubble, whose clock has no monotonic reading.
+func Virtual() bool {
+	now := time.Now()
+	return now == now.Round(0) //nolint:staticcheck // Equal would ignore the monotonic reading
+}

@@ -60,18 +60,28 @@ type Attempt struct {
 	Beside bool
 	// Replaces is the previous attempt's response body. It is closed as this one is sent.
 	Replaces io.Closer
+	// Tried is the endpoints of the call's earlier attempts. The balancer adds this one's.
+	Tried Endpoints
 
 	// Guard, if set, says on what terms net/http may send the request again by itself.
 	Guard *delivery.Terms
 	// Overdue, if set, is told when no answer has come OverdueAfter the sending.
 	Overdue      Overdue
 	OverdueAfter time.Duration
+	// OverdueWithPeer, if set, replaces OverdueAfter when another endpoint could answer.
+	OverdueWithPeer time.Duration
 
 	// Scope, Upload and Began are set by a layer that needs them, and otherwise by send.
 	Scope  *Scope
 	Upload *body.Upload
 	Began  mono.Time
 }
+
+// Endpoints is a set of a host's endpoints. Beyond 64, several share a place in it.
+type Endpoints uint64
+
+// Endpoint returns the set that holds a host's i-th endpoint.
+func Endpoint(i int) Endpoints { return 1 << (uint(i) % 64) }
 
 // Overdue hears of an attempt that has had no answer for too long. It runs as an
 // alarm does, may later cut the attempt through its scope, and returns when it

@@ -39,15 +39,3 @@ func (d *Decorator) CloseIdleConnections() {
 func (d *Decorator) decorator() *Decorator { return d }
 
 type ours interface{ decorator() *Decorator }
-
-// DefaultBase returns what a nil next stands for.
-func DefaultBase(idle int) http.RoundTripper {
-	rt, wasOurs := http.DefaultTransport, false
-	for t, ok := rt.(ours); ok; t, ok = rt.(ours) {
-		rt, wasOurs = t.decorator().base, true // so that stacks never nest by accident
-	}
-	if plain, ok := rt.(*http.Transport); ok && !wasOurs {
-		return transport.NewBase(plain, idle)
-	}
-	return rt
-}

@@ -23,6 +23,9 @@ type Result struct {
 	MayHaveArrived bool
 	// Resent says that net/http sent it again by itself, after a try with no answer.
 	Resent bool
+	// Untried says that the attempt failed, and that a healthy endpoint is not among Tried.
+	Untried bool
+	Tried   Endpoints // by the call so far
 
 	// These describe the attempt that gave the result, and are zero if none was sent.
 	Ended  mono.Time

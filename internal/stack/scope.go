@@ -2,17 +2,17 @@ package stack
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/internal/alarm"
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 )
 
 // ErrSuperseded is the cause with which to cut an attempt that is not needed any more.
-var ErrSuperseded = errors.New("resilienthttp: another attempt answered first")
+var ErrSuperseded = dial.ErrSuperseded
 
 // Scope is a copy of a request with a context and a timer of its own, through
 // which an attempt can be cut without ending the call. Whoever opens a scope must
@@ -28,6 +28,7 @@ type Scope struct {
 
 	overdue Overdue
 	sent    mono.Time
+	tried   Endpoints
 }
 
 // settled is compared by address only.
@@ -43,6 +44,9 @@ func (s *Scope) Open(a Attempt) Attempt {
 
 // Request returns the request that runs in s.
 func (s *Scope) Request() *http.Request { return &s.req }
+
+// Tried returns the endpoints that the call had tried once the attempt was sent. It is for an [Overdue].
+func (s *Scope) Tried() Endpoints { return s.tried }
 
 // Cut makes the attempt fail with cause. It reports false if it is too late for
 // that, because the attempt has its result.

@@ -85,7 +85,7 @@ func withBody(a *Attempt) (*http.Request, error) {
 func (w *wire) exchange(a *Attempt, req *http.Request) Result {
 	began := a.Began
 	if a.Overdue != nil {
-		a.Scope.overdue, a.Scope.sent = a.Overdue, began
+		a.Scope.overdue, a.Scope.sent, a.Scope.tried = a.Overdue, began, a.Tried
 		a.Scope.Timer.Set(alarm.Overdue, (*overdueAlarm)(a.Scope), began.Add(a.OverdueAfter), began)
 		defer a.Scope.Timer.Clear(alarm.Overdue)
 	}

@@ -1,0 +1,35 @@
+// Package balance shares a host's requests among its replicas, and rests those
+// that fail or are clearly slower than the others. It learns from the requests
+// themselves, and sends no health checks.
+//
+// It never resends a request. Failover is an ordinary retry, so the rules for
+// writes hold; resilienthttp.New also keeps a retry away from the endpoints that
+// its call has tried.
+package balance
+
+import (
+	"net/http"
+
+	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+)
+
+type decorator = stack.Decorator
+
+// Transport balances calls to one dependency. It is safe for concurrent use.
+type Transport struct {
+	decorator
+	route *stack.Route
+}
+
+// New returns a Transport around next, or around a tuned clone of
+// http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
+func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
+	cfg, d := config.Build(DefaultConfig(), edits), stack.Over(next)
+	return &Transport{d, stack.Alone(d, stack.Pair(nil, Layer(cfg, new(State), stack.Base(d))))}
+}
+
+// RoundTrip sends req to one endpoint. The response's Request keeps the URL of req.
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	return t.route.RoundTrip(req)
+}

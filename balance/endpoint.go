@@ -1,0 +1,70 @@
+package balance
+
+import (
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/dial"
+	"github.com/resilienthttp/resilienthttp/internal/evidence"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+)
+
+// An endpoint rests for shortestRest, and twice as long each time that it fails
+// again, up to longestRest. After longestRest without a rest it starts afresh.
+const (
+	shortestRest = 250 * time.Millisecond
+	longestRest  = 10 * time.Second
+)
+
+// endpoint is where an attempt goes. All but its first two fields are guarded by the State's lock.
+type endpoint struct {
+	source *source
+	pin    dial.Pin
+
+	inFlight  int       // attempts that await their headers
+	answerDue mono.Time // by when one of those should have been answered; zero if unknown
+
+	// latency is by kind of request, of which a host has a bounded number. It jumps
+	// to a slow answer at once, and comes down by a quarter of the gap with each quick one.
+	latency    map[*evidence.Kind]time.Duration
+	lastResult mono.Time
+	goodSent   mono.Time // when the newest attempt that had a good answer was sent
+	streak     int       // bad results in a row
+	badShare   float64   // a moving average over about 32 results
+
+	resting bool
+	rest    time.Duration // the length of its latest rest
+	restEnd mono.Time
+}
+
+// clearlySlower returns the latency that is clearly slower than usual. The floor
+// keeps the jitter of a quick host, such as 4 ms against 1 ms, from counting.
+func clearlySlower(usual time.Duration) time.Duration { return 3*usual + 10*time.Millisecond }
+
+func (e *endpoint) begin(now mono.Time, usual time.Duration) {
+	e.inFlight++
+	if due := now.Add(clearlySlower(usual)); usual > 0 && (e.answerDue == 0 || due < e.answerDue) {
+		e.answerDue = due
+	}
+}
+
+// stalled reports whether e has gone quiet with requests in flight. That shows a
+// hang long before any of them times out, which matters for writes: they cannot be rescued.
+func (e *endpoint) stalled(now mono.Time) bool { return e.answerDue != 0 && now > e.answerDue }
+
+func (e *endpoint) addLatency(kind *evidence.Kind, took time.Duration) {
+	if e.latency == nil {
+		e.latency = map[*evidence.Kind]time.Duration{}
+	}
+	usual := e.latency[kind]
+	e.latency[kind] = max(took, usual-(usual-took)/4)
+}
+
+// startRest begins a rest, which is longer than the last if escalate is set.
+func (e *endpoint) startRest(now mono.Time, escalate bool) {
+	if !escalate || !e.resting && now.Sub(e.restEnd) > longestRest {
+		e.rest = 0
+	}
+	e.rest = min(max(2*e.rest, shortestRest), longestRest)
+	e.resting, e.restEnd = true, now.Add(e.rest)
+	e.source.lookup.stale = true
+}

@@ -1,0 +1,111 @@
+package balance
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+)
+
+// A failed probe costs a write its call, and a read only a retry. So a write
+// probes only if no read has come for longestRest, and writeProbeDelay later than a read would.
+const writeProbeDelay = time.Second
+
+// ticket is one attempt's use of an endpoint.
+type ticket struct {
+	endpoint *endpoint
+	bit      stack.Endpoints
+	began    mono.Time
+	probe    bool // the endpoint was resting
+	hasPeer  bool // another is well, and the call has not tried it
+}
+
+// An endpoint's rank is the sum of what speaks against it. The lowest rank is used.
+const (
+	rankStalled = 1 << iota
+	rankBackup
+	rankResting
+	rankTried
+)
+
+func (e *endpoint) rank(tried bool, now mono.Time) (rank int) {
+	if e.stalled(now) {
+		rank += rankStalled
+	}
+	if e.source.backup {
+		rank += rankBackup
+	}
+	if e.resting {
+		rank += rankResting
+	}
+	if tried {
+		rank += rankTried
+	}
+	return rank
+}
+
+// pick chooses the endpoint for a: one that is due a probe, or else the less busy
+// of two that are drawn at random from those of the best rank.
+func (g *group) pick(a *stack.Attempt) ticket {
+	now, read := mono.Now(), !a.Polls && a.OnlyReads()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	probeBy := now
+	if read {
+		g.lastRead = now
+	} else if probeBy = now.Add(-writeProbeDelay); now.Sub(g.lastRead) < longestRest {
+		probeBy = 0
+	}
+
+	best, probe, well, candidates := 2*rankTried, -1, 0, g.candidates[:0]
+	for i, e := range g.endpoints { // backups come last, so best is settled for the others by then
+		rank := e.rank(a.Tried&stack.Endpoint(i) != 0, now)
+		if rank < best {
+			best, candidates = rank, candidates[:0]
+		}
+		if rank == best {
+			candidates = append(candidates, i)
+		}
+		if rank < rankBackup {
+			well++
+		}
+		if e.resting && e.restEnd <= probeBy && a.Tried == 0 && probe < 0 && (!e.source.backup || best >= rankBackup) {
+			probe = i
+		}
+	}
+	g.candidates = candidates
+
+	i := probe
+	if probe >= 0 {
+		g.endpoints[i].restEnd = now.Add(longestRest) // unless the probe ends sooner
+	} else {
+		i, well = g.lessBusy(candidates), well-1
+	}
+	e := g.endpoints[i]
+	e.begin(now, a.Expected.Usual)
+	return ticket{endpoint: e, bit: stack.Endpoint(i), began: now, probe: e.resting, hasPeer: well > 0}
+}
+
+func (g *group) lessBusy(candidates []int) int {
+	n := len(candidates)
+	if n == 1 {
+		return candidates[0]
+	}
+	first := rand.N(n)
+	i, j := candidates[first], candidates[(first+1+rand.N(n-1))%n]
+	if g.endpoints[j].inFlight < g.endpoints[i].inFlight {
+		return j
+	}
+	return i
+}
+
+// hasUntried reports whether an endpoint outside tried shows no sign of trouble.
+func (g *group) hasUntried(tried stack.Endpoints) bool {
+	for i, e := range g.endpoints {
+		if tried&stack.Endpoint(i) == 0 && !e.resting && e.streak == 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,109 @@
+package stack
+
+import (
+	"context"
+	"net/http"
+	"reflect"
+	"sync/atomic"
+
+	"github.com/resilienthttp/resilienthttp/internal/delivery"
+	"github.com/resilienthttp/resilienthttp/internal/dial"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// DefaultBase returns what a nil next stands for.
+func DefaultBase(idle int) http.RoundTripper {
+	plain, ok := http.DefaultTransport.(*http.Transport)
+	if !ok {
+		return belowOurs(http.DefaultTransport)
+	}
+	return &follower{Conduit: ConduitTo(transport.NewBase(plain, idle)), from: plain}
+}
+
+// belowOurs looks past our own decorators, so that stacks never nest by accident.
+func belowOurs(rt http.RoundTripper) http.RoundTripper {
+	for t, ok := rt.(ours); ok; t, ok = rt.(ours) {
+		rt = t.decorator().base
+	}
+	return rt
+}
+
+// follower sends through our base while http.DefaultTransport is the transport
+// that the base was cloned from. Once that is replaced, as by a test's mock, it
+// sends through the replacement, as a plain client would.
+type follower struct {
+	Conduit
+	delivery.Safe
+	from *http.Transport
+	// above is a replacement that has led back to us. It is a wrapper that callers
+	// reach us through, and should not see their requests a second time.
+	above atomic.Pointer[http.RoundTripper]
+}
+
+// detourKey marks a request that a follower has given to a replacement. Its value is that follower.
+type detourKey struct{}
+
+func (f *follower) RoundTrip(req *http.Request) (*http.Response, error) {
+	replacement := f.replacement()
+	if replacement == nil || CameBack(f, req) {
+		return f.next.RoundTrip(req)
+	}
+	sent := req.WithContext(context.WithValue(req.Context(), detourKey{}, f))
+	resp, err := replacement.RoundTrip(sent)
+	if resp != nil && resp.Request == sent {
+		resp.Request = req
+	}
+	return resp, err
+}
+
+func (f *follower) CloseIdleConnections() { (&http.Client{Transport: f.next}).CloseIdleConnections() }
+
+// replacement returns the transport to use in place of our base, or nil.
+func (f *follower) replacement() http.RoundTripper {
+	if http.DefaultTransport == f.from {
+		return nil
+	}
+	rt := belowOurs(http.DefaultTransport)
+	_, ours := rt.(*follower)
+	if above := f.above.Load(); ours || rt == f.from || above != nil && same(*above, rt) {
+		return nil
+	}
+	return rt
+}
+
+// same does not panic on transports that are functions.
+func same(a, b http.RoundTripper) bool {
+	x, y := reflect.ValueOf(a), reflect.ValueOf(b)
+	if x.Kind() == reflect.Func && y.Kind() == reflect.Func {
+		return x.Pointer() == y.Pointer()
+	}
+	return reflect.TypeOf(a) == reflect.TypeOf(b) && (!x.Comparable() || a == b)
+}
+
+// Replaced reports whether base stands for an http.DefaultTransport that has been replaced since.
+func Replaced(base http.RoundTripper) bool {
+	f, ok := base.(*follower)
+	return ok && f.replacement() != nil
+}
+
+// CameBack reports whether req has been through our layers already, and has returned
+// to base by way of a replaced http.DefaultTransport.
+func CameBack(base http.RoundTripper, req *http.Request) bool {
+	if !Replaced(base) {
+		return false
+	}
+	sender, ok := req.Context().Value(detourKey{}).(*follower)
+	if ok {
+		sender.above.Store(new(belowOurs(http.DefaultTransport)))
+	}
+	return ok
+}
+
+// ResolverOf returns our base if rt is that, or lies over it with only our own transports between. Otherwise it returns nil.
+func ResolverOf(rt http.RoundTripper) dial.Resolver {
+	if t, ok := rt.(interface{ underneath() http.RoundTripper }); ok {
+		return ResolverOf(t.underneath())
+	}
+	resolver, _ := rt.(dial.Resolver)
+	return resolver
+}

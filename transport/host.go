@@ -1,0 +1,138 @@
+package transport
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+)
+
+const (
+	// Leaving connections may cost one handshake per handshakeGap, with
+	// handshakeCredit in hand, so that a host that sheds load gets no storm of them.
+	handshakeGap    = 100 * time.Millisecond
+	handshakeCredit = 500 * time.Millisecond
+	// watchTime is how long after a 502, 503 or 504 a host's requests are traced, to
+	// learn which connection each one takes. A healthy host is spared that cost.
+	watchTime = time.Minute
+	// spareLife is how long a spare pool is trusted not to have died with the usual one.
+	spareLife = time.Second
+	// maxShunned is how many failed addresses of a name are remembered.
+	maxShunned = 16
+)
+
+// host is the connections to one name and port, or to one pinned address of it.
+type host struct {
+	*hosts
+	key hostKey
+
+	usual atomic.Pointer[pool]
+	spare atomic.Pointer[pool] // for requests that suspect the usual pool; may be nil
+
+	used         atomic.Int64 // the tick of its latest request
+	watchedUntil atomic.Int64 // a mono.Time, or zero
+	several      atomic.Bool  // the name has more than one address
+
+	mu        sync.Mutex
+	shunned   []string  // addresses that have failed, the latest last
+	paidUntil mono.Time // when the handshakes that leaving has cost are paid off
+	door      door
+}
+
+func (h *host) pool(spare bool) *pool {
+	usual := h.usual.Load()
+	if !spare || h.limited() || usual.answers.Load() == 0 && usual.active.Load() == 0 {
+		return usual
+	}
+	old := h.spare.Load()
+	if old != nil && mono.Now().Sub(old.made) < spareLife {
+		return old
+	}
+	p := newPool(h)
+	if !h.spare.CompareAndSwap(old, p) {
+		return h.pool(spare)
+	}
+	old.retire()
+	h.shun(usual.address())
+	return p
+}
+
+// replace leaves p for a new pool, which prefers another address. It reports
+// false if the given number of handshakes cannot be afforded now.
+func (h *host) replace(p *pool, handshakes int) bool {
+	if p != h.usual.Load() && p != h.spare.Load() {
+		return true // it has been left already
+	}
+	if !h.afford(handshakes) {
+		return false
+	}
+	p.leaveAddress()
+	if h.limited() { // a second pool would get round MaxConnsPerHost
+		p.transport.CloseIdleConnections()
+		return true
+	}
+	if !h.spare.CompareAndSwap(p, nil) {
+		next := h.spare.Swap(nil)
+		if next == nil || mono.Now().Sub(next.made) >= spareLife {
+			next.retire()
+			next = newPool(h)
+		}
+		if !h.usual.CompareAndSwap(p, next) {
+			p = next // another request got there first
+		}
+	}
+	p.retire()
+	return true
+}
+
+func (h *host) afford(handshakes int) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := mono.Now()
+	if h.paidUntil > now.Add(handshakeCredit) {
+		return false
+	}
+	h.paidUntil = max(h.paidUntil, now).Add(time.Duration(max(handshakes, 1)) * handshakeGap)
+	return true
+}
+
+// shun puts addr at the end of the line for new pools.
+func (h *host) shun(addr string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if addr != "" {
+		h.shunned = append(slices.DeleteFunc(h.shunned, func(a string) bool { return a == addr }), addr)
+		h.shunned = h.shunned[max(len(h.shunned)-maxShunned, 0):]
+	}
+}
+
+// order sorts addrs for dialling: current, then those that have not failed, and
+// then the rest by how long ago they did.
+func (h *host) order(addrs []string, current string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	rank := func(addr string) int {
+		if addr == current {
+			return -2
+		}
+		return slices.Index(h.shunned, addr)
+	}
+	slices.SortStableFunc(addrs, func(a, b string) int { return rank(a) - rank(b) })
+}
+
+func (h *host) watched() bool {
+	until := h.watchedUntil.Load()
+	return until != 0 && (mono.Now() < mono.Time(until) || !h.watchedUntil.CompareAndSwap(until, 0))
+}
+
+func (h *host) idle() int { return h.usual.Load().idle() + h.spare.Load().idle() }
+
+func (h *host) closeIdle() {
+	for _, p := range [...]*pool{h.usual.Load(), h.spare.Load()} {
+		if p != nil {
+			p.transport.CloseIdleConnections()
+		}
+	}
+}
