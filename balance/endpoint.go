@@ -21,6 +21,7 @@ type endpoint struct {
 	pin    dial.Pin
 
 	inFlight  int       // attempts that await their headers
+	lastPick  int       // the number of its latest attempt, among those of the host
 	answerDue mono.Time // by when one of those should have been answered; zero if unknown
 
 	// latency is by kind of request, of which a host has a bounded number. It jumps

@@ -8,9 +8,13 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
-// A failed probe costs a write its call, and a read only a retry. So a write
-// probes only if no read has come for longestRest, and writeProbeDelay later than a read would.
-const writeProbeDelay = time.Second
+// A failed probe costs a read only a retry, but a write its call. So a write probes
+// only if no read has come for longestRest. It does so writeProbeDelay later than a
+// read would, and no more often than once in writeProbeGap attempts or longestRest.
+const (
+	writeProbeDelay = time.Second
+	writeProbeGap   = 100
+)
 
 // ticket is one attempt's use of an endpoint.
 type ticket struct {
@@ -51,11 +55,8 @@ func (g *group) pick(a *stack.Attempt) ticket {
 	now, read := mono.Now(), !a.Polls && a.OnlyReads()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	probeBy := now
-	if read {
+	if g.picks++; read {
 		g.lastRead = now
-	} else if probeBy = now.Add(-writeProbeDelay); now.Sub(g.lastRead) < longestRest {
-		probeBy = 0
 	}
 
 	best, probe, well, candidates := 2*rankTried, -1, 0, g.candidates[:0]
@@ -70,7 +71,7 @@ func (g *group) pick(a *stack.Attempt) ticket {
 		if rank < rankBackup {
 			well++
 		}
-		if e.resting && e.restEnd <= probeBy && a.Tried == 0 && probe < 0 && (!e.source.backup || best >= rankBackup) {
+		if e.resting && a.Tried == 0 && probe < 0 && g.dueProbe(e, read, now) && (!e.source.backup || best >= rankBackup) {
 			probe = i
 		}
 	}
@@ -83,8 +84,18 @@ func (g *group) pick(a *stack.Attempt) ticket {
 		i, well = g.lessBusy(candidates), well-1
 	}
 	e := g.endpoints[i]
+	e.lastPick = g.picks
 	e.begin(now, a.Expected.Usual)
 	return ticket{endpoint: e, bit: stack.Endpoint(i), began: now, probe: e.resting, hasPeer: well > 0}
+}
+
+func (g *group) dueProbe(e *endpoint, read bool, now mono.Time) bool {
+	overdue := now.Sub(e.restEnd)
+	if read {
+		return overdue >= 0
+	}
+	return now.Sub(g.lastRead) >= longestRest &&
+		(overdue >= longestRest || overdue >= writeProbeDelay && g.picks-e.lastPick >= writeProbeGap)
 }
 
 func (g *group) lessBusy(candidates []int) int {

@@ -15,6 +15,7 @@ import (
 // value is ready for [Layer].
 type State struct {
 	mu      sync.Mutex // guards every group, source and endpoint of the host
+	picks   int        // attempts so far
 	current *group     // nil if the host is not balanced
 }
 

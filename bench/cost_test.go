@@ -67,7 +67,15 @@ var costs = []struct {
 	{"loopback", "time a call for `New(nil)` and 32 callers on HTTP/1.1, against failsafe over `DefaultTransport`", subject{loopback, oursOverOwnPool}, subject{loopback, failsafeOverDefault}, timeRatio, 1 / 2.0},
 	{"pool", "the same, against a bare transport with a tuned pool", subject{loopback, oursOverOwnPool}, subject{loopback, sim.Plain}, timeRatio, 1 / 0.85},
 	{"refusal", "time of a refusal by an open breaker, against a healthy call", subject{workload{wire: broken}, defaults.wrap}, subject{healthy, defaults.wrap}, timeRatio, 1 / 2.0},
+	{"endpoints", "overhead with 5 endpoints, against none", subject{healthy, ours(fiveEndpoints)}, subject{healthy, ours(noCache)}, overheadRatio, 1.2},
 	{"hosts", "overhead with 10,000 hosts in rotation, against one host", subject{manyHosts, ours(noCache)}, subject{oneHost, ours(noCache)}, overheadRatio, 2},
+}
+
+func fiveEndpoints(p *resilienthttp.Policy) {
+	noCache(p)
+	for i := range 5 {
+		p.Balance.Endpoints = append(p.Balance.Endpoints, fmt.Sprintf("http://replica%d.test", i))
+	}
 }
 
 // floor does the least that any transport must do to be able to cut a call.

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -36,6 +37,11 @@ var tables = []struct {
 	{"rate-5", settingTable(sim.Setting{Load: 5.0 / 200, Slowness: 1})},
 	{"rate-2000", settingTable(sim.Setting{Load: 10, Slowness: 1})},
 	{"slower", settingTable(sim.Setting{Load: 1, Slowness: 10})},
+	{"replicas", replicasTable(replicaSetting{ReplicaRun: sim.ReplicaRun{Replicas: 5, PerSecond: 300, Length: 10 * time.Second}, unbalanced: true})},
+	{"replicas-2", replicasTable(replicaSetting{ReplicaRun: sim.ReplicaRun{Replicas: 2, PerSecond: 300, Length: 6 * time.Second}})},
+	{"replicas-50", replicasTable(replicaSetting{ReplicaRun: sim.ReplicaRun{Replicas: 50, PerSecond: 300, Length: 6 * time.Second}})},
+	{"replicas-http2", replicasTable(replicaSetting{ReplicaRun: sim.ReplicaRun{Replicas: 5, PerSecond: 300, Length: 6 * time.Second}, http2: true})},
+	{"replicas-rate-5", replicasTable(replicaSetting{ReplicaRun: sim.ReplicaRun{Replicas: 5, PerSecond: 5, Length: 20 * time.Second}, together: true})},
 	{"cost", costTable},
 	{"wide", wideTable},
 	{"machine", machineTable},

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 	"github.com/stretchr/testify/assert"
 
+	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/sim"
 	fake "github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
@@ -56,6 +57,9 @@ func playWorlds(t *testing.T) *tournament {
 	if played != nil {
 		return played
 	}
+	defaults := contender{defaults.name, func(base http.RoundTripper) http.RoundTripper {
+		return ours(func(p *resilienthttp.Policy) { p.Balance.Endpoints = sim.Endpoints(base) })(base)
+	}}
 	others := []contender{defaults}
 	if !*oursOnly {
 		others = []contender{{"retryablehttp", retryableSafely}, {"failsafe", failsafe}, {"failsafe tuned", failsafeTuned}, defaults}

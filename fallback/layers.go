@@ -50,7 +50,12 @@ type keeper struct {
 }
 
 func (k *keeper) layer(next stack.Caller) stack.Caller {
+	wary := &keeper{k.cfg, k.cache, true}
 	return func(c stack.Call) stack.Result {
+		k := k
+		if c.Replaced {
+			k = wary
+		}
 		switch {
 		case (stack.IsGet(c.Req) || c.Req.Method == http.MethodHead) && !body.Present(c.Req):
 			return k.read(c, next)

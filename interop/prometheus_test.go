@@ -128,11 +128,12 @@ func startShop(t *testing.T) *shop {
 	rt := newTransport(t, catalog, resilienthttp.WithObserver(m),
 		resilienthttp.WithHost(catalog.URL, func(p *resilienthttp.Policy) { p.Limiter.Rate, p.Limiter.Burst = 20, 1 }),
 		resilienthttp.WithHost(broken.URL, func(p *resilienthttp.Policy) { p.Breaker.ObserveOnly, p.Retry.MaxDelay = true, time.Millisecond }),
+		resilienthttp.WithHost("balanced.test", func(p *resilienthttp.Policy) { p.Balance.Endpoints = []string{broken.URL, busy.URL} }),
 		resilienthttp.WithHost(busy.URL, func(p *resilienthttp.Policy) {
 			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 1, 1
 			p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay = true, time.Millisecond
 		}))
-	for url, callers := range map[string]int{catalog.URL: 2, broken.URL: 1, busy.URL: 3} {
+	for url, callers := range map[string]int{catalog.URL: 2, broken.URL: 1, busy.URL: 3, "http://balanced.test": 1} {
 		keepCalling(t, callers, func() {
 			stub.Get(t.Context(), rt, url)
 			time.Sleep(10 * time.Millisecond)

@@ -126,3 +126,24 @@ func TestBadConfigPanics(t *testing.T) {
 		metrics.New(func(c *metrics.Config) { c.Buckets = []float64{2, 1} })
 	})
 }
+
+func TestEndpointsHaveBoundedLabels(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := metrics.New(func(c *metrics.Config) { c.MaxEndpoints = 1 })
+		rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+			return stub.Status(map[bool]int{true: 503, false: 200}[req.URL.Host == "a.test"])(req)
+		}), resilienthttp.WithObserver(m), resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+			p.Balance.Endpoints = []string{"http://a.test", "http://b.test", "http://c.test"}
+		}))
+		for range 100 {
+			stub.Get(t.Context(), rt, stub.URL)
+		}
+		assert.Subset(t, scrape(t, m), []string{
+			`endpoint_state{endpoint="http://a.test",host="api.test",state="resting"} 1`,
+			`endpoint_state{endpoint="other",host="api.test",state="well"} 2`,
+			`endpoint_in_flight{endpoint="other",host="api.test"} 0`,
+			`endpoint_changes_total{host="api.test",reason="failing"} 1`,
+		})
+		runtime.KeepAlive(rt)
+	})
+}

@@ -43,3 +43,14 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls from {{ $labels.job }} to {{ $labels.host }} find no free slot."
+
+      # Callers see nothing of a resting endpoint, until the others cannot carry its load.
+      - alert: ResilientHTTPEndpointResting
+        expr: |
+          sum by (job, client, host, endpoint) (resilienthttp_endpoint_state{state="resting"}) > 0
+          and on (job, client, host) sum by (job, client, host) (rate(resilienthttp_calls_total[15m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} avoids {{ $labels.endpoint }} of {{ $labels.host }}: it fails, or is slower than the others."

@@ -102,3 +102,20 @@ tests:
       - {eval_time: 20m, alertname: ResilientHTTPServingStale}
       - {eval_time: 20m, alertname: ResilientHTTPRetryBudgetSpent}
       - {eval_time: 20m, alertname: ResilientHTTPQueueRefusing}
+
+  - name: an endpoint that keeps resting
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", instance="a", outcome="fresh"}'
+        values: 0+100x30
+      - series: 'resilienthttp_endpoint_state{job="shop", client="default", host="pay.test", instance="a", endpoint="10.0.0.1:443", state="resting"}'
+        values: 1+0x30
+      - series: 'resilienthttp_endpoint_state{job="shop", client="default", host="pay.test", instance="a", endpoint="10.0.0.2:443", state="resting"}'
+        values: 0+0x30
+    alert_rule_test:
+      - {eval_time: 5m, alertname: ResilientHTTPEndpointResting}
+      - eval_time: 20m
+        alertname: ResilientHTTPEndpointResting
+        exp_alerts:
+          - exp_labels: {job: shop, client: default, host: pay.test, endpoint: "10.0.0.1:443", severity: warning}
+            exp_annotations: {summary: "shop avoids 10.0.0.1:443 of pay.test: it fails, or is slower than the others."}

@@ -17,6 +17,9 @@ type DrawnWorld struct {
 	urls      urlStyle
 	crowds    []crowd // the first makes the ordinary calls, and a kind may add more
 	server    serverPlan
+
+	replicas   int  // each plays server; zero is a host without any
+	strikesAll bool // the trouble is on every replica, and not only the first
 }
 
 // A route is one endpoint of the host.
@@ -132,6 +135,9 @@ func (d DrawnWorld) String() string {
 	server := string(d.server.capacity)
 	if d.server.capacity != ample {
 		server += fmt.Sprintf(", %d workers", d.server.workers)
+	}
+	if d.replicas > 0 {
+		server += fmt.Sprintf(" on each of %d replicas, fault on all: %t", d.replicas, d.strikesAll)
 	}
 	return strings.Join(append(parts, server, d.server.trouble.String()), " | ")
 }

@@ -18,7 +18,7 @@ import (
 type playing struct {
 	*world
 	plan     DrawnWorld
-	server   *server
+	servers  []*server           // one for each replica
 	clients  []http.RoundTripper // one for each process
 	repeated atomic.Int64        // keyless POSTs that reached the host more than once
 }
@@ -28,7 +28,12 @@ func (d DrawnWorld) play(t *testing.T, c Contender) (p *playing) {
 	simulate(t, Plain, Standard(), d.Seed, func(w *world) {
 		running, shutDown := context.WithCancel(context.Background())
 		defer shutDown()
-		p = &playing{world: w, plan: d, server: newServer(running, d.server)}
+		p = &playing{world: w, plan: d}
+		for plan := d.server; len(p.servers) < max(d.replicas, 1); {
+			if p.servers = append(p.servers, newServer(running, plan)); !d.strikesAll {
+				plan.trouble = trouble{}
+			}
+		}
 		for range d.processes {
 			p.clients = append(p.clients, c(network{p}))
 		}

@@ -22,14 +22,18 @@ const (
 	LongPolls WorldKind = "long polls"
 	// Fleet is 100 processes, each with its own client, on one overloaded host.
 	Fleet WorldKind = "100 processes"
+	// Replicas is an ordinary program whose host has several replicas. A fault strikes one of them, or all.
+	Replicas WorldKind = "replicas"
 )
 
 // WorldKinds returns every kind.
-func WorldKinds() []WorldKind { return []WorldKind{Ordinary, Tenants, Nested, LongPolls, Fleet} }
+func WorldKinds() []WorldKind {
+	return []WorldKind{Ordinary, Tenants, Nested, LongPolls, Fleet, Replicas}
+}
 
 // Draw returns the world of a seed, which must not be negative. The last digit
-// sets the kind: 1 to 4 are Tenants, Nested, LongPolls and Fleet, and the rest are
-// Ordinary. So any ten seeds in a row hold every kind.
+// sets the kind: 1 to 5 are Tenants, Nested, LongPolls, Fleet and Replicas, and the
+// rest are Ordinary. So any ten seeds in a row hold every kind.
 func Draw(seed int) DrawnWorld {
 	l := lottery{rand.New(rand.NewPCG(uint64(seed), 0))}
 	d := DrawnWorld{Seed: seed, processes: 1, urls: oneOf(l, numberInPath, numberInPath, wordInPath, numberInQuery, notInURL)}
@@ -42,6 +46,8 @@ func Draw(seed int) DrawnWorld {
 		d.drawLongPolls(l)
 	case 4:
 		d.drawFleet(l)
+	case 5:
+		d.drawReplicas(l)
 	default:
 		d.drawOrdinary(l)
 	}
@@ -74,6 +80,12 @@ func (d *DrawnWorld) drawOrdinary(l lottery) {
 	c := crowd{routes: l.routes(5*ms, 3*second, 15*second), calls: l.count(600, 8000)}
 	d.populate(l, c, l.span(c))
 	d.server.trouble = l.trouble(d.span, c.routes)
+}
+
+func (d *DrawnWorld) drawReplicas(l lottery) {
+	d.drawOrdinary(l)
+	d.Kind, d.replicas, d.strikesAll = Replicas, l.count(2, 12), l.chance(1.0/3)
+	d.server.workers = (d.server.workers + d.replicas - 1) / d.replicas
 }
 
 // badTenant is the prefix of the paths of the tenant that is broken or floods.

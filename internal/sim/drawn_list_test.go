@@ -21,7 +21,9 @@ var (
 	listAll   = flag.Bool("all", false, "list every world, harmed or not")
 )
 
-func withDefaults(base http.RoundTripper) http.RoundTripper { return resilienthttp.New(base) }
+func withDefaults(base http.RoundTripper) http.RoundTripper {
+	return resilienthttp.New(base, resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Balance.Endpoints = sim.Endpoints(base) }))
+}
 
 func describe(m sim.Match) string {
 	return fmt.Sprintf("net/http %.1f%% in %.0f ms, ours %.1f%% in %.0f ms, load in the fault %.2f: %v",

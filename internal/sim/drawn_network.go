@@ -15,9 +15,30 @@ import (
 )
 
 // network is the base transport of a drawn world. It behaves as net/http does,
-// and leaves all that the host does to a server. A host with replicas would have
-// several servers, and RoundTrip would choose among them.
+// and leaves all that the host does to a server.
 type network struct{ *playing }
+
+// Endpoints returns the URLs of the host's replicas, if base is that of a drawn
+// world that has any. A contender may call those in place of the host.
+func Endpoints(base http.RoundTripper) (urls []string) {
+	n, _ := base.(network)
+	for i := 0; n.playing != nil && i < n.plan.replicas; i++ {
+		urls = append(urls, api+":"+strconv.Itoa(i+1))
+	}
+	return urls
+}
+
+// serverFor gives a request for the host itself to any replica, as a load balancer
+// without health checks would. So a contender that only retries also gets past a bad one.
+func (n network) serverFor(req *http.Request, e *errand, attempt string) *server {
+	if port, err := strconv.Atoi(req.URL.Port()); err == nil {
+		return n.servers[port-1]
+	}
+	if len(n.servers) == 1 {
+		return n.servers[0]
+	}
+	return n.servers[n.dice(e.id+" replica "+attempt).IntN(len(n.servers))]
+}
 
 var serverAddr = &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1), Port: 80} // reserved for examples, and never dialed
 
@@ -32,8 +53,9 @@ func (n network) RoundTrip(req *http.Request) (*http.Response, error) {
 	e := ctx.Value(errandKey{}).(*errand)
 	// Luck depends on the call and the attempt's number alone, so the first attempt
 	// at a call is as lucky for one contender as for another.
-	luck := n.dice(e.id + " attempt " + strconv.FormatInt(e.dialed.Add(1), 10))
-	fate := n.server.fate(e.route, n.now(), luck)
+	attempt := strconv.FormatInt(e.dialed.Add(1), 10)
+	server := n.serverFor(req, e, attempt)
+	fate := server.fate(e.route, n.now(), n.dice(e.id+" attempt "+attempt))
 	n.mu.Lock()
 	n.requests = append(n.requests, record{method: string(e.verb), url: e.path, start: n.now()})
 	n.mu.Unlock()
@@ -51,7 +73,7 @@ func (n network) RoundTrip(req *http.Request) (*http.Response, error) {
 	if e.landed.Add(1) == 2 && e.verb == keylessPost {
 		n.repeated.Add(1)
 	}
-	status := n.server.serve(ctx, e, fate)
+	status := server.serve(ctx, e, fate)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}

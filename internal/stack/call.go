@@ -21,6 +21,8 @@ type Origin struct {
 	Original *http.Request // the caller's own
 	Options  *Options
 	Start    mono.Time
+	// Replaced says that the base transport has given way to a new http.DefaultTransport, which may add credentials.
+	Replaced bool
 
 	// Polls says that the request asks the host to wait before it answers, or opens
 	// an RPC stream. PollsFor is how long it asks for, or 0 if it does not say.

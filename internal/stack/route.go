@@ -36,6 +36,7 @@ func (r *Route) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	o, ctx := origins.Get().(*Origin), req.Context()
 	o.Service, o.Original, o.Options, o.Start = r.service, req, OptionsFrom(ctx), mono.Now()
+	o.Replaced = Replaced(r.base)
 	o.PollsFor, o.Polls = longpoll.Waits(req)
 	if o.Polls = o.Polls || body.IsRPC(req); !o.Polls {
 		o.Kind, o.Expected = r.service.Evidence.KindOf(req)

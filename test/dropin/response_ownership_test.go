@@ -25,7 +25,7 @@ func TestRetriesReuseTheOneConnection(t *testing.T) {
 	for _, size := range []int{4, 64 << 10} {
 		t.Run(strconv.Itoa(size)+" bytes", func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {
-				busy := reply(503, strings.Repeat("x", size))
+				busy := reply(500, strings.Repeat("x", size)) // after a 503, the connection is left on purpose
 				s := serve(t, p, busy, busy, reply(200, "ok"))
 				s.plain.MaxConnsPerHost = 1
 				assertAnswer(t, get(t, s.ours(), s.url), 200, "ok")

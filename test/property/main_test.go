@@ -33,6 +33,19 @@ func checkEachMode(t *testing.T, property func(t *rapid.T, mode resilienthttp.Op
 	}))
 }
 
+// checkEachModeInMemory also checks it with balancing. The endpoints do not exist,
+// so the property's base transport must be a stub.
+func checkEachModeInMemory(t *testing.T, property func(t *rapid.T, mode resilienthttp.Option)) {
+	checkEachMode(t, property)
+	t.Run("balanced", rapid.MakeCheck(func(t *rapid.T) {
+		hedge := rarely(t, "hedge")
+		property(t, resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+			p.Retry.Hedge.Enabled = hedge
+			p.Balance.Endpoints, p.Balance.Backup = []string{"https://127.0.0.2", "https://127.0.0.3"}, []string{"https://127.0.0.4"}
+		}))
+	}))
+}
+
 // oneOf draws one of values. Failing cases shrink towards the first.
 func oneOf[T any](t *rapid.T, label string, values ...T) T {
 	return rapid.SampledFrom(values).Draw(t, label)

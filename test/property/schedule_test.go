@@ -26,7 +26,7 @@ import (
 )
 
 func TestPromisesHoldWhateverTheSchedule(t *testing.T) {
-	checkEachMode(t, func(t *rapid.T, mode resilienthttp.Option) {
+	checkEachModeInMemory(t, func(t *rapid.T, mode resilienthttp.Option) {
 		p := drawPlan(t)
 		t.Logf("plan: %+v", p)
 		rapid.SyncTest(t, func(t *rapid.T) {

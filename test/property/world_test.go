@@ -54,7 +54,7 @@ func (w *world) locked(f func()) {
 
 // RoundTrip answers a request that is not in the plan as a healthy host would.
 func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
-	host, ctx := req.URL.Host, req.Context()
+	host, ctx := req.Host, req.Context() // the URL may be an endpoint's
 	w.locked(func() {
 		w.sent[host] = append(w.sent[host], time.Now())
 		w.waiting[host]++
@@ -132,7 +132,7 @@ func (w *world) receive(id int, s step, req *http.Request) (version int, err err
 
 func (w *world) respond(id int, s step, req *http.Request, version int) *http.Response {
 	resp := &http.Response{StatusCode: http.StatusOK, Request: req, Body: http.NoBody, Header: stub.Header(
-		"For", req.Header.Get("Authorization")+req.URL.String(), "Call", strconv.Itoa(id),
+		"For", req.Header.Get("Authorization")+"https://"+req.Host+req.URL.RequestURI(), "Call", strconv.Itoa(id),
 		"Version", strconv.Itoa(version), "Body", s.Body,
 	)}
 	if status, err := strconv.Atoi(s.Result); err == nil {

@@ -94,7 +94,7 @@ func (l *ledger) apply(id int) {
 }
 
 func TestNoWriteTakesEffectTwiceOrOutOfOrder(t *testing.T) {
-	checkEachMode(t, func(t *rapid.T, mode resilienthttp.Option) {
+	checkEachModeInMemory(t, func(t *rapid.T, mode resilienthttp.Option) {
 		host := &ledger{writes: rapid.SliceOfN(rapid.Custom(drawWrite), 1, 12).Draw(t, "writes"), attempts: map[int]int{}}
 		rapid.SyncTest(t, func(t *rapid.T) {
 			rt := resilienthttp.New(host, mode)

@@ -1,0 +1,191 @@
+package balance_test
+
+import (
+	"crypto/tls"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/balance"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+const ms = time.Millisecond
+
+var well, down = stub.After(10*ms, stub.Status(200)), stub.Status(503)
+
+// fleet is a client over the endpoints a, b and c, with the backup z.
+type fleet struct {
+	*resilienthttp.Transport
+	a, b, c, z *stub.Host
+	events     stub.Events
+}
+
+func withFleet(t *testing.T, name string, test func(*testing.T, *fleet)) {
+	t.Run(name, func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			f := &fleet{a: stub.NewHost(well), b: stub.NewHost(well), c: stub.NewHost(well), z: stub.NewHost(well)}
+			hosts := map[string]*stub.Host{"a": f.a, "b": f.b, "c": f.c, "z": f.z}
+			f.Transport = resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) { return hosts[req.URL.Host].RoundTrip(req) }),
+				resilienthttp.WithObserver(&f.events), resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+					p.Balance.Endpoints, p.Balance.Backup = []string{"http://a", "http://b", "http://c"}, []string{"http://z"}
+					p.Retry.MaxAttempts, p.Breaker.Disabled = 4, true
+				}))
+			f.drive(time.Second, "GET")
+			test(t, f)
+		})
+	})
+}
+
+// drive makes 100 calls a second, with the methods in turn, and counts those that fail.
+func (f *fleet) drive(length time.Duration, methods ...string) (failed int) {
+	for _, got := range stub.Together(int(length/(10*ms)), func(i int) stub.Result {
+		time.Sleep(time.Duration(i)*10*ms + 1)
+		req, _ := http.NewRequest(methods[i%len(methods)], stub.URL, nil)
+		return stub.Do(f, req)
+	}) {
+		if got.Status != http.StatusOK {
+			failed++
+		}
+	}
+	return failed
+}
+
+func (f *fleet) play(script stub.Func) {
+	for _, h := range []*stub.Host{f.a, f.b, f.c} {
+		h.Play(script)
+	}
+}
+
+func (f *fleet) resting() (names []string) {
+	for _, e := range f.Hosts()[0].Endpoints {
+		if e.Resting {
+			names = append(names, e.Endpoint)
+		}
+	}
+	return names
+}
+
+func TestFailover(t *testing.T) {
+	for name, fault := range map[string]stub.Func{
+		"a 503": down, "a long Retry-After": stub.Status(503, "Retry-After", "60"), "a reset": stub.Reset(),
+		"a bad certificate": stub.Fail(new(tls.CertificateVerificationError)),
+	} {
+		withFleet(t, "tries each endpoint once and at once, then the backup, after "+name, func(t *testing.T, f *fleet) {
+			require.Zero(t, f.z.Count())
+			before := []int{f.a.Count() + 1, f.b.Count() + 1, f.c.Count() + 1, 1}
+			f.play(fault)
+			got := stub.Get(t.Context(), f, stub.URL)
+			require.Equal(t, 200, got.Status)
+			assert.Equal(t, 10*ms, got.Took)
+			assert.Equal(t, before, []int{f.a.Count(), f.b.Count(), f.c.Count(), f.z.Count()})
+			assert.Equal(t, stub.URL, got.Resp.Request.URL.String())
+		})
+	}
+	withFleet(t, "a rescue goes to another endpoint", func(t *testing.T, f *fleet) {
+		f.a.Play(stub.Hang())
+		for range 200 {
+			time.Sleep(time.Second)
+			require.LessOrEqual(t, stub.Get(t.Context(), f, stub.URL).Took, 110*ms)
+		}
+	})
+	withFleet(t, "a write that may have arrived goes nowhere else", func(t *testing.T, f *fleet) {
+		f.play(stub.Reset())
+		assert.Equal(t, 1, f.drive(10*ms, "POST"))
+		assert.Equal(t, 101, f.a.Count()+f.b.Count()+f.c.Count()+f.z.Count())
+	})
+}
+
+func TestRest(t *testing.T) {
+	withFleet(t, "doubles from 250 ms to 10 s, and reads probe", func(t *testing.T, f *fleet) {
+		f.a.Play(down)
+		before := f.a.Count()
+		assert.LessOrEqual(t, f.drive(40*time.Second, "GET", "POST"), 1)
+		seen := f.a.Seen()[before:]
+		require.Len(t, seen, 9)
+		for i, want := range []time.Duration{250, 500, 1000, 2000, 4000, 8000, 10_000, 10_000} {
+			assert.InDelta(t, want*ms, seen[i+1].At.Sub(seen[i].At), float64(25*ms))
+			assert.Equal(t, "GET", seen[i+1].Method)
+		}
+		f.a.Play(well)
+		f.drive(11*time.Second, "GET")
+		assert.Empty(t, f.resting())
+		assert.Equal(t, []transport.Reason{transport.ReasonFailing, transport.ReasonResumed}, f.events.Reasons(transport.KindEndpoint))
+	})
+	withFleet(t, "writes probe if nothing else comes", func(t *testing.T, f *fleet) {
+		f.a.Play(down, well)
+		assert.Equal(t, 1, f.drive(11*time.Second, "POST"))
+		assert.Empty(t, f.resting())
+	})
+	withFleet(t, "a slow endpoint rests", func(t *testing.T, f *fleet) {
+		f.a.Play(stub.After(70*ms, well))
+		f.drive(3*time.Second, "GET")
+		assert.Equal(t, []string{"http://a"}, f.resting())
+		assert.Equal(t, []transport.Reason{transport.ReasonSlow}, f.events.Reasons(transport.KindEndpoint))
+	})
+	withFleet(t, "none rests if all are slow", func(t *testing.T, f *fleet) {
+		f.play(stub.After(90*ms, well))
+		assert.Zero(t, f.drive(3*time.Second, "POST"))
+		assert.Empty(t, f.events.Of(transport.KindEndpoint))
+		assert.Zero(t, f.z.Count())
+	})
+	withFleet(t, "the backup serves while no other is well", func(t *testing.T, f *fleet) {
+		f.play(down)
+		assert.Zero(t, f.drive(time.Second, "GET"))
+		assert.Len(t, f.resting(), 3)
+		assert.Zero(t, f.drive(time.Second, "POST"))
+		f.b.Play(well)
+		f.drive(3*time.Second, "GET")
+		before := f.z.Count()
+		assert.Zero(t, f.drive(time.Second, "GET"))
+		assert.Equal(t, before, f.z.Count())
+	})
+	withFleet(t, "never all rest, and all return soon after an outage", func(t *testing.T, f *fleet) {
+		f.play(down)
+		f.z.Play(down)
+		f.drive(30*time.Second, "GET")
+		assert.Less(t, len(f.resting()), 4)
+		f.play(well)
+		f.drive(time.Second, "GET")
+		assert.Subset(t, []string{"http://z"}, f.resting())
+	})
+}
+
+func TestRequestAsItIsSent(t *testing.T) {
+	for _, c := range []struct{ endpoint, host, wantURL, wantHost string }{
+		{" HTTP://Eu.Test:81/ ", "api.test", "http://eu.test:81/items?q=1", "eu.test:81"},
+		{"http://192.0.2.1:81", "api.test", "http://192.0.2.1:81/items?q=1", "api.test"},
+		{"https://[2001:db8::1]", "", "https://[2001:db8::1]/items?q=1", "api.test"},
+		{"http://eu.test", "own.test", "http://eu.test/items?q=1", "own.test"},
+	} {
+		host := stub.NewHost(stub.Status(200))
+		copying := stub.Func(func(req *http.Request) (*http.Response, error) { return host.RoundTrip(req.Clone(req.Context())) })
+		req := stub.Request(t.Context(), "GET", stub.URL+"?q=1", "")
+		req.Host = c.host
+		got := stub.Do(balance.New(copying, func(cfg *balance.Config) { cfg.Endpoints = []string{c.endpoint} }), req)
+		assert.Equal(t, c.wantURL, host.Seen()[0].URL.String())
+		assert.Equal(t, c.wantHost, host.Seen()[0].Host)
+		assert.Equal(t, stub.URL+"?q=1", got.Resp.Request.URL.String())
+	}
+}
+
+func TestBadEndpointFailsAtConstruction(t *testing.T) {
+	for text, reason := range map[string]string{
+		"": "must begin with", "10.0.0.1:8080": "must begin with", "ftp://a": "must begin with",
+		"http://": "one host", "http://a:0": "port from 1", "http://a:70000": "port from 1", "http://a,b": "one host",
+		"http://a:x": "invalid port", "http://a b": "invalid character", "http://ann:secret@a": "no user name",
+		"http://a/v1": "no path", "http://a?x=1": "no path",
+	} {
+		err := resilienthttp.Validate(resilienthttp.WithHost("catalog", func(p *resilienthttp.Policy) { p.Balance.Backup = []string{"http://a", text} }))
+		require.ErrorContains(t, err, reason, text)
+		assert.True(t, strings.Contains(err.Error(), "Balance.Backup[1]") && !strings.Contains(err.Error(), "secret"), err)
+		assert.Panics(t, func() { balance.New(well, func(c *balance.Config) { c.Endpoints = []string{text} }) })
+	}
+}

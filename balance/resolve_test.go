@@ -1,0 +1,89 @@
+package balance_test
+
+import (
+	"errors"
+	"net/http"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/resilienthttp/resilienthttp/balance"
+	"github.com/resilienthttp/resilienthttp/internal/dial"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// pinning stands for our base in virtual time. It answers with the address that it was asked to use.
+type pinning struct {
+	mu      sync.Mutex
+	addrs   []string // with none, a lookup fails after 5 s
+	lookups int
+}
+
+func (p *pinning) RoundTrip(req *http.Request) (*http.Response, error) {
+	return stub.Reply(200, dial.PathOf(req.Context()).Pin.Addr)(req)
+}
+
+func (p *pinning) set(addrs ...string) (lookups int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.addrs = addrs
+	return p.lookups
+}
+
+func (p *pinning) Pins(*http.Request) (pins []dial.Pin, err error) {
+	p.mu.Lock()
+	p.lookups++
+	for _, addr := range p.addrs {
+		pins = append(pins, dial.Pin{Addr: addr})
+	}
+	p.mu.Unlock()
+	if pins == nil {
+		time.Sleep(5 * time.Second)
+		err = errors.New("no name server answers")
+	}
+	return pins, err
+}
+
+func TestNamesAreResolvedAgainLazily(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := &pinning{addrs: []string{"a", "b"}}
+		rt := balance.New(base, func(c *balance.Config) { c.Spread = true })
+		used := func() map[string]bool {
+			seen := map[string]bool{}
+			for range 60 {
+				got := stub.Get(t.Context(), rt, stub.URL)
+				assert.Zero(t, got.Took, "no call waits for a lookup")
+				seen[got.Content] = true
+			}
+			time.Sleep(time.Hour)
+			return seen
+		}
+		assert.Equal(t, map[string]bool{"a": true, "b": true}, used())
+		assert.Equal(t, 1, base.set(), "an idle client looks nothing up")
+		assert.Equal(t, map[string]bool{"a": true, "b": true}, used(), "during a failing lookup")
+		assert.Equal(t, map[string]bool{"a": true, "b": true}, used(), "after it")
+		base.set("b", "c")
+		used()
+		assert.Equal(t, map[string]bool{"b": true, "c": true}, used())
+	})
+}
+
+func TestHealthOutlastsAConfig(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var state balance.State
+		base := stub.Func(func(req *http.Request) (*http.Response, error) {
+			return stub.Status(map[bool]int{true: 503, false: 200}[req.URL.Host == "a"])(req)
+		})
+		route := stack.Alone(stack.Over(base), stack.Pair(nil, balance.Layer(balance.Config{Endpoints: []string{"http://a", "http://b"}}, &state, base)))
+		for range 60 {
+			stub.Get(t.Context(), route, stub.URL)
+		}
+		balance.Layer(balance.Config{Endpoints: []string{"http://c", "http://a", "http://A/"}}, &state, base)
+		assert.Equal(t, []transport.EndpointStatus{{Endpoint: "http://c"}, {Endpoint: "http://a", Resting: true}}, state.Status(""))
+	})
+}

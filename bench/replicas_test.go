@@ -1,0 +1,149 @@
+package bench
+
+import (
+	"fmt"
+	"math"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/sim"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/replicas"
+	fake "github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// A replicaSetting is how one table plays the replica cases.
+type replicaSetting struct {
+	sim.ReplicaRun
+	http2      bool // with TLS
+	unbalanced bool // clients that do not balance are measured too
+	together   bool // the load is light enough for all rows to run at once
+}
+
+// An entrant returns a client, and the URL by which it reaches the replicas.
+type entrant struct {
+	name  string
+	start func(t *testing.T, set *replicas.Set, http2 bool) (http.RoundTripper, string)
+}
+
+func direct(wrap func(*http.Transport) http.RoundTripper) func(*testing.T, *replicas.Set, bool) (http.RoundTripper, string) {
+	return func(_ *testing.T, set *replicas.Set, _ bool) (http.RoundTripper, string) {
+		return wrap(set.Transport()), set.URL
+	}
+}
+
+func overBase(spread bool) func(*http.Transport) http.RoundTripper {
+	return func(plain *http.Transport) http.RoundTripper {
+		return ours(func(p *resilienthttp.Policy) { p.Balance.Spread = spread })(transport.NewBase(plain, 512))
+	}
+}
+
+// entrants ends with the two proxies and our balancer.
+var entrants = []entrant{
+	{"net/http", direct(func(plain *http.Transport) http.RoundTripper { return plain })},
+	{"ours, no `Balance`", direct(overBase(false))},
+	{"nginx", behindNginx},
+	{"HAProxy", behindHAProxy},
+	{"ours, `Spread`", direct(overBase(true))},
+}
+
+type replicaScore struct {
+	answered float64
+	p99      time.Duration
+}
+
+func replicasTable(s replicaSetting) func(*testing.T, *table) {
+	return func(t *testing.T, tab *table) {
+		field := entrants
+		if !s.unbalanced {
+			field = field[2:]
+		}
+		tab.head = []string{"Answered, and p99 in ms"}
+		for _, e := range field {
+			tab.head = append(tab.head, e.name)
+		}
+		tab.head = append(tab.head, "Target", "Result")
+
+		cases := sim.ReplicaCases()
+		rows := make([][]string, len(cases))
+		var running sync.WaitGroup
+		for i, c := range cases {
+			running.Go(func() { t.Run(c.Name, func(t *testing.T) { rows[i] = replicaRow(c, s.play(t, c, field)) }) })
+			if !s.together {
+				running.Wait()
+			}
+		}
+		running.Wait()
+		for _, row := range rows {
+			if row != nil {
+				tab.add(row...)
+			}
+		}
+	}
+}
+
+func replicaRow(c sim.ReplicaCase, scores []replicaScore) []string {
+	row := []string{c.Name}
+	for _, s := range scores {
+		row = append(row, fmt.Sprintf("%v%%, %.1f", math.Floor(100*s.answered)/100, s.p99.Seconds()*1000))
+	}
+	n := len(scores)
+	target, met := fmt.Sprint(c.Answered, "%"), scores[n-1].answered >= c.Answered
+	if c.Quick {
+		limit := min(scores[n-3].p99, scores[n-2].p99) * 11 / 10
+		target, met = fmt.Sprintf("%s, %.1f", target, limit.Seconds()*1000), met && scores[n-1].p99 <= limit
+	}
+	return append(row, target, verdict(met))
+}
+
+// play gives each entrant replicas of its own, and runs all at once, so that they meet the same noise.
+func (s replicaSetting) play(t *testing.T, c sim.ReplicaCase, field []entrant) []replicaScore {
+	var began atomic.Pointer[time.Time]
+	share := func() float64 {
+		if start := began.Load(); start != nil {
+			return s.FaultShare(time.Since(*start))
+		}
+		return -1
+	}
+	scores := make([]replicaScore, len(field))
+	var plays []func()
+	for i, e := range field {
+		set := replicas.Start(t, s.Replicas, s.http2, func(i int, w http.ResponseWriter, r *http.Request) {
+			takes, status := c.Answer(i, share())
+			if r.URL.Path == healthPath && c.PassesChecks || fake.Sleep(r.Context(), takes) {
+				w.WriteHeader(status)
+			}
+		})
+		rt, url := e.start(t, set, s.http2)
+		t.Cleanup((&http.Client{Transport: rt}).CloseIdleConnections)
+		plays = append(plays, func() { scores[i].answered, scores[i].p99 = s.Drive(rt, c.Method, url) })
+		for r := 0; c.Down != nil && r < s.Replicas; r++ {
+			plays = append(plays, func() { s.restart(c, set, r, share) })
+		}
+	}
+	began.Store(new(time.Now()))
+	var playing sync.WaitGroup
+	for _, play := range plays {
+		playing.Go(play)
+	}
+	playing.Wait()
+	return scores
+}
+
+// restart takes the i-th replica down and up as the case says.
+func (s replicaSetting) restart(c sim.ReplicaCase, set *replicas.Set, i int, share func() float64) {
+	for down := false; share() < 1; time.Sleep(20 * time.Millisecond) {
+		if now := share(); now < 0 || down == c.Down(i, s.Replicas, now) {
+			continue
+		}
+		if down = !down; down {
+			set.Down(i)
+		} else {
+			set.Up(i)
+		}
+	}
+}

@@ -1,0 +1,157 @@
+package dropin_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/replicas"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+func sayWhich(i int, w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, i) }
+
+func spread(p *policy) { p.Balance.Spread = true }
+
+// answerers makes n calls in a row, and returns the different answers.
+func answerers(t *testing.T, rt http.RoundTripper, url string, n int) map[string]bool {
+	seen := map[string]bool{}
+	for range n {
+		got := get(t, rt, url)
+		require.NoError(t, got.Err)
+		require.Equal(t, http.StatusOK, got.Status)
+		seen[got.Content] = true
+	}
+	return seen
+}
+
+func TestCallsStayWithOneAddressUntilItFails(t *testing.T) {
+	for name, fault := range map[string]http.HandlerFunc{"502": reply(502, ""), "503": reply(503, "down"), "504": reply(504, ""), "hang": hang} {
+		for _, p := range protocols {
+			t.Run(name+" "+string(p), func(t *testing.T) {
+				t.Parallel()
+				var bad atomic.Int32
+				bad.Store(-1)
+				set := replicas.Start(t, 2, p == http2, func(i int, w http.ResponseWriter, r *http.Request) {
+					if int32(i) == bad.Load() {
+						fault(w, r.WithContext(context.WithValue(r.Context(), keepKey{}, func(string) {})))
+						return
+					}
+					sayWhich(i, w, r)
+				})
+				rt := resilienthttp.New(transport.NewBase(set.Transport(), 8))
+				assert.Equal(t, map[string]bool{"0": true}, answerers(t, rt, set.URL, 5))
+				bad.Store(0)
+				assert.Equal(t, map[string]bool{"1": true}, answerers(t, rt, set.URL, 5))
+				bad.Store(-1)
+				rt.CloseIdleConnections()
+				assert.Equal(t, map[string]bool{"1": true}, answerers(t, rt, set.URL, 5), "a new connection goes where the last one did")
+			})
+		}
+	}
+}
+
+func TestConnectLeavesRoomForTheLookupAndEveryAddress(t *testing.T) {
+	t.Parallel()
+	const limit = 500 * time.Millisecond
+	set := replicas.Start(t, 4, false, sayWhich)
+	client := func(from *http.Transport) http.RoundTripper {
+		return tuned(transport.NewBase(from, 1), func(p *policy) { p.Timeout.Connect, p.Retry.Disabled = limit, true })
+	}
+	silent := set.Dialer()
+	silent.ControlContext = func(ctx context.Context, _, addr string, _ syscall.RawConn) error {
+		if addr != set.Addr(3) {
+			<-ctx.Done()
+		}
+		return ctx.Err()
+	}
+	assertAnswer(t, get(t, client(&http.Transport{DialContext: silent.DialContext}), set.URL), 200, "3")
+
+	set.Set(limit+100*time.Millisecond, set.Addrs[0])
+	assertAnswer(t, get(t, client(set.Transport()), set.URL), 200, "0")
+	wrapped := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		return set.Dialer().DialContext(ctx, network, addr)
+	}
+	assertAnswer(t, get(t, client(&http.Transport{DialContext: wrapped}), set.URL), 200, "0")
+}
+
+func TestSpreadKeepsTheNameOnEveryAddress(t *testing.T) {
+	for _, p := range protocols {
+		t.Run(string(p), func(t *testing.T) {
+			set := replicas.Start(t, 3, p == http2, func(i int, w http.ResponseWriter, r *http.Request) {
+				assert.True(t, strings.HasPrefix(r.Host, replicas.Name+":"), r.Host)
+				if p == http2 {
+					assert.Equal(t, replicas.Name, r.TLS.ServerName)
+					assert.Equal(t, 2, r.ProtoMajor)
+				}
+				sayWhich(i, w, r)
+			})
+			rt := tuned(transport.NewBase(set.Transport(), 8), spread)
+			assert.Len(t, answerers(t, rt, set.URL, 100), 3)
+			set.Down(1)
+			assert.Equal(t, map[string]bool{"0": true, "2": true}, answerers(t, rt, set.URL, 100))
+			assert.Equal(t, transport.EndpointStatus{Endpoint: set.Addr(1), Resting: true}, rt.Hosts()[0].Endpoints[1])
+		})
+	}
+}
+
+func TestSpreadFallsBackToTheOtherIPFamily(t *testing.T) {
+	set := replicas.Start(t, 2, false, sayWhich)
+	set.Set(0, append([]netip.Addr{netip.IPv6Loopback()}, set.Addrs...)...) // where nothing listens
+	assert.NotEmpty(t, answerers(t, tuned(transport.NewBase(set.Transport(), 8), spread), set.URL, 20))
+}
+
+func TestSpreadDrainsARemovedAddress(t *testing.T) {
+	t.Parallel()
+	set := replicas.Start(t, 3, false, sayWhich)
+	rt := tuned(transport.NewBase(set.Transport(), 8), spread)
+	require.Len(t, answerers(t, rt, set.URL, 100), 3)
+	set.Set(0, set.Addrs[0])
+	set.Down(2) // a failure brings the next lookup forward
+	require.Eventually(t, func() bool {
+		return get(t, rt, set.URL).Status == http.StatusOK && len(rt.Hosts()[0].Endpoints) == 1 && set.Open.Load() == 1
+	}, time.Minute, 20*time.Millisecond)
+	assert.Equal(t, map[string]bool{"0": true}, answerers(t, rt, set.URL, 20))
+}
+
+func TestSpreadStaysOutOfTheWay(t *testing.T) {
+	set := replicas.Start(t, 3, false, func(i int, w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprint(w, i, r.URL.IsAbs())
+	})
+	for name, c := range map[string]struct {
+		next http.RoundTripper
+		want string
+	}{
+		"a foreign transport": {set.Transport(), "0 false"},
+		"a proxy":             {transport.NewBase(&http.Transport{DialContext: set.Dialer().DialContext, Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: set.Addr(2)})}, 8), "2 true"},
+		"a user's dialer": {transport.NewBase(&http.Transport{DialContext: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			assert.Equal(t, set.URL, "http://"+addr)
+			return set.Dialer().DialContext(ctx, network, set.Addr(1))
+		}}, 8), "1 false"},
+	} {
+		assert.Equal(t, map[string]bool{c.want: true}, answerers(t, tuned(c.next, spread), set.URL, 20), name)
+	}
+}
+
+func TestIdleConnectionsAreLimitedOverAllHosts(t *testing.T) {
+	set := replicas.Start(t, 1, false, sayWhich)
+	base := transport.NewBase(set.Transport(), 4)
+	for i := range 30 {
+		assertAnswer(t, get(t, base, strings.Replace(set.URL, "//", "//"+strconv.Itoa(i)+".", 1)), 200, "0")
+	}
+	assert.Eventually(t, func() bool { return set.Open.Load() == 4 }, time.Minute, time.Millisecond)
+	(&http.Client{Transport: base}).CloseIdleConnections()
+}
