@@ -21,32 +21,27 @@ func Layer(cfg Config, s *State, base http.RoundTripper) stack.AttemptLayer {
 	if g == nil {
 		return nil
 	}
-	return func(next stack.Sender) stack.Sender {
-		return func(a stack.Attempt) stack.Result { return g.send(a, next) }
-	}
+	return g.layer
 }
 
-func (g *group) send(a stack.Attempt, next stack.Sender) (r stack.Result) {
-	if g.resolver != nil {
-		g.resolve(&a)
-	}
-	t := g.pick(&a)
-	logical := a.Req
-	a.Req, a.Tried, a.Began = t.endpoint.direct(logical), a.Tried|t.bit, t.began
-	if t.hasPeer {
-		a.OverdueAfter = cmp.Or(a.OverdueWithPeer, a.OverdueAfter)
-	}
-	var untried bool
-	func() {
-		defer func() { untried = g.finish(t, &a, &r) }() // r is zero after a panic
+func (g *group) layer(next stack.Sender) stack.Sender {
+	return func(a stack.Attempt) (r stack.Result) {
+		if g.resolver != nil {
+			g.resolve(&a)
+		}
+		t, logical := g.pick(&a), a.Req
+		a.Req, a.Tried = t.endpoint.direct(logical), a.Tried|t.bit
+		if t.hasPeer {
+			a.OverdueAfter = cmp.Or(a.OverdueWithPeer, a.OverdueAfter)
+		}
+		defer func() { r.Tried, r.Untried = a.Tried, g.finish(t, &a, &r) }() // r is zero after a panic
 		r = next(a)
-	}()
-	r.Tried, r.Untried = a.Tried, untried
-	if r.Resp != nil && r.Resp.Request != a.Original { // a transport underneath has made a copy
-		r.Resp.Request = new(*r.Resp.Request)
-		r.Resp.Request.URL, r.Resp.Request.Host = logical.URL, logical.Host
+		if r.Resp != nil && r.Resp.Request != a.Original { // a transport underneath has made a copy
+			r.Resp.Request = new(*r.Resp.Request)
+			r.Resp.Request.URL, r.Resp.Request.Host = logical.URL, logical.Host
+		}
+		return r
 	}
-	return r
 }
 
 // direct returns req as it is sent to e.

@@ -38,6 +38,7 @@ func (hs *hosts) find(key hostKey) *host {
 		key.Name = strings.Clone(key.Name) // let go of the URL around it
 		h := &host{hosts: hs, key: key}
 		h.usual.Store(newPool(h))
+		h.used.Store(hs.ticks.Load())
 		found, _ = hs.table.LoadOrStore(key, h)
 		hs.makeRoom(found.(*host))
 	}

@@ -14,6 +14,9 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 )
 
+// firstSweep is how soon a retired pool is looked at again. The wait then doubles, up to a minute.
+const firstSweep = 100 * time.Millisecond
+
 // pool is a set of connections to one host that are left together. It tells a
 // dead connection by the requests that fail on it, and sends no pings.
 type pool struct {
@@ -23,6 +26,7 @@ type pool struct {
 
 	addr    atomic.Value // the string address that new connections go to first
 	http2   atomic.Bool
+	retired atomic.Bool
 	open    atomic.Int32 // connections, apart from those of a user's TLS dialer
 	active  atomic.Int32 // requests that await their headers
 	answers atomic.Int64
@@ -48,7 +52,7 @@ func newPool(h *host) *pool {
 func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
 	answers, sent := p.answers.Load(), req
 	var used *usage
-	if answers == 0 || p.open.Load() == 0 || p.host.watched() {
+	if answers == 0 || p.open.Load() == 0 && !p.host.dialer.dialsTLS || p.host.watched() {
 		used, sent = traceUsage(req)
 	}
 	p.active.Add(1)
@@ -145,10 +149,11 @@ func (p *pool) idle() int {
 }
 
 // retire closes each connection once its requests have ended. net/http does not
-// say when that is, so retire looks again after 100 ms, 200 ms and so on up to a minute.
+// say when that is, so retire keeps looking.
 func (p *pool) retire() {
 	if p != nil {
-		p.sweep(100 * time.Millisecond)
+		p.retired.Store(true)
+		p.sweep(firstSweep)
 	}
 }
 
