@@ -131,8 +131,15 @@ func TestRest(t *testing.T) {
 		assert.Equal(t, []transport.Reason{transport.ReasonSlow}, f.events.Reasons(transport.KindEndpoint))
 	})
 	withFleet(t, "none rests if all are slow", func(t *testing.T, f *fleet) {
-		f.play(stub.After(90*ms, well))
-		assert.Zero(t, f.drive(3*time.Second, "POST"))
+		time.AfterFunc(time.Second, func() {
+			f.play(stub.After(190*ms, well))
+			f.a.Play(stub.After(90*ms, well)) // its slow answers come first
+		})
+		stub.Together(10, func(i int) stub.Result {
+			time.Sleep(time.Duration(i) * ms)
+			assert.Zero(t, f.drive(2*time.Second, "POST"))
+			return stub.Result{}
+		})
 		assert.Empty(t, f.events.Of(transport.KindEndpoint))
 		assert.Zero(t, f.z.Count())
 	})

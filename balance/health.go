@@ -54,6 +54,8 @@ func (g *group) finish(t ticket, a *stack.Attempt, r *stack.Result) (untried boo
 func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time) verdict {
 	e, answered := t.endpoint, r.Class == transport.Success
 	switch {
+	case r.Err != nil && e.streak == 0 && e.lastResult > t.began && stack.IsTimeout(r.Err):
+		// It has answered others meanwhile, so it may only have a queue, as its peers may.
 	case r.Class == transport.Transient, r.Class == transport.Failed:
 		return failed
 	case answered && a.Kind != nil && r.Status() < http.StatusBadRequest:

@@ -53,7 +53,8 @@ http {
 }
 `
 
-// HAProxy also checks each replica's health every 500 ms.
+// HAProxy also checks each replica's health every 500 ms. A check is cut on time
+// only if the connect timeout is as short as its own.
 const haproxyConfig = `
 global
 	maxconn 2000
@@ -61,7 +62,7 @@ global
 defaults
 	mode http
 	timeout client 30s
-	timeout connect 300ms
+	timeout connect 80ms
 	timeout server 300ms
 	timeout check 80ms
 listen app

@@ -264,8 +264,8 @@ func TestSocketsCloseOnceTheClientIsCollected(t *testing.T) {
 	}
 	bubble(t, "but never from outside their bubble", func(t *testing.T) {
 		s := serve(t, http1, briefly)
-		assertAnswer(t, get(t, s.ours(), s.url), 200, "ok")
-		for range 3 {
+		assertAnswer(t, get(t, s.base(), s.url), 200, "ok")
+		for range 10 {
 			runtime.GC()
 		}
 	})
