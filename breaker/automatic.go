@@ -22,7 +22,7 @@ const (
 // automatic is the circuit of a breaker with no numbers set. It refuses a call only
 // when the host has stopped answering, and the call is like those that have failed.
 type automatic struct {
-	calls, inFlight int64
+	calls, inFlight int64 // the first counts those that had not ended at the last success, and all since
 	// crowd is the most calls that were lately in flight while the host was well.
 	crowd float64
 
@@ -36,15 +36,19 @@ type automatic struct {
 }
 
 func (a *automatic) admit(c stack.Call, again bool) (t ticket, no *denial) {
+	if !again {
+		a.calls++
+	}
 	if t.passed = a.outage != nil && a.outage.open; t.passed {
 		t.probe, no = a.outage.admit(c, again)
-	} else {
-		t.passed, no = a.silence.admit(c)
+	}
+	if no == nil && !t.probe {
+		no = a.silence.admit(c)
 	}
 	if no != nil {
 		return ticket{}, no
 	}
-	t.issuer, a.calls, a.inFlight = a, a.calls+1, a.inFlight+1
+	t.issuer, a.inFlight = a, a.inFlight+1
 	return t, nil
 }
 
@@ -60,11 +64,11 @@ func (a *automatic) record(t ticket, o outcome) {
 
 func (a *automatic) succeed(o outcome) {
 	if a.lastSuccess != 0 && (a.outage == nil || !a.outage.open) { // an outage is no usual gap
-		a.gaps = min(a.gaps+1, 32)
+		a.gaps = min(a.gaps+1, 128)
 		a.gap += (max(o.sent.Sub(a.newestSuccess), 0) - a.gap) / a.gaps
 	}
 	a.lastSuccess, a.newestSuccess, a.outage = max(a.lastSuccess, o.ended), max(a.newestSuccess, o.sent), nil
-	a.crowd = max(a.crowd*(1-1.0/1024), float64(a.inFlight))
+	a.calls, a.crowd = a.inFlight-1, max(a.crowd*(1-1.0/1024), float64(a.inFlight))
 }
 
 func (a *automatic) troubled() bool { return a.outage != nil }
@@ -86,14 +90,14 @@ func (a *automatic) endFirst(begun *list.Element, req *http.Request, o outcome) 
 		return
 	}
 	if a.outage == nil {
-		a.outage = &outage{since: o.sent, callsBefore: a.calls - a.inFlight, onlyDeadlines: true}
+		a.outage = &outage{since: o.sent, onlyDeadlines: true}
 	}
 	out, now := a.outage, mono.Now()
 	out.add(req, o)
 	down := now.Sub(out.since)
 	if !out.open && out.failures >= leastFailures && down >= leastSpan && now.Sub(a.lastSuccess) >= silentGaps*a.gap && !out.mayBeWorking(now) {
 		out.open, out.nextProbe = true, now.Add(probeInterval(down))
-		out.callers = newCallers(float64(a.calls-out.callsBefore), down, a.gap, a.crowd)
+		out.callers = newCallers(float64(a.calls), down, a.gap, a.crowd)
 	}
 }
 

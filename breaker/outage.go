@@ -31,8 +31,7 @@ func probeInterval(down time.Duration) time.Duration {
 
 // outage is the failures since the last success, and the rules for an open breaker.
 type outage struct {
-	since       mono.Time
-	callsBefore int64
+	since mono.Time
 
 	failures      int
 	suspects      suspects

@@ -24,20 +24,20 @@ const (
 // the time that it can spare, and is then sent. Meanwhile some calls go as probes.
 type silence struct{ nextProbe mono.Time }
 
-// admit returns a denial if c is to be held, or reports whether c goes as a probe.
-func (s *silence) admit(c stack.Call) (probe bool, no *denial) {
+// admit returns a denial if c is to be held.
+func (s *silence) admit(c stack.Call) *denial {
 	if c.Expected.SilentSince == 0 || c.Expected.Answers < leastRecord {
-		return false, nil
+		return nil
 	}
 	latency, now := c.Latency(), mono.Now()
 	silent := now.Sub(latency.SilentSince)
 	until := min(c.Start.Add(longestHold), c.Deadline.Add(-worstSlowdown*latency.Usual))
 	switch {
 	case latency.SilentSince == 0, silent < max(leastSpan, silentMargin*latency.Slowest), now >= until:
-		return false, nil
+		return nil
 	case now >= s.nextProbe:
 		s.nextProbe = now.Add(probeInterval(silent))
-		return true, nil
+		return nil
 	}
-	return false, &denial{until: s.nextProbe, patience: until, holds: true}
+	return &denial{until: s.nextProbe, patience: until, holds: true}
 }

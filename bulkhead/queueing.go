@@ -66,16 +66,16 @@ func (q *queueing) prove(s sample) (limit int) {
 	q.lastQuickest = cmp.Or(q.quickest, q.lastQuickest)
 	// A host that hangs on some calls still answers the others quickly.
 	strained := 4*q.timeouts >= 3*q.count && q.lastQuickest > 0.6
+	if q.adaptive && s.crowd >= leastRound { // no loss is needed, if the crowd has delayed every answer
+		strained = strained || q.quickest*float64(s.allowed) > 2*float64(*q.latencyAt(s.crowd / 4))
+	}
 	q.count, q.timeouts, q.quickest = 0, 0, 0
-
-	latency := *q.latencyAt(s.crowd)
-	strained = strained || q.adaptive && s.crowd >= leastRound && *q.latencyAt(s.crowd / 4) < latency/2
 	if !strained || s.ended < q.restUntil {
 		return 0
 	}
 	// A queue makes the latency grow with the crowd. A host that has simply become
 	// slower shows a step instead, from quick answers straight to late ones.
-	crowd := s.crowd
+	crowd, latency := s.crowd, *q.latencyAt(s.crowd)
 	for crowd > 1 && *q.latencyAt(crowd) > 0.7*latency {
 		crowd = crowd * 5 / 6
 	}
@@ -128,7 +128,9 @@ func (c *cut) follow(s sample, goal float64, binding bool) bool {
 		c.drained, c.from, c.latency = true, s.ended, took
 	}
 	c.latency += (took - c.latency) / 8
-	c.floor = min(c.floor, c.latency)
+	if c.floor = min(c.floor, c.latency); took < c.latency/4 { // a queue delays every answer, so there is hardly one
+		c.floor = c.latency
+	}
 	goal = max(goal, overFloor*c.floor)
 
 	// An answer in half the goal adds a slot, and one in twice the goal takes half a slot.

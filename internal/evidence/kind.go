@@ -31,9 +31,10 @@ type Kind struct {
 	children []*Kind
 
 	latency              Latency
-	cutSent              mono.Time     // when the attempt behind latency.Cut was sent
-	inFlight, unanswered int           // attempts; the second counts from the last success
-	epochSlowest         time.Duration // since the count of answers was last a multiple of epoch
+	cutSent              mono.Time // when the attempt behind latency.Cut was sent
+	inFlight, unanswered int       // attempts; the second counts from the last success
+
+	epochSlowest, epochCalm time.Duration // since the count of answers was last a multiple of epoch
 }
 
 // Latency is how long one kind of request takes, from its sending to its response headers.
@@ -42,6 +43,8 @@ type Latency struct {
 	Answers int
 	// Usual is a moving average, and Slowest the longest of the last 128 to 256 answers.
 	Usual, Slowest time.Duration
+	// Calm is the lowest that Usual has been over those answers.
+	Calm time.Duration
 	// Cut is the longest recent wait that we ended while the host was otherwise well.
 	Cut time.Duration
 	// SilentSince is when the eighth attempt since the last success was sent, if at
@@ -52,7 +55,9 @@ type Latency struct {
 func (k *Kind) add(took time.Duration) {
 	l := &k.latency
 	l.Usual, l.Slowest, k.epochSlowest = average(l.Usual, took), max(l.Slowest, took), max(k.epochSlowest, took)
+	l.Calm, k.epochCalm = min(cmp.Or(l.Calm, l.Usual), l.Usual), min(cmp.Or(k.epochCalm, l.Usual), l.Usual)
 	if l.Answers++; l.Answers%epoch == 0 {
+		l.Calm, k.epochCalm = k.epochCalm, 0
 		l.Slowest, l.Cut, k.epochSlowest = k.epochSlowest, 0, 0
 	}
 }

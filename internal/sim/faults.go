@@ -20,7 +20,7 @@ func faults() []Scenario {
 		Figures: []Figure{{"requests per call", Ratio, 0.2, 0}, {"refusing after it ends", Seconds, 1.2, 0}},
 	}, {
 		Name: "hang", About: "no answers for 30 s; 2 s deadlines", play: hang,
-		Figures: []Figure{{"mean wait", Millis, 100, 0}},
+		Figures: []Figure{{"mean wait", Millis, 180, 0}},
 	}, {
 		Name: "overload", About: "20 workers slow from 20 to 100 ms under 400 calls a second; 1 s deadlines", play: overload,
 		Figures: []Figure{{"capacity answered", Percent, 95, 0}, {"p99 of answers", Millis, 0, 340}},

@@ -31,9 +31,6 @@ func guard(t *testing.T, controlled bool) {
 		}))
 	}
 	for _, s := range sim.Scenarios() {
-		if s.Kind == sim.KnownHarm {
-			continue
-		}
 		t.Run(s.Name, func(t *testing.T) {
 			t.Parallel()
 			targets := s.Targets(t, controlled)

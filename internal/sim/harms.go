@@ -21,27 +21,27 @@ func wordJob(i int) string {
 }
 
 func harms() []Scenario {
-	harm := func(kind Kind, name, about string, play func(*world) records) Scenario {
+	harm := func(name, about string, play func(*world) records) Scenario {
 		return Scenario{
-			Name: name, About: about, Kind: kind, Figures: []Figure{{Name: "answered", Unit: Percent}},
+			Name: name, About: about, Kind: Harm, Figures: []Figure{{Name: "answered", Unit: Percent}},
 			play: func(w *world) []float64 { return []float64{play(w).percentAnswered()} },
 		}
 	}
 	return []Scenario{
-		harm(Harm, "endpoint", "one endpoint always answers 500 and takes 60% of the calls; the other calls", brokenEndpoint),
-		harm(Harm, "poll", "a loop polls a broken endpoint; rare calls to healthy ones", poll(job)),
-		harm(Harm, "busy", "a healthy host that takes 500 ms, at 400 calls a second", busy),
-		harm(Harm, "burst", "5,000 calls at once to a healthy host that takes 1 s; 30 s deadlines", burst),
-		harm(Harm, "slow-get", "an endpoint that takes 8 s, by GET, twice a second", slowEndpoint(http.MethodGet)),
-		harm(Harm, "slow-post", "the same by POST", slowEndpoint(http.MethodPost)),
-		harm(Harm, "batch", "5,000 items in sequence, with runs of 30 that always answer 500; the sound items", batch(970)),
-		harm(Harm, "bad-start", "the same, starting with such a run", batch(0)),
-		harm(Harm, "cold-blip", "a client starts during a 300 ms blip; its first 5 s", coldBlip),
-		harm(Harm, "slowing", "a host slows from 20 ms to 1 s over 20 s, and stays so", slowing),
-		harm(Harm, "mixed", "a healthy host where half the calls take 5 ms and half 2 s", mixed),
-		harm(Harm, "poll-words", "a loop polls a broken endpoint whose ids hold no digits; rare calls to healthy ones", poll(wordJob)),
-		harm(KnownHarm, "tight-loop", "eight workers take 20,000 items through a 2 s outage", tightLoop),
-		harm(KnownHarm, "half-hung", "a host hangs on 60% of attempts at random; 2 s deadlines", halfHung),
+		harm("endpoint", "one endpoint always answers 500 and takes 60% of the calls; the other calls", brokenEndpoint),
+		harm("poll", "a loop polls a broken endpoint; rare calls to healthy ones", poll(job)),
+		harm("busy", "a healthy host that takes 500 ms, at 400 calls a second", busy),
+		harm("burst", "5,000 calls at once to a healthy host that takes 1 s; 30 s deadlines", burst),
+		harm("slow-get", "an endpoint that takes 8 s, by GET, twice a second", slowEndpoint(http.MethodGet)),
+		harm("slow-post", "the same by POST", slowEndpoint(http.MethodPost)),
+		harm("batch", "5,000 items in sequence, with runs of 30 that always answer 500; the sound items", batch(970)),
+		harm("bad-start", "the same, starting with such a run", batch(0)),
+		harm("cold-blip", "a client starts during a 300 ms blip; its first 5 s", coldBlip),
+		harm("slowing", "a host slows from 20 ms to 1 s over 20 s, and stays so", slowing),
+		harm("mixed", "a healthy host where half the calls take 5 ms and half 2 s", mixed),
+		harm("poll-words", "a loop polls a broken endpoint whose ids hold no digits; rare calls to healthy ones", poll(wordJob)),
+		harm("tight-loop", "eight workers take 20,000 items through a 2 s outage", tightLoop),
+		harm("half-hung", "a host hangs on 60% of attempts at random; 2 s deadlines", halfHung),
 	}
 }
 

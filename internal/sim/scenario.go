@@ -68,8 +68,6 @@ const (
 	Fault Kind = iota
 	// Harm scenarios ask for 99% of the answers that Plain gets.
 	Harm
-	// KnownHarm scenarios ask the same, and this library is known to fall short.
-	KnownHarm
 )
 
 // A Scenario is a host, its callers and the figures that tell how they fared.
