@@ -8,6 +8,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/hosttable"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -25,6 +26,7 @@ type Transport struct {
 	rules    rules
 	listener func(context.Context, transport.Event) // nil if nobody observes
 	cache    fallback.State
+	limiters limiter.Shared
 	hosts    *hosttable.Table[*service]
 	controls controls
 }

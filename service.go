@@ -41,6 +41,7 @@ func (t *Transport) newService(addr hostname.Addr) *service {
 	rule := t.rules.match(addr)
 	s := &service{addr: addr}
 	s.Name, s.Named = addr.String(), rule.exact()
+	s.limiter.Shared = &t.limiters
 	t.compile(s, rule)
 	t.controls.apply(s)
 	s.Listener = t.listener

@@ -15,8 +15,8 @@ const maxMargin = 100 * time.Millisecond
 
 // Handler returns a handler that runs next under the deadline that the request
 // carries in either header. It keeps back a tenth of the time, at most 100 ms, so
-// that next can still answer a caller who is listening. A value that is not a
-// positive time is ignored.
+// that next can still answer a caller who is listening. A grpc-timeout of 0 has
+// already expired; any other value that is not a positive time is ignored.
 //
 // No request gets longer than limit, whatever it asks for and also if it asks
 // for nothing. A limit of 0 sets none. Handler panics if limit is not valid.

@@ -56,12 +56,21 @@ func TestHandlerSetsADeadline(t *testing.T) {
 func TestHandlerIgnoresNonsense(t *testing.T) {
 	for name, values := range map[string][]string{
 		millis: {"", ",", "0", "-5", "soon", "5s", "NaN", "Inf", "0x10", "1e3", "1_0", "1.2.3", "9223372036854775807", "99999999999999999999999"},
-		grpc:   {"", "m", "500", "0n", "-5S", "5s", "5ms", "5 S", "99999999H", "5\xff"},
+		grpc:   {"", "m", "500", "0x", "-5S", "5s", "5ms", "5 S", "99999999H", "5\xff"},
 	} {
 		for _, value := range values {
 			assert.Zero(t, timeGiven(t, 0, name, value), "%s: %q", name, value)
 			assert.Equal(t, time.Minute, timeGiven(t, time.Minute, name, value), "%s: %q", name, value)
 		}
+	}
+}
+
+func TestGRPCTimeoutOfZeroHasExpired(t *testing.T) {
+	for _, value := range []string{"0n", "0S", "00000000m"} {
+		var err error
+		deadline.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { err = r.Context().Err() }), time.Minute).
+			ServeHTTP(httptest.NewRecorder(), stub.Request(t.Context(), http.MethodGet, stub.URL, "", grpc, value))
+		assert.ErrorIs(t, err, context.DeadlineExceeded, value)
 	}
 }
 

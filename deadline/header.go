@@ -51,14 +51,15 @@ func (h Header) read(fields http.Header) time.Duration {
 	return left
 }
 
-// parse returns unlimited unless value, which is not empty, is a positive time.
+// parse returns unlimited unless value, which is not empty, is a time. A gRPC time
+// of 0 has run out, but 0 milliseconds is how proxies write "no limit".
 func (h Header) parse(value string) time.Duration {
 	unit := time.Millisecond
 	if last := len(value) - 1; h == HeaderGRPC {
 		value, unit = value[:last], grpcUnit(value[last])
 	}
 	count, ok := header.Number(value)
-	if left := count * float64(unit); ok && left >= 1 && left < float64(unlimited) {
+	if left := count * float64(unit); ok && unit > 0 && (left >= 1 || h == HeaderGRPC) && left < float64(unlimited) {
 		return time.Duration(left)
 	}
 	return unlimited

@@ -102,3 +102,20 @@ func ExampleConfig_quotaKey() {
 	// limiter: over the rate limit for 1h0m0s
 	// 200 OK
 }
+
+func ExampleHandler() {
+	api := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+	limited := limiter.Handler(api, func(c *limiter.HandlerConfig) {
+		c.Windows = []limiter.Window{{Count: 2, Per: time.Hour}}
+	})
+	server := httptest.NewServer(limited)
+	defer server.Close()
+
+	for range 3 {
+		report(server.Client(), server.URL)
+	}
+	// Output:
+	// 200 OK
+	// 200 OK
+	// 429 Too Many Requests
+}

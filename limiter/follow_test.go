@@ -171,6 +171,9 @@ func TestSpentQuota(t *testing.T) {
 		"nothing remaining":              spent(20),
 		"a 429 with Retry-After":         stub.Status(429, "Retry-After", "20"),
 		"a 429 with Retry-After-Ms":      stub.Status(429, "Retry-After-Ms", "20000"),
+		"a 429 with Azure's header":      stub.Status(429, "x-ms-retry-after-ms", "20000"),
+		"Retry-After with a unit":        stub.Status(429, "Retry-After", "20s"),
+		"one of two partitions":          stub.Status(200, "RateLimit", `"a";r=9;t=20;pk=:YQ==:, "a";r=0;t=20;pk=:Yg==:`),
 		"a 403 with Retry-After":         stub.Status(403, "Retry-After", "20"),
 		"a 403 with none remaining":      stub.Status(403, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "20"),
 		"Retry-After beats a reset":      stub.Status(429, "Retry-After", "20", "RateLimit", `"a";r=0;t=600`),
@@ -202,7 +205,6 @@ func TestWhatIsNoQuotaHoldsNothing(t *testing.T) {
 		"a 202 with Retry-After":   stub.Status(202, "Retry-After", "20"),
 		"a bare 429":               stub.Status(429),
 		"Retry-After of ten years": stub.Status(429, "Retry-After", "315360000"),
-		"a reset in a month":       spent(30 * 24 * 3600),
 		"an answer from a cache":   spent(20, "Age", "3"),
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,7 +1,7 @@
 package limiter
 
 import (
-	"cmp"
+	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/fleet"
@@ -9,12 +9,20 @@ import (
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
-const defaultLocalShare = 0.25
+// Shared is what the limiters of one client's hosts have in common. Package
+// resilienthttp keeps one; a program uses [New]. The zero value is ready for use.
+type Shared struct {
+	quotas   follow.Table
+	bookings atomic.Int64 // under way
+}
 
 // State is what one host's limiter has spent and learned, which outlasts any Config.
 // Package resilienthttp keeps one for each host; a program uses [New]. The zero value
 // is ready for [Layers].
 type State struct {
+	// Shared may be set before the first call of Layers. If it is nil, the host shares nothing.
+	Shared *Shared
+
 	// Each part is made when a Config first needs it, and stays while later Configs
 	// do not, so switching a limit off and on refunds nothing.
 	local  *pace.State
@@ -36,15 +44,9 @@ func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.Attempt
 	case cfg.Rate == 0 && len(cfg.Windows) == 0:
 	case cfg.Fleet.Store != nil:
 		if s.fleet == nil {
-			s.fleet = fleet.NewState()
+			s.fleet = fleet.NewState(&s.shared().bookings)
 		}
-		calls, attempts = fleet.Layers(fleet.Config{
-			Limits:     cfg.limits(),
-			Store:      fleetStore(cfg.Fleet.Store),
-			LocalShare: cmp.Or(cfg.Fleet.LocalShare, defaultLocalShare),
-			Strict:     cfg.Fleet.Strict,
-			MaxWait:    cfg.MaxWait,
-		}, s.fleet)
+		calls, attempts = fleet.Layers(cfg.fleet(), s.fleet)
 	default:
 		if s.local == nil {
 			s.local = pace.NewState()
@@ -53,13 +55,20 @@ func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.Attempt
 	}
 	if cfg.FollowServer {
 		if s.follow == nil {
-			s.follow = follow.NewState()
+			s.follow = follow.NewState(&s.shared().quotas)
 		}
 		// The server's quotas come first, so that a call whose quota is empty spends nothing of the host's limits.
 		quotaCalls, quotaAttempts := follow.Layers(follow.Config{QuotaKey: cfg.QuotaKey, MaxWait: cfg.MaxWait}, s.follow)
 		calls, attempts = around(quotaCalls, calls), around(quotaAttempts, attempts)
 	}
 	return calls, attempts
+}
+
+func (s *State) shared() *Shared {
+	if s.Shared == nil {
+		s.Shared = new(Shared)
+	}
+	return s.Shared
 }
 
 // around returns outer wrapped around inner, which may be nil.

@@ -50,7 +50,7 @@ func TestSwapKeepsWhatIsSpent(t *testing.T) {
 	}
 	storeDown := func(c Config, strict bool) Config {
 		down := storeFunc(func(Booking) ([]time.Duration, time.Duration, error) { return nil, 0, errors.New("down") })
-		c.Fleet = Fleet{Store: down, LocalShare: 0.5, Strict: strict}
+		c.Fleet, c.MaxWait = Fleet{Store: down, LocalShare: 0.5, Strict: strict}, 10*time.Second
 		return c
 	}
 	// Each row makes 4 calls under its first Config, swaps through the others, and sleeps.

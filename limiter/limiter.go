@@ -1,6 +1,7 @@
 // Package limiter keeps requests to a host within a rate: one that you set, for
 // a process or for a whole fleet, or the one that the server announces. Calls wait
 // their turn in order, and one whose turn would come too late is refused at once.
+// [Handler] puts the same limits on the callers of your own API.
 package limiter
 
 import (

@@ -1,11 +1,11 @@
 package limiter
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/limiter/internal/fleet"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
 // Fleet makes Rate, Burst and Windows hold for all the replicas of a program together.
@@ -15,8 +15,8 @@ type Fleet struct {
 	Store Store
 
 	// LocalShare is the part of each limit that this replica allows itself while
-	// the store fails. To stay within the limit then, make it 1 over the number
-	// of replicas. Zero is 0.25.
+	// the store fails, and of what the store last said was left. To stay within the
+	// limit then, make it 1 over the number of replicas. Zero is 0.25.
 	LocalShare float64
 
 	// Strict refuses calls while the store fails, in place of LocalShare.
@@ -33,7 +33,8 @@ type Store interface {
 
 // Booking asks a [Store] for turns.
 type Booking struct {
-	// Host is the host's name, with its port unless that is 80 or 443.
+	// Host is the host's name, with its port unless that is 80 or 443. For a
+	// caller of a [Handler], it is "caller/" and a hash.
 	Host string
 	// Rate, Burst and Windows are the host's limits, as in [Config]. Burst is at
 	// least 1. Windows must not be changed.
@@ -41,9 +42,30 @@ type Booking struct {
 	Burst   int
 	Windows []Window
 	// Count is how many turns are wanted, and Within how far off one may be.
-	// Within is at most [MaxAhead].
+	// Count may be 0, and Within is at most [MaxAhead].
 	Count  int
 	Within time.Duration
+	// Tallies is empty, or has one entry for Rate, if that is set, and then one for each window.
+	Tallies []Tally
+}
+
+// Tally is what a replica and a [Store] tell each other about one limit. A store may
+// ignore it. Replicas then know less in an outage, and [Handler] states no quota.
+type Tally struct {
+	// Per is the window's span, or 0 for the rate.
+	Per time.Duration
+	// Before it books, the store raises its count to AtLeast, which the replica has reason
+	// to believe is spent. Then it adds Unbooked: requests sent while it was failing.
+	Unbooked, AtLeast int
+
+	// After it books, the store sets Filled and the fields below, in place.
+	Filled bool
+	// Used is the requests in the window, or the tokens missing from the bucket,
+	// rounded up. It includes turns that are booked ahead.
+	Used int
+	// Reset is the time until Used next falls, and Freed by how much.
+	Reset time.Duration
+	Freed int
 }
 
 // MaxAhead is the furthest ahead that a turn is booked: one minute.
@@ -53,13 +75,24 @@ const MaxAhead = fleet.MaxAhead
 // permission, so that metrics and logs tell that from an outage.
 var ErrDenied = fleet.ErrDenied
 
-// fleetStore adapts store to package fleet, which cannot import Booking.
-func fleetStore(store Store) fleet.Store {
-	return func(ctx context.Context, host string, limits pace.Limits, count int, within time.Duration) ([]time.Duration, time.Duration, error) {
-		b := Booking{Host: host, Rate: limits.Rate, Burst: limits.Burst, Count: count, Within: within}
-		for _, w := range limits.Windows {
+const defaultLocalShare = 0.25
+
+// fleet returns c in the terms of package fleet, which cannot import this one.
+func (c *Config) fleet() fleet.Config {
+	store := c.Fleet.Store
+	book := func(ctx context.Context, asked fleet.Booking) ([]time.Duration, time.Duration, error) {
+		b := Booking{Host: asked.Name, Rate: asked.Limits.Rate, Burst: asked.Limits.Burst, Count: asked.Count, Within: asked.Within}
+		for _, w := range asked.Limits.Windows {
 			b.Windows = append(b.Windows, Window(w))
 		}
-		return store.Book(ctx, b)
+		for _, t := range asked.Tallies {
+			b.Tallies = append(b.Tallies, Tally(t))
+		}
+		turns, next, err := store.Book(ctx, b)
+		for i, t := range b.Tallies {
+			asked.Tallies[i] = fleet.Tally(t)
+		}
+		return turns, next, err
 	}
+	return fleet.Config{Limits: c.limits(), Store: book, LocalShare: cmp.Or(c.Fleet.LocalShare, defaultLocalShare), Strict: c.Fleet.Strict, MaxWait: c.MaxWait}
 }

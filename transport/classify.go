@@ -11,6 +11,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/enum"
 	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/quota"
 )
 
 // Class is what the result of an attempt means to the layers.
@@ -83,8 +84,9 @@ func Classify(resp *http.Response, err error) Class {
 }
 
 func classifyStatus(resp *http.Response) Class {
+	_, throttled := quota.Refusal(resp)
 	switch code := resp.StatusCode; {
-	case code == http.StatusTooManyRequests, code == http.StatusForbidden && saysThrottled(resp.Header):
+	case throttled:
 		return Throttled
 	case code == http.StatusNotImplemented, code == http.StatusHTTPVersionNotSupported:
 		return Success // these never pass, and the host is up to say so
@@ -92,11 +94,6 @@ func classifyStatus(resp *http.Response) Class {
 		return Transient
 	}
 	return Success
-}
-
-func saysThrottled(h http.Header) bool {
-	_, asksToWait := header.RetryAfter(h)
-	return asksToWait || header.NoQuotaLeft(h)
 }
 
 func retryAdvice(h http.Header) string {

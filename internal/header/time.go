@@ -11,15 +11,16 @@ import (
 // longest is the most that any header can say. RFC 9111 clamps at the same value.
 const longest = (1 << 31) * time.Second
 
-// RetryAfter returns the wait that Retry-After-Ms or Retry-After asks for. It
-// reports false if neither is there or makes sense.
+// RetryAfter returns the wait that Retry-After, or a variant in milliseconds, asks
+// for. It reports false if none is there or makes sense.
 func RetryAfter(h http.Header) (time.Duration, bool) {
-	if wait, ok := Amount(Get(h, "Retry-After-Ms"), time.Millisecond); ok {
-		return wait, true
+	for _, name := range [...]string{"Retry-After-Ms", "X-Ms-Retry-After-Ms"} {
+		if wait, ok := Span(Get(h, name), time.Millisecond); ok {
+			return wait, true
+		}
 	}
 	value := Get(h, "Retry-After")
-	first, _, _ := strings.Cut(value, ",") // a proxy may have joined two lines
-	if wait, ok := Amount(strings.TrimSpace(first), time.Second); ok {
+	if wait, ok := Span(value, time.Second); ok {
 		return wait, true
 	}
 	if date, ok := Date(value); ok {
@@ -44,7 +45,17 @@ func Amount(value string, unit time.Duration) (time.Duration, bool) {
 	return time.Duration(math.Round(min(n*float64(unit), float64(longest)))), ok
 }
 
-// Date reads the three HTTP date forms, their common misspellings and RFC 3339.
+// Span reads an [Amount], or a time that has its own unit, such as "2s" or "6m0s".
+func Span(value string, unit time.Duration) (time.Duration, bool) {
+	value, _, _ = strings.Cut(value, ",") // a proxy may have joined two lines
+	if d, ok := Amount(strings.TrimSpace(value), unit); ok || value == "" {
+		return d, ok
+	}
+	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(value, " ", "")))
+	return min(max(d, 0), longest), err == nil && d >= 0
+}
+
+// Date reads the three HTTP date forms, their common misspellings, and RFC 3339 with or without seconds.
 func Date(value string) (time.Time, bool) {
 	// The usual spelling, and values such as "Expires: 0", are settled without an allocation.
 	if len(value) < len("2006-01-02") {
@@ -64,6 +75,7 @@ func Date(value string) (time.Time, bool) {
 		"Monday, 2-Jan-06 15:04:05 GMT",
 		time.ANSIC,
 		time.RFC3339,
+		"2006-01-02T15:04Z07:00",
 	} {
 		if date, err := time.Parse(layout, value); err == nil {
 			return date, true

@@ -21,8 +21,10 @@ var retryAfters = map[string]time.Duration{
 	"Sunday, 03-Jan-27 10:00:05 GMT":  5 * time.Second,
 	"Sun Jan  3 10:00:05 2027":        5 * time.Second,
 	"Sun, 03 Jan 2027 11:00:05 +0100": 5 * time.Second,
-	"2027-01-03T10:00:05Z":            5 * time.Second,
-	"Sat, 02 Jan 2027 10:00:05 GMT":   0,
+	"2s":                              2 * time.Second, "1500 MS": 1500 * time.Millisecond, "1m30s": 90 * time.Second,
+	"2027-01-03T10:01Z":             time.Minute,
+	"2027-01-03T10:00:05Z":          5 * time.Second,
+	"Sat, 02 Jan 2027 10:00:05 GMT": 0,
 }
 
 func retryAfter(value string) (time.Duration, bool) {
@@ -35,7 +37,7 @@ func TestRetryAfterAsServersWriteIt(t *testing.T) {
 		assert.True(t, ok, value)
 		assert.Equal(t, want, got, value)
 	}
-	for _, nonsense := range []string{"", "-1", "soon", "NaN", "Inf", "1e3", "0x10", "1.2.3", ".", "1_0"} {
+	for _, nonsense := range []string{"", "-1", "-1s", "soon", "NaN", "Inf", "1e3", "0x10", "1.2.3", ".", "1_0"} {
 		_, ok := retryAfter(nonsense)
 		assert.False(t, ok, nonsense)
 	}

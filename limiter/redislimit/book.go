@@ -12,7 +12,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/limiter"
 )
 
-// format is in every key. It must change if the script stores anything that this one cannot read.
+// format is in every key. It must change if the script stores anything that an earlier one would misread.
 const format = "v1"
 
 //go:embed book.lua
@@ -27,9 +27,13 @@ func (s *Store) Book(ctx context.Context, b limiter.Booking) (turns []time.Durat
 	if b.Rate > 0 {
 		interval = min(1e6/b.Rate, float64(longest.Microseconds())/float64(b.Burst))
 	}
-	args := []any{1, s.prefix + b.Host, b.Count, min(b.Within, limiter.MaxAhead).Microseconds(), limiter.MaxAhead.Microseconds(), interval, b.Burst}
-	for _, w := range b.Windows {
-		args = append(args, w.Count, min(w.Per, longest).Microseconds())
+	// The script always has a tally for the rate, and ignores it if there is no rate.
+	tallies := make([]limiter.Tally, 1+len(b.Windows))
+	first := max(len(tallies)-len(b.Tallies), 0)
+	copy(tallies[first:], b.Tallies)
+	args := []any{1, s.prefix + b.Host, b.Count, min(b.Within, limiter.MaxAhead).Microseconds(), limiter.MaxAhead.Microseconds(), interval, b.Burst, tallies[0].Unbooked, tallies[0].AtLeast}
+	for i, w := range b.Windows {
+		args = append(args, w.Count, min(w.Per, longest).Microseconds(), tallies[i+1].Unbooked, tallies[i+1].AtLeast)
 	}
 
 	reply, err := s.run(ctx, "evalsha", s.sha, args)
@@ -41,10 +45,14 @@ func (s *Store) Book(ctx context.Context, b limiter.Booking) (turns []time.Durat
 		return nil, 0, fmt.Errorf("%w: %w", limiter.ErrDenied, err)
 	case err != nil:
 		return nil, 0, err
-	case len(reply) == 0:
-		return nil, 0, errors.New("redislimit: the script's reply is empty")
+	case len(reply) <= 3*len(tallies):
+		return nil, 0, errors.New("redislimit: the script's reply is too short")
 	}
-	for _, micros := range reply[1:] {
+	for i := first; i < len(tallies); i++ {
+		t := &b.Tallies[i-first]
+		t.Filled, t.Used, t.Reset, t.Freed = true, int(reply[1+3*i]), time.Duration(reply[2+3*i])*time.Microsecond, int(reply[3+3*i])
+	}
+	for _, micros := range reply[1+3*len(tallies):] {
 		turns = append(turns, time.Duration(micros)*time.Microsecond)
 	}
 	return turns, time.Duration(reply[0]) * time.Microsecond, nil

@@ -129,7 +129,7 @@ func TestPlacesBookedAheadAreNotFreeNow(t *testing.T) {
 	assertBooks(t, s, b, 0, time.Minute/2)
 }
 
-// Replicas of two releases share these values. If this test must change, so must the "v1".
+// Replicas of two releases share these values. If one changes its form or meaning, so must the "v1".
 func TestStoredFormat(t *testing.T) {
 	server := redistest.Start(t)
 	s, ctx := open(t, server.URL), t.Context()
@@ -145,7 +145,9 @@ func TestStoredFormat(t *testing.T) {
 		_, err := fmt.Sscanf(stored["window:3600000000"], "%d:", &now)
 		require.NoError(t, err)
 		assert.InDelta(t, before, now, 60e6)
-		assert.Equal(t, map[string]string{"rate": fmt.Sprint(now + 7200e6), "window:3600000000": fmt.Sprintf("%d:2,", now)}, stored)
+		assert.Equal(t, map[string]string{
+			"rate": fmt.Sprint(now + 7200e6), "interval": fmt.Sprint("3600000000@", now+7200e6), "window:3600000000": fmt.Sprintf("%d:2,", now),
+		}, stored)
 		assert.InDelta(t, 120, server.Client.PTTL(ctx, key).Val().Minutes(), 1, "it expires once the limits are full")
 	})
 	t.Run("is read", func(t *testing.T) {

@@ -3,6 +3,7 @@ package redislimit
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/url"
 	"strings"
 	"time"
@@ -23,6 +24,9 @@ func connect(rawURL string, cfg *Config) (client redis.UniversalClient, addr str
 	case u.Host == "" && u.Scheme != "unix":
 		return nil, "", errors.New("it has no scheme or no host")
 	}
+	if u.Query().Has("master_name") {
+		return connectSentinels(rawURL, cfg)
+	}
 	quiet := &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	if cfg.Cluster {
 		o, err := redis.ParseClusterURL(rawURL)
@@ -41,4 +45,23 @@ func connect(rawURL string, cfg *Config) (client redis.UniversalClient, addr str
 	o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.DisableIdentity = -1, 1, true, true
 	o.TLSConfig, o.MaintNotificationsConfig = cmp.Or(cfg.TLS, o.TLSConfig), quiet
 	return redis.NewClient(o), o.Addr, nil
+}
+
+// connectSentinels returns a client that asks sentinels where the master is, and follows a failover.
+func connectSentinels(rawURL string, cfg *Config) (client redis.UniversalClient, addr string, err error) {
+	o, err := redis.ParseFailoverURL(rawURL)
+	switch {
+	case err != nil:
+		return nil, "", err
+	case o.MasterName == "":
+		return nil, "", errors.New("master_name is empty")
+	case cfg.Cluster || o.ReplicaOnly || o.RouteByLatency || o.RouteRandomly:
+		return nil, "", errors.New("bookings go to one master, so master_name rules out Config.Cluster and reading from replicas")
+	}
+	o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.DisableIdentity = -1, 1, true, true
+	if o.TLSConfig != nil {
+		o.TLSConfig.ServerName = "" // check each server under its own name, not the first sentinel's
+	}
+	o.TLSConfig = cmp.Or(cfg.TLS, o.TLSConfig)
+	return redis.NewFailoverClient(o), fmt.Sprintf("master %q of the sentinels %s", o.MasterName, strings.Join(o.SentinelAddrs, ", ")), nil
 }

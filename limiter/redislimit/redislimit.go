@@ -51,6 +51,9 @@ var _ limiter.Store = (*Store)(nil)
 // Open connects to the server at url, such as "redis://user:password@host:6379/0"
 // or "rediss://host", and makes a trial booking. It fails within 5 s if the
 // address, the password or the permissions are wrong. Its errors hold no password.
+//
+// A URL with a master_name names Redis Sentinels, in the form that go-redis reads:
+// "redis://:sentinel-password@s1:26379?addr=s2:26379&master_name=main&password=master-password".
 func Open(ctx context.Context, url string, edits ...func(*Config)) (*Store, error) {
 	cfg := Config{Prefix: "resilienthttp"}
 	for _, edit := range edits {
@@ -80,8 +83,13 @@ func (s *Store) try(ctx context.Context, cfg *Config) error {
 		}
 	}
 	_, _, err := s.Book(ctx, limiter.Booking{Rate: 1e6, Burst: 1e6, Count: 1})
-	if cfg.MayBeDown && isOutage(err) {
+	switch {
+	case err == nil, cfg.MayBeDown && isOutage(err):
 		return nil
+	case errors.Is(err, redis.Nil):
+		return errors.New("the sentinels know no master of that name")
+	case redis.HasErrorPrefix(err, "unknown command") && s.client.Do(ctx, "sentinel", "masters").Err() == nil:
+		return errors.New("it is a sentinel, so add ?master_name= to the URL")
 	}
 	return err
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -29,11 +31,27 @@ type Server struct {
 // Start runs a server that keeps nothing on disk, with args added to its settings.
 func Start(t testing.TB, args ...string) *Server {
 	t.Helper()
+	return start(t, nil, append([]string{"--save", ""}, args...))
+}
+
+// StartSentinel runs a sentinel that watches master under that name, with a quorum
+// of 2. It takes a master that is silent for half a second to be down.
+func StartSentinel(t testing.TB, name string, master *Server) *Server {
+	t.Helper()
+	host, port, _ := net.SplitHostPort(master.Addr)
+	file := filepath.Join(t.TempDir(), "sentinel.conf")
+	settings := fmt.Sprintf("sentinel monitor %[1]s %s %s 2\nsentinel down-after-milliseconds %[1]s 500\nsentinel failover-timeout %[1]s 2000\n", name, host, port)
+	require.NoError(t, os.WriteFile(file, []byte(settings), 0o600))
+	return start(t, []string{file, "--sentinel"}, nil)
+}
+
+func start(t testing.TB, first, last []string) *Server {
+	t.Helper()
 	addr := program.FreeAddr(t)
 	host, port, _ := net.SplitHostPort(addr)
 	s := &Server{Addr: addr, URL: "redis://" + addr, Client: redis.NewClient(&redis.Options{Addr: addr}), t: t}
 	t.Cleanup(func() { require.NoError(t, s.Client.Close()) })
-	s.args = append([]string{"--bind", host, "--port", port, "--save", ""}, args...)
+	s.args = slices.Concat(first, []string{"--bind", host, "--port", port}, last)
 	s.Restart()
 	return s
 }

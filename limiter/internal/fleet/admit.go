@@ -28,7 +28,11 @@ type ticket struct {
 // admitCall waits for a reservation. The caller must cancel the ticket when the call ends.
 func (s *State) admitCall(cfg *Config, c stack.Call) (t *ticket, delay time.Duration, refusal *stack.Result) {
 	cutoff := mono.Now().Add(cfg.MaxWait)
-	if delay, refusal = s.gate.Calls.Await(c, cfg.MaxWait, nil); refusal != nil {
+	// A call that the local share refuses must probe too, or a spent share would outlast the outage.
+	probe := func() bool { return s.probe(cfg.Store, c) }
+	probe()
+	if delay, refusal = s.gate.Calls.Await(c, max(mono.Until(cutoff), 0), probe); refusal != nil {
+		s.reportHealth(c)
 		s.countRefusal()
 		return nil, 0, refusal
 	}
@@ -45,9 +49,7 @@ func (s *State) admitAttempt(cfg *Config, a *stack.Attempt, t *ticket) (refusal 
 	defer s.gate.Release()
 
 	// Probe before joining the queue, so that no other request waits for a store that may still hang.
-	if s.startProbe() {
-		s.book(cfg.Store, c, 1, 0)
-	}
+	s.probe(cfg.Store, c)
 	before, _ := s.reportHealth(c)
 	delay, refusal := s.gate.Attempts.Await(c, maxWait, func() bool { return s.fetch(cfg.Store, c) })
 	after, strict := s.reportHealth(c)

@@ -29,7 +29,7 @@ type bookings struct {
 	forecast forecast
 	bookedAt time.Time // when the store last answered
 	refused  int       // calls that got no turn since bookedAt
-	owed     int       // requests sent without a turn during an outage, and not yet made up for
+	owed     int       // unbooked requests that the store did not count, and that are not yet made up for
 }
 
 // forecast is what the latest booking said of the turns beyond its batch.
@@ -94,6 +94,15 @@ func (b *bookings) wanted(now time.Time, waiting int, within time.Duration) int 
 		waiting += int(float64(b.refused) * float64(b.rest) / float64(max(now.Sub(b.bookedAt), b.rest)))
 	}
 	return min(waiting+min(b.owed, waiting), maxBatch)
+}
+
+// owe notes the unbooked requests of a store that keeps no tallies.
+func (b *bookings) owe(tallies []Tally) {
+	for _, t := range tallies {
+		if !t.Filled {
+			b.owed = max(b.owed, t.Unbooked)
+		}
+	}
 }
 
 // add records the store's answer. Up to half of a batch is left unused to make up

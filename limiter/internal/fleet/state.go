@@ -3,11 +3,13 @@
 // A turn is a moment at which one request may go, and a booking is one round trip
 // to the store for a batch of turns. The first waiting attempt books for all that
 // wait behind it, so a replica has at most one booking under way and holds one batch.
-// While the store fails, the replica keeps to a local share of the limits.
+// While the store fails, the replica keeps to a local share of the limits. When the
+// store is back, the replica reports what it sent, and keeps to its share until the
+// other replicas have had time to do the same.
 package fleet
 
 import (
-	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
@@ -15,22 +17,24 @@ import (
 )
 
 // State is what one replica knows of one host's shared limits. It is the
-// [pace.Meter] behind its own gate, whose lock guards every field.
+// [pace.Meter] behind its own gate, whose lock guards every field below the gate.
 type State struct {
-	gate pace.Gate
+	underWay *atomic.Int64 // bookings, for all the hosts of the client
+	gate     pace.Gate
 
-	limits  pace.Limits
 	strict  bool
 	version int // counts the calls of set
 
-	booked bookings
-	local  pace.Meters // the local share, which stands in for a failing store
-	health health
+	booked    bookings
+	share     share
+	health    health
+	reporting bool // a booking under way tells the store of the unbooked requests
 }
 
-// NewState returns a State with no turns, and a store that is assumed to work.
-func NewState() *State {
-	s := new(State)
+// NewState returns a State with no turns, and a store that is assumed to work. It
+// counts its bookings in underWay while they last.
+func NewState(underWay *atomic.Int64) *State {
+	s := &State{underWay: underWay}
 	s.gate.Init(transport.ReasonRateLimited, s)
 	return s
 }
@@ -41,50 +45,50 @@ func (s *State) set(cfg Config) {
 	s.gate.Lock()
 	defer s.gate.Unlock()
 	now := time.Now()
-	s.limits, s.strict = cfg.Limits, cfg.Strict
+	s.strict = cfg.Strict
 	s.version++
 	s.booked.set(now, cfg.Limits, cfg.LocalShare)
-	s.local.Set(now, shareOf(cfg.Limits, cfg.LocalShare))
+	s.share.set(now, cfg.Limits, cfg.LocalShare)
 	// Let enough calls wait for a booking to keep the whole rate going through
-	// the slowest round trip: at 1,000 a second and 50 ms, that is 50 calls.
+	// a slow round trip: at 1,000 a second and 50 ms, that is 50 calls.
 	s.gate.Overbook = int(min(max(cfg.Limits.Rate*storeTimeout.Seconds(), 1), maxBatch))
 	s.gate.Wake()
 }
 
-// shareOf scales limits by share. Counts round down, but not to 0: a quarter of 10 is 2, and of 2 is 1.
-func shareOf(limits pace.Limits, share float64) pace.Limits {
-	scale := func(n int) int { return max(int(float64(n)*share), 1) }
-	windows := slices.Clone(limits.Windows)
-	for i := range windows {
-		windows[i].Count = scale(windows[i].Count)
-	}
-	return pace.Limits{Rate: limits.Rate * share, Burst: scale(limits.Burst), Windows: windows}
-}
-
 // Wait implements [pace.Meter].
 func (s *State) Wait(now time.Time, nth int) time.Duration {
-	switch {
+	switch brief := briefOutage - now.Sub(s.health.failedAt); {
 	case s.health.fault == "":
-		return s.booked.wait(now, nth, s.gate.Attempts.Waiting())
+		waiting := s.gate.Attempts.Waiting()
+		if s.settling(now, 1) > 0 {
+			waiting = 0 // no waiter may use a turn yet, so turns lapse
+		}
+		return max(s.booked.wait(now, nth, waiting), s.settling(now, nth))
 	case s.strict:
 		return 0 // admitAttempt refuses the request, with a reason that names the store
+	case brief > 0: // the store may be back in a moment, so a request beyond the share is not yet refused
+		return min(s.share.wait(now, nth), brief)
 	}
-	return s.local.Wait(now, nth)
+	return s.share.wait(now, nth)
+}
+
+// settling returns how long the nth request is still held to the local share, once the store is back.
+func (s *State) settling(now time.Time, nth int) time.Duration {
+	if left := s.health.settledAt.Sub(now); left > 0 && !s.strict {
+		return min(s.share.wait(now, nth), left)
+	}
+	return 0
 }
 
 // Take implements [pace.Meter].
 func (s *State) Take(now time.Time) bool {
-	if s.health.fault != "" {
-		if s.strict {
-			return true
-		}
-		s.booked.owed++
-		return s.local.Take(now)
-	}
-	if !s.booked.take() {
+	working := s.health.fault == ""
+	if working && !s.booked.take() {
 		return false
 	}
-	s.local.DropToken(now) // or each outage would begin with a full local bucket, and so with a burst
+	if working || !s.strict {
+		s.share.record(now, working)
+	}
 	return true
 }
 
@@ -93,11 +97,4 @@ func (s *State) countRefusal() {
 	s.gate.Lock()
 	defer s.gate.Unlock()
 	s.booked.refused++
-}
-
-// startProbe reports whether the caller has been chosen to try a failing store again.
-func (s *State) startProbe() bool {
-	s.gate.Lock()
-	defer s.gate.Unlock()
-	return s.health.startProbe()
 }

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/quota"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/quota"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -17,8 +17,11 @@ const (
 )
 
 // account is what is known of one owner's quota in one scope. It is the
-// [pace.Meter] behind its own gate, whose lock guards every field.
+// [pace.Meter] behind its own gate, whose lock guards every field below the gate.
 type account struct {
+	key   accountKey
+	users int // calls that hold the account; guarded by the Table's lock
+
 	gate       pace.Gate
 	allowances []*allowance // oldest first
 	pause      pause
@@ -26,8 +29,8 @@ type account struct {
 	checkedAt  time.Time // when the server last spoke of the quota, or a recheck began
 }
 
-func newAccount() *account {
-	a := new(account)
+func newAccount(key accountKey) *account {
+	a := &account{key: key}
 	a.gate.Init(transport.ReasonQuota, a)
 	return a
 }
@@ -55,6 +58,22 @@ func (a *account) markSent() time.Time {
 	a.inFlight.unsent--
 	a.inFlight.sent = append(a.inFlight.sent, now)
 	return now
+}
+
+// pauseUntil extends the account's pause, for a refusal that another account met.
+func (a *account) pauseUntil(until time.Time) {
+	a.gate.Lock()
+	defer a.gate.Unlock()
+	if now := time.Now(); until.After(now) && until.After(a.pause.until) {
+		a.pause.until, a.checkedAt = until, now
+	}
+}
+
+// informed reports whether the server has said anything that is worth keeping.
+func (a *account) informed() bool {
+	a.gate.Lock()
+	defer a.gate.Unlock()
+	return len(a.allowances) > 0 || !a.pause.until.IsZero()
 }
 
 // recheck ends a wait that is longer than maxWait, if the server has not confirmed

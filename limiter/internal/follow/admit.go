@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/quota"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -36,16 +37,21 @@ func (s *State) newTicket(cfg *Config, req *http.Request) *ticket {
 	return &ticket{cutoff: mono.Now().Add(cfg.MaxWait), owner: owner}
 }
 
-func (t *ticket) cancel() {
+// cancel gives up t's reservation and its account.
+func (s *State) cancel(t *ticket) {
 	if t.account != nil {
 		t.Cancel(&t.account.gate)
+		s.table.release(t.account)
+		t.account = nil
 	}
 }
 
 // admitCall returns nil once t has a reservation in c's account.
 func (s *State) admitCall(c stack.Call, t *ticket) (refusal *stack.Result) {
+	s.cancel(t) // if the call was sent back to wait
 	t.account = s.expectedAccount(t.owner, c.Req)
 	t.account.recheck(mono.Until(min(t.cutoff, c.Deadline)))
+	t.account.pauseUntil(s.table.globalPause(t.owner))
 	calls := t.account.gate.Calls
 	delay, refusal := calls.Await(c, mono.Until(t.cutoff), nil)
 	if refusal != nil {
@@ -58,7 +64,8 @@ func (s *State) admitCall(c stack.Call, t *ticket) (refusal *stack.Result) {
 
 // admitAttempt charges an attempt to t's account. Unless that fails, the caller
 // must go on to markSent and finishAttempt.
-func admitAttempt(cfg *Config, a *stack.Attempt, t *ticket) (delay time.Duration, refusal *stack.Result) {
+func (s *State) admitAttempt(cfg *Config, a *stack.Attempt, t *ticket) (delay time.Duration, refusal *stack.Result) {
+	t.account.pauseUntil(s.table.globalPause(t.owner))
 	gate := &t.account.gate
 	switch {
 	case t.Redeem(a): // the first attempt
@@ -85,9 +92,15 @@ func (s *State) finishAttempt(req *http.Request, t *ticket, sent time.Time, resp
 		return
 	}
 	r := newReport(resp, sent)
-	if named := s.namedAccount(t.owner, req, resp.Header); named != nil && named != t.account {
-		named.finish(time.Time{}, r)
-		r = nil
+	if r.retryAfter > 0 && quota.Global(resp.Header) {
+		s.table.pauseGlobally(t.owner, time.Now().Add(min(r.retryAfter, trustFor)))
+	}
+	if named := s.namedAccount(t.owner, req, resp.Header); named != nil {
+		defer s.table.release(named)
+		if named != t.account {
+			named.finish(time.Time{}, r)
+			r = nil
+		}
 	}
 	t.account.finish(sent, r)
 }

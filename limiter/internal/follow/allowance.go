@@ -1,12 +1,13 @@
 package follow
 
 import (
+	"cmp"
 	"math"
 	"strings"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/quota"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/quota"
 )
 
 const (
@@ -27,6 +28,7 @@ type allowance struct {
 	remaining float64   // before the requests in flight are taken off
 	counted   time.Time // requests sent before this time are already taken off remaining
 	reset     time.Time // when the quota window ends
+	freed     float64   // what comes back at reset, or 0 if the server has not said
 
 	size       float64       // what remains when nothing is spent
 	sizeStated bool          // size is the server's word and not a guess, so calls may be refused by it
@@ -37,6 +39,7 @@ type allowance struct {
 	// When the newest request that has been answered was sent, and when its answer came.
 	newestSent, newestAnswered time.Time
 	price                      price
+	stated                     float64 // the latest exact figure
 }
 
 func newAllowance(name string) *allowance {
@@ -75,7 +78,11 @@ func (l *allowance) refill(now time.Time, f *inFlight) {
 		if now.Before(l.reset) || l.size == 0 {
 			return
 		}
-		if l.refilledAt.IsZero() { // the reset has just passed: make room for the request that asks
+		switch {
+		case !l.refilledAt.IsZero():
+		case l.freed > 0:
+			l.remaining, l.refilledAt = l.remaining+l.freed, l.reset
+		default: // the reset has just passed: make room for the request that asks
 			l.remaining, l.counted, l.refilledAt = max(l.remaining-f.since(l.counted), 1), l.reset, l.reset
 		}
 		// Give the answer half a window to come, or 1 s if that is less. Then
@@ -92,19 +99,24 @@ func (l *allowance) refill(now time.Time, f *inFlight) {
 // cutShort brings the reset forward to now.
 func (l *allowance) cutShort(now time.Time) {
 	if l.steady || l.reset.After(now) {
-		l.reset, l.steady, l.sizeStated, l.refilledAt = now, false, false, time.Time{}
+		l.reset, l.freed, l.steady, l.sizeStated, l.refilledAt = now, 0, false, false, time.Time{}
 	}
 }
 
 // update learns from s, which is r's statement about this limit.
 func (l *allowance) update(now time.Time, s quota.Statement, r *report, f *inFlight) {
 	l.refill(now, f)
+	s.Reset = cmp.Or(s.Reset, time.Second) // "0" is some part of a second, and with no time we can only ask again
 	// The server surely counted this request after all others that have been answered.
 	newest := !r.sent.Before(l.newestAnswered) || r.sent.Sub(l.newestSent) > reorder
 	if s.Units {
 		s = l.price.inRequests(s, r.sent, newest)
 	}
 	l.measure(s)
+	if s.Exact {
+		l.updateExact(now, s, r.sent, f)
+		return
+	}
 	switch {
 	case r.refused: // a refusal is considered however old its request is
 	case r.sent.Before(l.counted): // remaining already allows for this request
@@ -134,7 +146,7 @@ func (l *allowance) update(now time.Time, s quota.Statement, r *report, f *inFli
 		// the same reset. Keep the earlier time.
 		reset = l.reset
 	}
-	l.remaining, l.reset, l.steady, l.refilledAt = s.Remaining, reset, s.Steady, time.Time{}
+	l.remaining, l.reset, l.freed, l.steady, l.refilledAt = s.Remaining, reset, 0, s.Steady, time.Time{}
 	if l.steady {
 		l.refilledAt = now
 	}

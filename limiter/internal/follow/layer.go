@@ -25,7 +25,7 @@ type layers struct {
 func (l *layers) call(next stack.Caller) stack.Caller {
 	return func(c stack.Call) stack.Result {
 		t := l.state.newTicket(&l.cfg, c.Req)
-		defer t.cancel()
+		defer l.state.cancel(t)
 		c.Req = c.Req.WithContext(context.WithValue(c.Req.Context(), l, t))
 		for {
 			if refusal := l.state.admitCall(c, t); refusal != nil {
@@ -42,7 +42,7 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 func (l *layers) attempt(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) (r stack.Result) {
 		t := a.Req.Context().Value(l).(*ticket)
-		delay, refusal := admitAttempt(&l.cfg, &a, t)
+		delay, refusal := l.state.admitAttempt(&l.cfg, &a, t)
 		if refusal != nil {
 			return *refusal
 		}

@@ -13,6 +13,7 @@ func ownerOf(seed maphash.Seed, quotaKey func(*http.Request) string, req *http.R
 	if quotaKey != nil {
 		return maphash.String(seed, quotaKey(req))
 	}
+	sum = maphash.String(seed, "") // so that requests with no credentials also differ by host
 	add := func(name, value string) { sum += maphash.Comparable(seed, [2]string{name, strings.TrimSpace(value)}) }
 	if req.URL.User != nil {
 		add("", req.URL.User.String())

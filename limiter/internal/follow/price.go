@@ -3,7 +3,7 @@ package follow
 import (
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/limiter/internal/quota"
+	"github.com/resilienthttp/resilienthttp/internal/quota"
 )
 
 // priceMemory is about how many responses a price is an average of.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/header"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/quota"
+	"github.com/resilienthttp/resilienthttp/internal/quota"
 )
 
 // report is what one response says of a quota. A 5xx is neither accepted nor refused.
@@ -18,10 +18,13 @@ type report struct {
 }
 
 func newReport(resp *http.Response, sent time.Time) *report {
-	r := &report{sent: sent, statements: quota.Read(resp.Header), refused: resp.StatusCode == http.StatusTooManyRequests}
-	if r.refused || resp.StatusCode == http.StatusForbidden { // which is how GitHub refuses
-		if wait, _ := header.RetryAfter(resp.Header); wait > 0 && wait <= quota.Longest {
-			r.refused, r.retryAfter = true, wait
+	r := &report{sent: sent}
+	if age, _ := header.Amount(header.Get(resp.Header, "Age"), time.Second); age == 0 { // a cache's figures are old
+		r.statements = quota.Read(resp.Header)
+	}
+	if _, r.refused = quota.Refusal(resp); r.refused {
+		if wait, _ := header.RetryAfter(resp.Header); wait <= quota.Longest {
+			r.retryAfter = wait
 		}
 	}
 	r.accepted = !r.refused && resp.StatusCode < http.StatusInternalServerError

@@ -9,70 +9,73 @@ package follow
 import (
 	"hash/maphash"
 	"net/http"
-	"slices"
-	"sync"
+	"strings"
+	"sync/atomic"
 
+	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/quota"
 	"github.com/resilienthttp/resilienthttp/internal/urlpath"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/quota"
 )
 
 // routeDepth is how many segments of a path can tell its route.
 const routeDepth = 6
 
-// State is the accounts of one host. It holds hashes, and no credential or path.
+// State is one host's part of a [Table]. Each host hashes with a seed of its own,
+// which keeps its entries apart from those of other hosts.
 type State struct {
-	seed maphash.Seed
-
-	mu       sync.Mutex
-	accounts recent[accountKey, *account]
-	scopes   recent[uint64, uint64] // by route
+	seed   maphash.Seed
+	table  *Table
+	scoped atomic.Bool // the host has named a scope
 }
 
-// accountKey has a scope of 0 where the server has named none.
-type accountKey struct{ owner, scope uint64 }
+// scope is a group of routes. The zero scope is for routes of which the server has named none.
+type scope struct {
+	name        uint64
+	perResource bool
+}
 
-// NewState returns a State that knows of no quota.
-func NewState() *State { return &State{seed: maphash.MakeSeed()} }
+// NewState returns a State that knows of no quota, and keeps what it learns in table.
+func NewState(table *Table) *State { return &State{seed: maphash.MakeSeed(), table: table} }
 
-// expectedAccount returns the account that req is likely to be charged to: the
+// expectedAccount acquires the account that req is likely to be charged to: the
 // owner's account in the scope of the most similar known route.
 func (s *State) expectedAccount(owner uint64, req *http.Request) *account {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.scopes.young) > 0 {
-		for _, route := range slices.Backward(s.routes(req)) {
-			if scope, ok := s.scopes.get(route); ok {
-				return s.account(accountKey{owner, scope})
-			}
-		}
+	var in scope
+	if s.scoped.Load() {
+		in = s.table.scopeOf(s.routes(req))
 	}
-	return s.account(accountKey{owner, 0})
+	return s.acquire(owner, in, req)
 }
 
-// namedAccount returns the account that req was charged to, or nil if the response
-// header h names no scope. It remembers the scope for similar routes.
+// namedAccount acquires the account that req was charged to, or returns nil if the
+// response header h names no scope. It remembers the scope for similar routes.
 func (s *State) namedAccount(owner uint64, req *http.Request, h http.Header) *account {
-	name := quota.Scope(h)
+	name, perResource := quota.Scope(h)
 	if name == "" {
 		return nil
 	}
-	scope := maphash.String(s.seed, name)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, route := range s.routes(req) {
-		s.scopes.put(route, scope)
-	}
-	return s.account(accountKey{owner, scope})
+	in := scope{maphash.String(s.seed, name), perResource}
+	s.table.setScope(s.routes(req), in)
+	s.scoped.Store(true)
+	return s.acquire(owner, in, req)
 }
 
-// account finds or adds an account. The lock must be held.
-func (s *State) account(key accountKey) *account {
-	a, ok := s.accounts.get(key)
-	if !ok {
-		a = newAccount()
-		s.accounts.put(key, a)
+func (s *State) acquire(owner uint64, in scope, req *http.Request) *account {
+	key := accountKey{owner: owner, scope: in.name}
+	if in.perResource {
+		key.resource = maphash.String(s.seed, topResource(req.URL.Path))
 	}
-	return a
+	return s.table.acquire(key)
+}
+
+// topResource returns the first number in path: "42" for /api/v10/channels/42/messages/7.
+func topResource(path string) string {
+	for segment := range strings.SplitSeq(path, "/") {
+		if _, ok := header.Number(segment); ok {
+			return segment
+		}
+	}
+	return ""
 }
 
 // routes returns hashes of ever closer descriptions of req. A path segment with a

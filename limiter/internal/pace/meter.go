@@ -24,6 +24,19 @@ type Limits struct {
 	Windows []Window
 }
 
+// Each lists the limits: first the bucket, if there is one, as its Burst with a Per of 0, and then the windows.
+func (l Limits) Each() []Window {
+	if l.Rate == 0 {
+		return l.Windows
+	}
+	return append([]Window{{Count: l.Burst}}, l.Windows...)
+}
+
+// Refill returns the time in which the bucket gains so many tokens.
+func (l Limits) Refill(tokens float64) time.Duration {
+	return Clamp(tokens / l.Rate * float64(time.Second))
+}
+
 // Meters is the [Meter] for a set of [Limits]. The zero Meters limits nothing.
 type Meters struct {
 	bucket  *rate.Limiter // nil without a Rate
@@ -80,11 +93,40 @@ func (m *Meters) Take(now time.Time) bool {
 	return true
 }
 
-// DropToken removes a token from the bucket, if the bucket has any, and leaves the windows alone.
-func (m *Meters) DropToken(now time.Time) {
+// Record counts a request that may have been beyond the limits. An empty bucket runs up no debt for it.
+func (m *Meters) Record(now time.Time) {
 	if m.bucket != nil {
 		m.bucket.AllowN(now, 1)
 	}
+	for i := range m.windows {
+		m.windows[i].forget(now)
+		m.windows[i].take(now)
+	}
+}
+
+// Usage is how much of one limit is spent.
+type Usage struct {
+	Used  int           // requests in the window, or tokens missing from the bucket, rounded up
+	Reset time.Duration // the time until Used next falls
+	Freed int           // by how much it falls then
+}
+
+// Usage returns the usage of each limit, in the order of [Limits.Each].
+func (m *Meters) Usage(now time.Time) (all []Usage) {
+	if b := m.bucket; b != nil {
+		left := max(int(b.TokensAt(now)), 0)
+		all = append(all, Usage{b.Burst() - left, Clamp((float64(left+1) - b.TokensAt(now)) / float64(b.Limit()) * float64(time.Second)), 1})
+	}
+	for i := range m.windows {
+		w := &m.windows[i]
+		w.forget(now)
+		u := Usage{Used: w.used}
+		if len(w.groups) > 0 {
+			u.Reset, u.Freed = w.Per-now.Sub(w.groups[0].last), w.groups[0].count
+		}
+		all = append(all, u)
+	}
+	return all
 }
 
 // Forever is the longest wait. Two such waits can be added without overflow.

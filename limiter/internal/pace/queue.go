@@ -16,6 +16,8 @@ import (
 // ErrLimited is the cause of every refusal.
 var ErrLimited = errors.New("limiter: over the rate limit")
 
+const fetchEvery = 100 * time.Millisecond
+
 // Queue lets requests through a [Meter] in order of arrival. Nothing is taken from
 // the meter until a request goes, so a waiter that leaves has spent nothing and
 // delays nobody.
@@ -39,14 +41,17 @@ func newQueue(reason transport.Reason, mu *sync.Mutex, m Meter) *Queue {
 // the last moment that leaves time for an answer, whichever is first.
 //
 // If fetch is not nil, Await calls it, under no lock, when c is first in line and
-// the meter has no turn ready. fetch reports whether the meter may have changed.
+// the meter has no turn ready, and again every fetchEvery. fetch reports whether
+// the meter may have changed.
 func (q *Queue) Await(c stack.Call, maxWait time.Duration, fetch func() bool) (delay time.Duration, refusal *stack.Result) {
 	ctx := c.Req.Context()
 	if ctx.Err() != nil {
 		return 0, new(c.Stopped())
 	}
 	began := mono.Now()
-	cutoff := c.Cutoff(began.Add(maxWait).Add(1)) - 1 // a turn at the very deadline is too late
+	// The host's usual latency may be that of another route, so a call may always wait for half its time.
+	limit, halfway := began.Add(maxWait).Add(1), began.Add(c.Deadline.Sub(began)/2)
+	cutoff := max(c.Cutoff(limit), min(limit, halfway)) - 1 // a turn at the very deadline is too late
 	wait, admitted, queued := q.join(began, cutoff)
 	if queued {
 		delayed := wait > 0
@@ -117,8 +122,12 @@ func (q *Queue) waitInLine(ctx context.Context, cutoff, deadline mono.Time, fetc
 		if slept = true; wait == 0 {
 			continue // the meter changed between tryFirst and fetch
 		}
+		nap := wait
+		if fetch != nil {
+			nap = min(wait, fetchEvery)
+		}
 		select {
-		case <-time.After(wait):
+		case <-time.After(nap):
 		case <-q.changed:
 		case <-ctx.Done():
 		}

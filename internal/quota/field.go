@@ -16,6 +16,9 @@ const maxMembers = 4 * MaxStatements
 //	"name";a=50;w=30
 //	"name";r=50;t=30
 //	limit=100, remaining=50, reset=30
+//
+// limiter.Handler adds an exact time to a member: "more=3;more-ms=20" if a window frees
+// 3 places in 20 ms, or "full-ms=20" if a token bucket is full by then.
 func readField(h http.Header) (all []Statement) {
 	members := list(h, "Ratelimit")
 	if len(members) == 0 {
@@ -35,8 +38,12 @@ func readField(h http.Header) (all []Statement) {
 		}
 		cost, _ := number(param(member, "c"))
 		s := Statement{Name: name, Units: cost > 1 || unit != "" && unit != "requests"}
-		s.Window, _ = timeUntil(param(policy, "w"), h)
+		s.Window = timeUntil(param(policy, "w"), h)
 		remaining, reset := cmp.Or(param(member, "a"), param(member, "r")), cmp.Or(param(member, "t"), param(member, "w"))
+		if more, full := param(member, "more-ms"), param(member, "full-ms"); more != "" || full != "" {
+			s.Exact, s.Steady, reset = true, full != "", cmp.Or(full, more)+"ms"
+			s.Freed, _ = number(param(member, "more"))
+		}
 		all = add(all, s, h, remaining, param(policy, "q"), reset)
 	}
 	if len(all) > 0 {

@@ -1,0 +1,159 @@
+package limiter
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/limiter/internal/fleet"
+	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
+	"github.com/resilienthttp/resilienthttp/limiter/internal/recent"
+)
+
+// HandlerConfig holds the limits on each caller of a [Handler].
+type HandlerConfig struct {
+	// Rate, Burst, Windows and Fleet are as in [Config]. A Rate or a window is needed.
+	Rate    float64
+	Burst   int
+	Windows []Window
+	Fleet   Fleet
+
+	// Key tells callers apart: requests for which it returns the same text share the
+	// limits. It is called from many goroutines. If it is nil, the key is the address
+	// of the connection's peer, or its /64 for IPv6, and no header is trusted.
+	// Return only what you have verified, since each new key has limits of its own.
+	Key func(*http.Request) string
+
+	// Name keeps this handler's counts apart from other handlers' in a fleet's store.
+	// It is hashed with each key and never stored, so a secret Name also keeps a
+	// reader of the store from guessing keys.
+	Name string
+
+	// MaxCallers is how many of the latest callers are sure to be remembered. Up to
+	// twice as many are. Without a store, a forgotten caller starts afresh. The default is 10,000.
+	MaxCallers int
+}
+
+func (c HandlerConfig) limiter() *Config {
+	return &Config{Rate: c.Rate, Burst: c.Burst, Windows: c.Windows, Fleet: c.Fleet}
+}
+
+// Validate reports each field that is out of range.
+func (c HandlerConfig) Validate() error {
+	return errors.Join(c.limiter().Validate(), config.AtLeast("MaxCallers", c.MaxCallers, 1),
+		config.Check(c.Rate != 0 || len(c.Windows) > 0, "Rate", c.Rate, "above 0 if there are no Windows"))
+}
+
+// Handler returns a handler that limits the rate of each caller's requests to next.
+// A request over a limit gets a 429 with Retry-After at once, and spends nothing.
+// Responses state the caller's quota in the IETF RateLimit fields, by which a client
+// with [Config.FollowServer] paces itself. While a Strict fleet's store fails, requests get a 503.
+//
+// Handler panics if the edited HandlerConfig is not valid.
+func Handler(next http.Handler, edits ...func(*HandlerConfig)) http.Handler {
+	cfg := config.Build(HandlerConfig{MaxCallers: 10_000}, edits)
+	h := &handler{next: next, cfg: cfg, fleet: cfg.limiter().fleet()}
+	if cfg.Key == nil {
+		h.cfg.Key = peerOf
+	}
+	return h
+}
+
+type handler struct {
+	next     http.Handler
+	cfg      HandlerConfig
+	fleet    fleet.Config // its Limits hold with or without a store
+	bookings atomic.Int64
+
+	mu      sync.Mutex
+	callers recent.Map[callerID, caller]
+}
+
+// callerID is a hash, so a long key takes no more room than a short one.
+type callerID [16]byte
+
+type caller interface {
+	Admit(context.Context) pace.Verdict
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	v := h.caller(h.cfg.Key(r)).Admit(r.Context())
+	announce(w.Header(), h.fleet.Limits, v.Usage)
+	if v.Wait == 0 {
+		h.next.ServeHTTP(w, r)
+		return
+	}
+	status := http.StatusTooManyRequests
+	if v.Unavailable {
+		status = http.StatusServiceUnavailable
+	}
+	w.Header().Set("Retry-After", roundUp(v.Wait, time.Second))
+	w.Header().Set("Retry-After-Ms", roundUp(v.Wait, time.Millisecond))
+	http.Error(w, http.StatusText(status), status)
+}
+
+// caller finds or adds the caller with that key.
+func (h *handler) caller(key string) caller {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q%s", h.cfg.Name, key))
+	id := callerID(sum[:])
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	c, ok := h.callers.Get(id, h.cfg.MaxCallers)
+	if ok {
+		return c
+	}
+	if h.cfg.Fleet.Store == nil {
+		c = pace.NewCaller(h.fleet.Limits)
+	} else {
+		c = fleet.NewCaller(h.fleet, "caller/"+hex.EncodeToString(id[:]), &h.bookings)
+	}
+	h.callers.Put(id, c, h.cfg.MaxCallers)
+	return c
+}
+
+// peerOf is the default key. One subscriber usually has a whole IPv6 /64.
+func peerOf(r *http.Request) string {
+	host, _, _ := net.SplitHostPort(r.RemoteAddr)
+	addr, err := netip.ParseAddr(cmp.Or(host, r.RemoteAddr)) // a middleware above may have left out the port
+	switch addr = addr.Unmap(); {
+	case err != nil:
+		return r.RemoteAddr
+	case addr.Is6():
+		return netip.PrefixFrom(addr, 64).Masked().String()
+	}
+	return addr.String()
+}
+
+// announce states each limit in the IETF fields. Those count whole seconds, which is
+// too coarse to pace by, so each member also has an exact time that package quota reads.
+func announce(h http.Header, limits pace.Limits, usage []pace.Usage) {
+	for i, limit := range limits.Each()[:len(usage)] {
+		used, reset := min(usage[i].Used, limit.Count), usage[i].Reset
+		name, span := fmt.Sprintf("%d-in-%v", limit.Count, limit.Per), limit.Per
+		// After an outage a window can be overfull, and the first places that it frees are no room.
+		exact := fmt.Sprintf("more=%d;more-ms=%s", max(usage[i].Freed-(usage[i].Used-used), 0), millis(reset))
+		if limit.Per == 0 {
+			name, span, exact = "rate", limits.Refill(float64(limit.Count)), "full-ms="+millis(limits.Refill(float64(used)))
+		}
+		h.Add("RateLimit-Policy", fmt.Sprintf("%q;q=%d;w=%s", name, limit.Count, roundUp(span, time.Second)))
+		h.Add("RateLimit", fmt.Sprintf("%q;r=%d;t=%s;%s", name, limit.Count-used, roundUp(reset, time.Second), exact))
+	}
+}
+
+func roundUp(d, unit time.Duration) string { return strconv.FormatInt(int64((d+unit-1)/unit), 10) }
+
+// millis rounds up to the three decimals that a structured field may have.
+func millis(d time.Duration) string {
+	return strconv.FormatFloat(float64((d+time.Microsecond-1).Microseconds())/1000, 'f', -1, 64)
+}

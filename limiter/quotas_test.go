@@ -1,0 +1,103 @@
+package limiter_test
+
+import (
+	"fmt"
+	"net/http"
+	"runtime"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/limiter"
+)
+
+func TestEachDiscordChannelHasItsOwnQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(spent(5, "X-RateLimit-Bucket", "messages", "X-RateLimit-Limit", "1"))
+		rt := limiter.New(host, follow)
+		post := func(channel int, bot string) time.Duration {
+			url := fmt.Sprintf("https://discord.test/api/v10/channels/%d/messages", channel)
+			return stub.Do(rt, stub.Request(t.Context(), http.MethodPost, url, "hi", "Authorization", bot)).Took
+		}
+		for channel := range 10 {
+			assert.Zero(t, post(channel, "a"))
+		}
+		assert.Equal(t, 5*time.Second, post(3, "a"))
+
+		for i, global := range [][]string{{"X-RateLimit-Global", "True"}, {"X-RateLimit-Scope", "global"}} {
+			host.Play(stub.Status(429, append(global, "Retry-After", "7")...), stub.Status(200))
+			post(20, "a")
+			assert.Zero(t, post(30+i, "b"), "another bot goes on")
+			for _, r := range stub.Together(12, func(channel int) stub.Result { return stub.Result{Took: post(channel, "a")} }) {
+				assert.Equal(t, 7*time.Second, r.Took)
+			}
+		}
+	})
+}
+
+func TestQuotasOfAllHostsHaveOneBound(t *testing.T) {
+	heap := func() int {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return int(m.HeapAlloc)
+	}
+	for name, tc := range map[string]struct {
+		answer stub.Func
+		most   int
+	}{"no quota is stated": {stub.Status(200), 1 << 20}, "each has a quota": {spent(50), 8 << 20}} {
+		t.Run(name, func(t *testing.T) {
+			rt, before := following(tc.answer, nil), heap()
+			for i := range 20_000 {
+				require.NoError(t, stub.Get(t.Context(), rt, fmt.Sprintf("https://host%d.test", i%10), "Api-Key", strconv.Itoa(i/10)).Err)
+			}
+			t.Logf("%d kB", (heap()-before)>>10)
+			assert.Less(t, heap()-before, tc.most)
+			runtime.KeepAlive(rt)
+		})
+	}
+}
+
+func TestHostsDoNotShareAQuota(t *testing.T) {
+	rt := following(spent(50), nil)
+	assert.NoError(t, stub.Get(t.Context(), rt, "https://a.test").Err)
+	assert.NoError(t, stub.Get(t.Context(), rt, "https://b.test").Err)
+	assert.ErrorIs(t, stub.Get(t.Context(), rt, "https://a.test").Err, limiter.ErrLimited)
+}
+
+func TestShopifyBucketIsFollowed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var refused atomic.Int64
+		shopify := func(v verdict) []string {
+			return []string{"X-Shopify-Shop-Api-Call-Limit", fmt.Sprintf("%d/%d", v.limit-v.left, v.limit)}
+		}
+		start := time.Now()
+		assert.Equal(t, 140, work(following(quotaServer(tokenBucket(40, 20*time.Second, 1), shopify, 50*ms, &refused), nil), 8, 140))
+		assert.Zero(t, refused.Load())
+		assert.InDelta(t, 50, time.Since(start).Seconds(), 2)
+	})
+}
+
+func TestMonthlyQuotaIsObeyed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := limiter.New(spent(30*24*3600), follow)
+		stub.Get(t.Context(), rt, stub.URL)
+		requireRefused(t, stub.Get(t.Context(), rt, stub.URL), 30*24*time.Hour)
+	})
+}
+
+func TestOneSlowAnswerRefusesNoQuickCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := whole(stub.NewHost(stub.After(20*time.Second, stub.Status(200)), stub.After(10*ms, stub.Status(200))), nil, rate(100, 1))
+		require.NoError(t, stub.Do(rt, stub.Request(t.Context(), http.MethodPost, stub.URL, "")).Err)
+		for _, r := range stub.Together(2, func(int) stub.Result { return stub.GetWithin(time.Second, rt, stub.URL) }) {
+			assert.NoError(t, r.Err)
+		}
+	})
+}
