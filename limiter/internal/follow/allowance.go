@@ -39,7 +39,7 @@ type allowance struct {
 	// When the newest request that has been answered was sent, and when its answer came.
 	newestSent, newestAnswered time.Time
 	price                      price
-	stated                     float64 // the latest exact figure
+	stated                     quota.Statement // the latest exact one
 }
 
 func newAllowance(name string) *allowance {

@@ -10,15 +10,16 @@ import (
 const jitter = 5 * time.Millisecond
 
 // updateExact learns from a statement whose figures are from when its request, sent
-// at that time, arrived. So however slow the answer was, no time is lost: if it took
-// 200 ms to say "more in 500 ms", there is more in 305 ms.
+// at that time, arrived. So a slow answer loses little time: if it took 200 ms to
+// say "full in 500 ms", the bucket is full in 305 ms.
 func (l *allowance) updateExact(now time.Time, s quota.Statement, sent time.Time, f *inFlight) {
-	from, later := sent.Add(min(now.Sub(sent), jitter)), sent.Sub(l.newestSent)
+	later := sent.Sub(l.newestSent)
 	arrivedLast := later > 0
-	switch moved := from.Add(s.Reset).Sub(l.reset); {
-	case later.Abs() > jitter:
-	case s.Steady || s.Freed == l.freed && moved.Abs() <= jitter: // sent together, and nothing was freed in between
-		arrivedLast = s.Remaining < l.stated
+	switch moved := later + s.Reset - l.stated.Reset; {
+	case later.Abs() > reorder, s.Steady && later.Abs() > jitter:
+	case s.Steady, s.Freed == l.stated.Freed && moved.Abs() <= s.Window/60, s.Freed+s.Remaining == s.Limit && l.stated.Freed+l.stated.Remaining == s.Limit:
+		// They were sent together, and no place was freed between their arrivals.
+		arrivedLast = s.Remaining < l.stated.Remaining
 	default:
 		arrivedLast = moved > 0
 	}
@@ -28,7 +29,14 @@ func (l *allowance) updateExact(now time.Time, s quota.Statement, sent time.Time
 		}
 		return
 	}
-	l.newestSent, l.counted, l.stated = sent, sent.Add(-jitter), s.Remaining
+	// The request may have arrived late. A window allows more for that, since a
+	// reset that is taken too early has all that it frees refused.
+	margin := jitter
+	if !s.Steady {
+		margin = max(jitter, s.Window/50)
+	}
+	from := sent.Add(min(now.Sub(sent), margin))
+	l.newestSent, l.counted, l.stated = sent, sent.Add(-transit), s
 	l.remaining, l.reset, l.freed, l.steady, l.refilledAt = s.Remaining, from.Add(s.Reset), s.Freed, s.Steady, time.Time{}
 	if !l.steady {
 		return
