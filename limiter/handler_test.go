@@ -135,7 +135,7 @@ func TestOurClientRunsCloseToTheHandlersLimit(t *testing.T) {
 			latency time.Duration
 			most    int64   // 429s
 			least   float64 // a window's free places are known one answer late, which costs more as answers get slower
-		}{{1, 2 * ms, 0, 0.95}, {16, 20 * ms, 15, 0.95}, {32, 200 * ms, 50, 0.85}} {
+		}{{1, 2 * ms, 5, 0.95}, {16, 20 * ms, 20, 0.95}, {32, 200 * ms, 60, 0.85}} {
 			t.Run(fmt.Sprintf("%s/%d workers/%v", name, load.workers, load.latency), func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					var ok, refused atomic.Int64

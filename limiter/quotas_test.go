@@ -94,8 +94,10 @@ func TestMonthlyQuotaIsObeyed(t *testing.T) {
 
 func TestOneSlowAnswerRefusesNoQuickCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rt := whole(stub.NewHost(stub.After(20*time.Second, stub.Status(200)), stub.After(10*ms, stub.Status(200))), nil, rate(100, 1))
-		require.NoError(t, stub.Do(rt, stub.Request(t.Context(), http.MethodPost, stub.URL, "")).Err)
+		host := stub.NewHost(stub.After(20*time.Second, stub.Status(200)))
+		rt := whole(host, nil, rate(100, 1))
+		require.NoError(t, stub.GetWithin(time.Minute, rt, stub.URL).Err)
+		host.Play(stub.After(10*ms, stub.Status(200)))
 		for _, r := range stub.Together(2, func(int) stub.Result { return stub.GetWithin(time.Second, rt, stub.URL) }) {
 			assert.NoError(t, r.Err)
 		}

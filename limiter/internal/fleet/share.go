@@ -15,7 +15,7 @@ const openOver = 30 * time.Second
 // part of 1/4 and a limit of 1,000 an hour, a request must pass three checks:
 //
 //   - The replica has sent fewer than 250 in the last hour, booked or not.
-//   - If the store last said that 900 were used, it has sent fewer than 25 since.
+//   - If the store last said that 900 were used, it has sent fewer than 25 in the outage.
 //   - The outage has lasted 120 ms for each request that it has sent in it.
 //
 // The first keeps the fleet within its limit if the load was even, and the second if

@@ -49,9 +49,7 @@ func (q *Queue) Await(c stack.Call, maxWait time.Duration, fetch func() bool) (d
 		return 0, new(c.Stopped())
 	}
 	began := mono.Now()
-	// The host's usual latency may be that of another route, so a call may always wait for half its time.
-	limit, halfway := began.Add(maxWait).Add(1), began.Add(c.Deadline.Sub(began)/2)
-	cutoff := max(c.Cutoff(limit), min(limit, halfway)) - 1 // a turn at the very deadline is too late
+	cutoff := c.Cutoff(began.Add(maxWait).Add(1)) - 1 // a turn at the very deadline is too late
 	wait, admitted, queued := q.join(began, cutoff)
 	if queued {
 		delayed := wait > 0
