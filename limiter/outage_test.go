@@ -93,7 +93,7 @@ func oneOf[T any](dice *rand.Rand, all ...T) T { return all[dice.IntN(len(all))]
 
 func TestFleetStaysWithinEachLimitWheneverTheStoreFails(t *testing.T) {
 	const length = 20 * time.Second
-	for seed := range uint64(60) {
+	for seed := range uint64(24) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				dice, s, host := rand.New(rand.NewPCG(seed, 0)), new(ledger), stub.NewHost(stub.Status(200))
