@@ -93,7 +93,7 @@ func TestEachStyleOfServerIsFollowed(t *testing.T) {
 		{"IETF, long window", long, ietf, 20 * ms, 32, 0, 21 * time.Second},
 		{"IETF, token bucket", bucket, ietf, 20 * ms, 32, 0, 21 * time.Second},
 		{"IETF, slow answers", window, ietf, 200 * ms, 32, 0, 25 * time.Second},
-		{"IETF, answers slower than the window", window, ietf, 2 * time.Second, 200, 150, 35 * time.Second},
+		{"IETF, answers slower than the window", window, ietf, 2 * time.Second, 200, 170, 35 * time.Second}, // all 200 go before the first answer
 		{"IETF, all calls at once", window, ietf, 20 * ms, 1000, 50, 22 * time.Second},
 		{"GitHub", long, github, 20 * ms, 32, 0, 21 * time.Second},
 		{"GitHub's names on a token bucket", bucket, github, 20 * ms, 32, 0, 30 * time.Second},
