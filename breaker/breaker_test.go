@@ -2,7 +2,6 @@ package breaker_test
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"testing"
 	"testing/synctest"
@@ -65,6 +64,8 @@ func (r rig) cooldown() time.Duration {
 
 func textbook(c *breaker.Config) { c.Failures, c.Cooldown, c.Probes = 5, 30*s, 3 }
 
+func byRatio(c *breaker.Config) { c.FailureRatio = 0.5 }
+
 func TestWhenItOpens(t *testing.T) {
 	const many = "ssssssssssssssssssss"
 	for name, tc := range map[string]struct {
@@ -72,16 +73,19 @@ func TestWhenItOpens(t *testing.T) {
 		calls string // the last of which decides
 		want  transport.BreakerState
 	}{
-		"not within a second of a success":       {nil, "sffffffffff", closed},
-		"at five in a row after that second":     {nil, many + ".fffff", open},
+		"not at failures within a second":        {nil, "s.ffffffffff", closed},
+		"at five that span a second":             {nil, many + "ffff.f", open},
 		"at five in a row, however rare":         {nil, "f...........f...........f...........f...........f", open},
-		"not at five 500s among many successes":  {nil, many + ".eeeeeeeeee", closed},
-		"at 500s that are over the ratio":        {nil, "sssss.eeeeee", open},
-		"never at 429s":                          {nil, ".tttttttttt", closed},
-		"429s do not break a run":                {nil, many + ".fftftff", open},
-		"not by ratio alone in its first Window": {nil, "sffsffsffsff", closed},
-		"by ratio alone after that":              {nil, "..........sffsffsf", open},
-		"not by failures that left the Window":   {nil, "..........sffsff...........sffsff", closed},
+		"not within eight of its usual gaps":     {nil, "s..s..s..f..f..f..f..f..f..f", closed},
+		"after eight of its usual gaps":          {nil, "s..s..s..f..f..f..f..f..f..f..f", open},
+		"never by ratio":                         {nil, "sfff.fsfff.fsfff.fsfff.f", closed},
+		"never at 429s":                          {nil, "ttttt.ttttt", closed},
+		"429s do not break a run":                {nil, many + "fftftf.f", open},
+		"with a ratio, not within a second":      {byRatio, "sffffffffff", closed},
+		"with a ratio, at five in a row":         {byRatio, many + ".fffff", open},
+		"with a ratio, not in its first Window":  {byRatio, "sffsffsffsff", closed},
+		"with a ratio, after that":               {byRatio, "..........sffsffsf", open},
+		"with a ratio, not by older failures":    {byRatio, "..........sffsff...........sffsff", closed},
 		"with Failures, at that many in a row":   {textbook, many + "eeeee", open},
 		"with Failures, by ratio":                {textbook, "ffsffsf", open},
 		"with Failures, not at the ratio itself": {textbook, "sfsfsfsfsfsf", closed},
@@ -125,71 +129,30 @@ func TestFixedCooldownAndProbes(t *testing.T) {
 	})
 }
 
-func TestAutomaticCooldownIsATenthOfTheOutage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		r.play(".fffff")
+// onEachKind runs a test on an automatic breaker and on a classic one, each just opened.
+func onEachKind(t *testing.T, test func(*testing.T, rig)) {
+	for name, edit := range map[string]func(*breaker.Config){"automatic": nil, "classic": byRatio} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(edit)
+				r.play("ffff.f")
+				require.Equal(t, open, r.state())
+				test(t, r)
+			})
+		})
+	}
+}
+
+func TestAutomaticCooldownIsAFortiethOfTheOutage(t *testing.T) {
+	onEachKind(t, func(t *testing.T, r rig) {
 		assert.Equal(t, 100*ms, r.cooldown())
-		start := time.Now()
-		for down, want := range []time.Duration{2 * s, 20 * s, 30 * s} {
-			time.Sleep(time.Until(start.Add([]time.Duration{20 * s, 200 * s, time.Hour}[down])))
+		start := time.Now().Add(-s)
+		for down, want := range []time.Duration{s, 10 * s, 30 * s} {
+			time.Sleep(time.Until(start.Add([]time.Duration{40 * s, 400 * s, time.Hour}[down])))
 			r.play("f")
 			assert.LessOrEqual(t, r.cooldown(), want)
 			assert.GreaterOrEqual(t, r.cooldown(), want*3/4)
 		}
-	})
-}
-
-func TestRouteThatHasNotFailedMayProbe(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		r.play(".fffff")
-		assert.ErrorIs(t, r.get("/items/42/").Err, breaker.ErrOpen, "an id makes no new route")
-		r.host.Play(ok)
-		assert.Equal(t, 200, r.get("/users").Status)
-		assert.Equal(t, closed, r.state())
-	})
-}
-
-func TestSlowProbeCountsThoughAQuickFailureOvertakesIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		r.play(".fffff")
-		r.host.Play(stub.After(5*s, ok))
-		go r.get("/reports")
-		r.play("....f")
-		assert.Equal(t, open, r.state())
-		r.play("..")
-		assert.Equal(t, closed, r.state())
-	})
-}
-
-func TestRoutesStopProbingOnceEightHaveFailed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		r.play(".fffff")
-		for route := 'a'; route <= 'z'; route++ {
-			r.get("/" + string(route))
-		}
-		assert.Equal(t, 5+7, r.host.Count())
-
-		for route := 'a'; route <= 'z'; route++ {
-			r.get("/" + string(route) + "/word")
-			r.get("/" + string(route) + "/another")
-		}
-		assert.Equal(t, 5+7+7, r.host.Count(), "and then by their parents")
-	})
-}
-
-func TestNewItemsMayProbeThroughAShortRunOf500s(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		r.play(".eeeee")
-		assert.ErrorIs(t, r.get("/items").Err, breaker.ErrOpen, "the same item is refused")
-		for i := range 100 {
-			r.get(fmt.Sprint("/items/", i))
-		}
-		assert.Equal(t, 64, r.host.Count())
 	})
 }
 
@@ -199,31 +162,30 @@ func TestProbeThatCountsAsNeitherGivesItsPlaceBack(t *testing.T) {
 		"a panic": func(*http.Request) (*http.Response, error) { panic("boom") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				r := newRig()
-				r.play(".fffff.")
+			onEachKind(t, func(t *testing.T, r rig) {
+				time.Sleep(s)
 				r.host.Play(probe, ok)
 				func() {
 					defer func() { _ = recover() }()
 					r.get("/items")
 				}()
 				assert.Equal(t, halfOpen, r.state())
-				assert.Equal(t, 200, r.get("/items").Status)
+				assert.Equal(t, stub.Result{Status: 200}, statusOf(r.get("/items")))
 				assert.Equal(t, closed, r.state())
 			})
 		})
 	}
 }
 
+// statusOf keeps the status and the time taken.
+func statusOf(got stub.Result) stub.Result { return stub.Result{Status: got.Status, Took: got.Took} }
+
 func TestHungProbeDoesNotKeepARecoveredHostShut(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		r.play(".fffff.")
+	onEachKind(t, func(t *testing.T, r rig) {
+		time.Sleep(s)
 		r.host.Play(stub.Hang(), ok)
 		go stub.Get(t.Context(), r, stub.URL)
-		time.Sleep(2 * s)
-		assert.ErrorIs(t, r.get("/items").Err, breaker.ErrOpen)
-		time.Sleep(s)
+		time.Sleep(3 * s)
 		assert.Equal(t, 200, r.get("/items").Status)
 	})
 }

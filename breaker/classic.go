@@ -91,7 +91,7 @@ func (k *classic) shouldOpen(counts gobreaker.Counts) bool {
 }
 
 func (k *classic) admit(c stack.Call, _ bool) (ticket, *denial) {
-	if _, due := k.status(); k.state == gobreaker.StateHalfOpen && len(k.probes) > 0 && due <= mono.Now() {
+	if _, due := k.status(); k.probesFull() && due <= mono.Now() {
 		k.release(k.probes[0], neither) // a probe that hangs must not keep a recovered host shut
 	}
 	done, err := k.machine.Allow()
@@ -151,8 +151,13 @@ func (k *classic) status() (transport.BreakerState, mono.Time) {
 		return transport.BreakerClosed, mono.Never
 	case k.state == gobreaker.StateOpen:
 		return transport.BreakerOpen, k.entered.Add(k.cooldown)
-	case len(k.probes) > 0 && int(k.machine.Counts().TotalSuccesses)+len(k.probes) >= k.cfg.Probes:
+	case k.probesFull():
 		return transport.BreakerHalfOpen, k.probes[0].sent.Add(k.probes[0].patience)
 	}
 	return transport.BreakerHalfOpen, k.entered
+}
+
+// probesFull reports whether a half-open breaker has no place for another probe.
+func (k *classic) probesFull() bool {
+	return len(k.probes) > 0 && int(k.machine.Counts().TotalSuccesses)+len(k.probes) >= k.cfg.Probes
 }

@@ -92,15 +92,16 @@ func TestWhenASlotComesBack(t *testing.T) {
 		use   func(io.ReadCloser)
 		after time.Duration
 	}{
-		"at EOF":                        {ok, read, 0},
-		"at Close, and only once":       {ok, func(body io.ReadCloser) { body.Close(); body.Close() }, 0},
-		"at once for an empty body":     {stub.Reply(200, ""), ignore, 0},
-		"at once for a 204":             {stub.Status(204), ignore, 0},
-		"at once for an upgrade":        {stub.Status(101), ignore, 0},
-		"at once for a stream":          {stub.Reply(200, "x", "Content-Type", "text/event-stream"), ignore, 0},
-		"after 5 s if nobody reads":     {ok, ignore, 5 * s},
-		"after 5 s for unknown length":  {stub.Stream(trickle), read, 5 * s},
-		"at the end of a slow download": {withLength(60, stub.Stream(trickle)), read, 60 * s},
+		"at EOF":                                {ok, read, 0},
+		"at Close, and only once":               {ok, func(body io.ReadCloser) { body.Close(); body.Close() }, 0},
+		"at once for an empty body":             {stub.Reply(200, ""), ignore, 0},
+		"at once for a 204":                     {stub.Status(204), ignore, 0},
+		"at once for an upgrade":                {stub.Status(101), ignore, 0},
+		"at once for a stream":                  {stub.Reply(200, "x", "Content-Type", "text/event-stream"), ignore, 0},
+		"after 5 s if nobody reads":             {ok, ignore, 5 * s},
+		"after 5 s if quiet, of unknown length": {stub.Stream(func(ctx context.Context, _ io.Writer) { stub.Sleep(ctx, time.Minute) }), read, 5 * s},
+		"at the end of a chunked download":      {stub.Stream(trickle), read, 60 * s},
+		"at the end of a slow download":         {withLength(60, stub.Stream(trickle)), read, 60 * s},
 		"at the end, though a Read is long": {withLength(2, stub.Stream(func(ctx context.Context, w io.Writer) {
 			stub.Sleep(ctx, 8*s)
 			_, _ = io.WriteString(w, "xx")

@@ -1,7 +1,6 @@
 package bulkhead_test
 
 import (
-	"context"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp/bulkhead"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
@@ -25,17 +25,27 @@ type server struct {
 	job     atomic.Int64
 }
 
-func newServer(workers int, job time.Duration) *server {
+func newServer(t *testing.T, workers int, job time.Duration) *server {
+	t.Cleanup(func() { time.Sleep(time.Hour) }) // to work off its queue
 	srv := &server{workers: make(chan struct{}, workers)}
 	srv.job.Store(int64(job))
 	return srv
 }
 
 func (srv *server) RoundTrip(req *http.Request) (*http.Response, error) {
-	srv.workers <- struct{}{}
-	time.Sleep(time.Duration(srv.job.Load()))
-	<-srv.workers
-	return ok(req)
+	done := make(chan struct{})
+	go func() { // which goes on for a caller that has left
+		srv.workers <- struct{}{}
+		time.Sleep(time.Duration(srv.job.Load()))
+		<-srv.workers
+		close(done)
+	}()
+	select {
+	case <-done:
+		return ok(req)
+	case <-req.Context().Done():
+		return nil, req.Context().Err()
+	}
 }
 
 // offer makes perSecond calls a second for span, and returns the share answered.
@@ -54,32 +64,121 @@ func offer(rt http.RoundTripper, perSecond int, span, deadline time.Duration) fl
 	return float64(answered.Load()) / float64(made.Load())
 }
 
-func TestAutomaticLimit(t *testing.T) {
-	for name, tc := range map[string]struct {
-		host http.RoundTripper
-		peak int
-	}{
-		"grows to 1,024 while the host shows no strain": {stub.After(s, ok), 1024},
-		"stays at 96 while the host fails":              {stub.After(s, stub.Status(503)), 96},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				host := stub.NewHost(tc.host.RoundTrip)
-				rt := bulkhead.New(host)
-				stub.Together(4000, func(int) stub.Result { return stub.Get(context.Background(), rt, stub.URL) })
-				assert.Equal(t, tc.peak, host.Peak())
-			})
+// rush makes n calls at once, and returns how many were answered.
+func rush(rt http.RoundTripper, n int, deadline time.Duration) (answered int) {
+	for _, got := range stub.Together(n, func(int) stub.Result { return stub.GetWithin(deadline, rt, stub.URL) }) {
+		if got.Status == 200 {
+			answered++
+		}
+	}
+	return answered
+}
+
+func TestAutomaticLimitGrowsWithDemandUpToItsCeiling(t *testing.T) {
+	for calls, want := range map[int]time.Duration{96: s, 4000: s + 25*ms} {
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
+			assert.Equal(t, calls, rush(bulkhead.New(stub.After(s, ok)), calls, time.Minute))
+			assert.Equal(t, want, time.Since(start))
 		})
+	}
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.After(s, ok))
+		assert.Equal(t, 10_100, rush(bulkhead.New(host), 10_100, time.Minute))
+		assert.Equal(t, 10_000, host.Peak())
+	})
+}
+
+func TestAutomaticLimitStopsGrowingForASilentHost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Hang())
+		offer(bulkhead.New(host), 20, 5*time.Minute, 10*time.Minute)
+		assert.Less(t, host.Peak(), 1500, "twice the calls of the first 35 s")
+	})
+}
+
+// overloaded returns a bulkhead whose limit timeouts have proved, for a host that can answer 200 calls a second.
+func overloaded(t *testing.T, host http.RoundTripper) *bulkhead.Transport {
+	rt := bulkhead.New(host)
+	offer(rt, 100, 2*s, s)
+	offer(rt, 400, 8*s, s)
+	require.Less(t, rt.Stats().Slots, 200)
+	return rt
+}
+
+func TestOverloadedHostDoesUsefulWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		srv := newServer(t, 20, 100*ms)
+		rt := overloaded(t, srv)
+		assert.InDelta(t, 0.53, offer(rt, 400, 10*s, s), 0.04)
+
+		srv.job.Store(int64(20 * ms))
+		assert.InDelta(t, 1, offer(rt, 800, 5*s, s), 0.001, "once it has room again")
+	})
+}
+
+func TestProvenLimitLapsesWhenNobodyNeedsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(newServer(t, 20, 100*ms).RoundTrip)
+		rt := overloaded(t, host)
+		time.Sleep(2 * time.Minute)
+		host.Play(stub.After(900*ms, ok))
+		assert.Equal(t, 1000, rush(rt, 1000, s))
+	})
+}
+
+func TestCallsThatWaitForTheirOwnCallsDoNotDeadlockOnAProvenLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(newServer(t, 20, 100*ms).RoundTrip)
+		rt := overloaded(t, host)
+		host.Play(func(req *http.Request) (*http.Response, error) {
+			if req.URL.Path == "/items" { // the host answers only once it has been called again
+				if got := stub.Get(req.Context(), rt, "https://api.test/inner"); got.Err != nil {
+					return nil, got.Err
+				}
+			}
+			return stub.After(10*ms, ok)(req)
+		})
+		assert.Equal(t, 500, rush(rt, 500, 10*s))
+	})
+}
+
+// shedder answers 503 to whatever is beyond its room.
+func shedder(room *atomic.Int64) stub.Func {
+	var busy atomic.Int64
+	return func(req *http.Request) (*http.Response, error) {
+		defer busy.Add(-1)
+		if busy.Add(1) > room.Load() {
+			return stub.Status(503)(req)
+		}
+		return stub.After(100*ms, ok)(req)
 	}
 }
 
-func TestAutomaticLimitDoesNotGrowForAHostThatQueues(t *testing.T) {
+func TestCallsWaitForRoomAtAHostThatSheds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		srv := newServer(20, 100*ms)
-		rt := bulkhead.New(srv)
-		offer(rt, 100, 2*s, s)
-		assert.InDelta(t, 0.5, offer(rt, 400, 10*s, s), 0.05)
-		assert.Equal(t, 96, rt.Stats().Slots)
+		var room atomic.Int64
+		room.Store(20)
+		rt := bulkhead.New(shedder(&room))
+		assert.Greater(t, offer(rt, 500, 2*s, 10*s), 0.95, "a plain client gets 0.4")
+
+		room.Store(1000)
+		offer(rt, 500, 10*s, s)
+		assert.InDelta(t, 1, offer(rt, 500, 2*s, 200*ms), 0.001, "once it has room again")
+	})
+}
+
+func TestRandom503sProveNoLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sent atomic.Int64
+		rt := bulkhead.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+			if sent.Add(1)%2 == 0 {
+				return stub.Status(503)(req)
+			}
+			return stub.After(100*ms, ok)(req)
+		}))
+		offer(rt, 200, 5*s, s)
+		assert.InDelta(t, 0.5, offer(rt, 2000, 2*s, s), 0.001)
 	})
 }
 
@@ -101,7 +200,7 @@ func TestLimitFollowsAHostThatIsSlowerForGood(t *testing.T) {
 	for name, edit := range map[string]func(*bulkhead.Config){"automatic": nil, "adaptive": adaptive} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				srv := newServer(10_000, 200*ms)
+				srv := newServer(t, 10_000, 200*ms)
 				rt := bulkhead.New(srv, edit)
 				time.AfterFunc(3*s, func() { srv.job.Store(int64(600 * ms)) }) // with over 48 in flight throughout
 				assert.InDelta(t, 1, offer(rt, 300, 20*s, 5*s), 0.001)
@@ -131,7 +230,7 @@ func TestBurstToAHostThatHasSlowedIsNotThrottled(t *testing.T) {
 
 func TestAdaptiveLimitFindsTheHostsCapacityAndRecovers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		srv := newServer(20, 20*ms)
+		srv := newServer(t, 20, 20*ms)
 		rt := bulkhead.New(srv, adaptive)
 		offer(rt, 400, s, s)
 
@@ -145,13 +244,12 @@ func TestAdaptiveLimitFindsTheHostsCapacityAndRecovers(t *testing.T) {
 
 		srv.job.Store(int64(20 * ms))
 		assert.InDelta(t, 1, offer(rt, 400, 3*s, s), 0.001)
-		assert.Equal(t, 96, rt.Stats().Slots)
 	})
 }
 
 func TestAdaptiveLimitKeepsItsOwnQueueShort(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rt := bulkhead.New(newServer(20, 100*ms), adaptive)
+		rt := bulkhead.New(newServer(t, 20, 100*ms), adaptive)
 		offer(rt, 100, s, s)
 		time.AfterFunc(8*s, func() { assert.Less(t, rt.Stats().Queued, 60, "the calls of 150 ms") })
 		offer(rt, 400, 9*s, 5*s)

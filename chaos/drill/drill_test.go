@@ -49,6 +49,7 @@ func TestSoundPoliciesPass(t *testing.T) {
 		"one request a second":     func(p *policy) { p.Limiter.Rate = 1 },
 		"a hundred requests a day": func(p *policy) { p.Limiter.Windows = []limiter.Window{{Count: 100, Per: 24 * time.Hour}} },
 		"answers that take long":   func(p *policy) { p.Timeout.Total = 20 * time.Minute },
+		"attempts that take long":  func(p *policy) { p.Timeout.Attempt = 40 * time.Second },
 		"tight timeouts":           func(p *policy) { p.Timeout.Total, p.Timeout.Attempt = 200*time.Millisecond, 50*time.Millisecond },
 		"load control":             func(p *policy) { p.Retry.Hedge.Enabled, p.Bulkhead.Adaptive = true, true },
 		"only a fixed answer":      func(p *policy) { p.Fallback.MaxStale, p.Fallback.Respond = 0, fallback.Fixed("text/plain", "") },

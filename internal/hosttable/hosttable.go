@@ -104,11 +104,13 @@ func (t *Table[V]) insert(addr hostname.Addr) *Entry[V] {
 	return e
 }
 
-// makeRoom gives up after two turns of the hand, when every host is in use.
+// makeRoom moves the hand a bounded way, since new hosts wait for the lock meanwhile.
+// It first looks for a host that has not been used lately, and then for any that is idle.
 func (t *Table[V]) makeRoom() {
-	for steps := 2 * len(t.ring); len(t.ring) >= t.capacity && steps > 0; steps-- {
+	const reach = 64
+	for step := 0; len(t.ring) >= t.capacity && step < 2*reach; step++ {
 		t.hand %= len(t.ring)
-		if e := t.ring[t.hand]; !e.used.Swap(false) && e.retire() {
+		if e := t.ring[t.hand]; (!e.used.Swap(false) || step >= reach) && e.retire() {
 			t.index.Delete(e.addr)
 			last := len(t.ring) - 1
 			t.ring[t.hand], t.ring[last] = t.ring[last], nil

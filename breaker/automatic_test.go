@@ -1,0 +1,224 @@
+package breaker_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+)
+
+// down returns a breaker that failures of /items have just opened.
+func down(t *testing.T) rig {
+	r := newRig()
+	r.play("ffff.f")
+	require.Equal(t, open, r.state())
+	return r
+}
+
+// sent reports whether a request reaches the host.
+func (r rig) sent(method, path, content string) bool {
+	got := stub.Do(r, stub.Request(context.Background(), method, "https://api.test"+path, content))
+	return !errors.Is(got.Err, breaker.ErrOpen)
+}
+
+// offer starts a call for a new item every gap, without waiting for the one before.
+func (r rig) offer(n int, gap, deadline time.Duration) []stub.Result {
+	return stub.Together(n, func(i int) stub.Result {
+		time.Sleep(time.Duration(i) * gap)
+		return stub.GetWithin(deadline, r, fmt.Sprint(stub.URL, "/", i))
+	})
+}
+
+func TestOnlyWhatIsLikeTheFailedIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := down(t)
+		assert.False(t, r.sent("GET", "/items", ""), "the URL that failed five times")
+		assert.False(t, r.sent("GET", "/items/", ""))
+		assert.True(t, r.sent("PUT", "/items", ""))
+		assert.True(t, r.sent("GET", "/items?page=2", ""))
+
+		for i := range 16 {
+			assert.True(t, r.sent("GET", "/users/"+strings.Repeat("x", i+1), ""))
+		}
+		assert.False(t, r.sent("GET", "/users/ann/keys", ""), "below a path with 16 failed children")
+		assert.True(t, r.sent("GET", "/orders/1", ""))
+	})
+}
+
+func TestPlain500SpeaksOfTheRequestsBody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := down(t)
+		r.host.Play(stub.Status(500))
+		for i := range 17 {
+			assert.Equal(t, i < 16, r.sent("POST", "/graphql", "query"), "call %d", i)
+		}
+	})
+}
+
+func TestFailuresAllOverCondemnTheWholeHost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := down(t)
+		i := 0
+		for i < 512 && r.sent("GET", fmt.Sprintf("/%d/%d/%d", i/64, i/8%8, i%8), "") { // no path has more than 8 children
+			i++
+		}
+		assert.InDelta(t, 240, i, 10)
+	})
+}
+
+func TestBusyCallersProbeEveryFiftyRefusals(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(unavailable)
+		r.offer(20_000, 3*ms, s)
+		before := r.host.Count()
+		r.offer(1020, 3*ms, s) // in 3 s, when the clock asks for a probe every 1.5 s
+		assert.InDelta(t, 20, r.host.Count()-before, 2)
+	})
+}
+
+func TestFailureOfARequestOlderThanASuccessDoesNotCount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(2*s, unavailable))
+		time.AfterFunc(s, func() { r.play("s") })
+		r.offer(20, ms, time.Minute)
+		assert.Equal(t, closed, r.state())
+	})
+}
+
+func TestSlowAnswerFromBeforeTheFailuresDoesNotEndThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(3*s, ok))
+		go r.get("/reports")
+		r.play(".ffff.f..")
+		assert.Equal(t, open, r.state())
+	})
+}
+
+func TestAttemptThatOutlivesTheFailuresLetsCallsPass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := down(t)
+		r.host.Play(stub.Hang(), unavailable)
+		go stub.Get(t.Context(), r, "https://api.test/reports")
+		for _, tc := range []struct {
+			after time.Duration
+			sent  int
+		}{{s, 3}, {30 * s, 1}} { // by then it is taken to hang, and only a probe goes
+			time.Sleep(tc.after)
+			before := r.host.Count()
+			r.play("fff")
+			assert.Equal(t, tc.sent, r.host.Count()-before)
+		}
+	})
+}
+
+func TestCallWaitsForTheResultOfAYoungProbe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(80*ms, ok))
+		r.get("/items")
+		r.host.Play(stub.After(80*ms, unavailable))
+		for r.state() == closed {
+			r.get("/items")
+		}
+		time.Sleep(s)
+		r.host.Play(stub.After(80*ms, ok))
+		go r.get("/items")
+		time.Sleep(30 * ms)
+		assert.Equal(t, stub.Result{Status: 200, Took: 130 * ms}, statusOf(r.get("/items")))
+	})
+}
+
+func TestDeadlinesOnAnUnknownRouteSayNothingOfAPatientCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(3*s, ok))
+		for range 5 {
+			stub.GetWithin(s, r, stub.URL)
+		}
+		assert.ErrorIs(t, stub.GetWithin(s, r, stub.URL).Err, breaker.ErrOpen)
+		assert.Equal(t, stub.Result{Status: 200, Took: 3 * s}, statusOf(stub.GetWithin(10*s, r, stub.URL)))
+	})
+}
+
+// outage makes the host fail from 2 s to 22 s.
+func (r rig) outage() {
+	r.host.Play(stub.After(20*ms, ok))
+	time.AfterFunc(2*s, func() { r.host.Play(stub.After(20*ms, unavailable)) })
+	time.AfterFunc(22*s, func() { r.host.Play(stub.After(20*ms, ok)) })
+}
+
+func TestLoopOfWorkersWaitsOutAnOutage(t *testing.T) {
+	for _, rest := range []time.Duration{0, 10 * ms} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig()
+			r.outage()
+			var refused atomic.Int32
+			stub.Together(8, func(worker int) stub.Result {
+				for i := range 1000 {
+					if !r.sent("GET", fmt.Sprint("/items/", worker*1000+i), "") {
+						refused.Add(1)
+					}
+					time.Sleep(rest)
+				}
+				return stub.Result{}
+			})
+			assert.Less(t, refused.Load(), int32(50), "with %v between calls", rest)
+			assert.Equal(t, closed, r.state())
+		})
+	}
+}
+
+func TestIndependentCallersAreRefusedAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.outage()
+		for _, got := range r.offer(4000, 5*ms, time.Minute) {
+			require.Less(t, got.Took, 50*ms)
+		}
+		assert.Less(t, r.host.Count(), 1000)
+	})
+}
+
+func TestOnlyAsManyWaitAsALoopCanHave(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.outage()
+		r.offer(1000, 5*ms, time.Minute) // four or five in flight
+		waited := 0
+		for _, got := range stub.Together(1000, func(int) stub.Result { return r.get("/items/1") }) {
+			if got.Took > 60*ms {
+				waited++
+			}
+		}
+		assert.InDelta(t, 9, waited, 1)
+	})
+}
+
+func TestCallsAreHeldBackFromAHostThatHasGoneSilent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(20*ms, ok))
+		time.AfterFunc(s, func() { r.host.Play(stub.Hang()) })
+		time.AfterFunc(9*s, func() { r.host.Play(stub.After(20*ms, ok)) })
+		lost := 0
+		for _, got := range r.offer(1000, 10*ms, 20*s) {
+			if got.Err != nil {
+				lost++
+			}
+		}
+		assert.Less(t, lost, 200, "of the 800 that came during the hang")
+	})
+}
