@@ -14,7 +14,9 @@ import (
 const (
 	// Calls come clearly faster if they pass either of two paces: a multiple of their
 	// earlier rate, with a number of calls to spare for chance. The first soon catches
-	// a tight loop, and the second one that does other work between its calls.
+	// a tight loop, and the second one that does other work between its calls. Chance
+	// alone would pass the first in the end, so it watches only tightCalls calls.
+	tightCalls               = 100
 	tightSpeedUp, tightSpare = 4, 5
 	slackSpeedUp, slackSpare = 1.5, 20
 
@@ -33,6 +35,7 @@ const (
 // refusals, so their calls wait for the host instead.
 type callers struct {
 	tight, slack *rate.Limiter
+	arrived      int
 	looping      bool
 
 	// A loop cannot grow, so callers past this many are something else, and are refused.
@@ -58,7 +61,10 @@ func newCallers(calls float64, down, gap time.Duration, crowd float64) *callers 
 	return k
 }
 
-func (k *callers) arrive() { k.looping = k.looping || !k.tight.Allow() || !k.slack.Allow() }
+func (k *callers) arrive() {
+	k.arrived++
+	k.looping = k.looping || k.arrived <= tightCalls && !k.tight.Allow() || !k.slack.Allow()
+}
 
 // hold returns until when c should wait, and the count that it has joined. It
 // returns no count if c is not to wait.

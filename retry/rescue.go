@@ -50,7 +50,7 @@ func (l *layer) admitRescue(c stack.Call, began, now mono.Time) (admitted bool, 
 		return false, mono.Never
 	}
 	next = now.Add(max(waited/4, time.Millisecond))
-	if !l.breaker.Closed() || record.Host().NewestSuccess <= began && !l.scout(now, waited) || !l.bulkhead.TryAcquire() {
+	if !l.breaker.Closed() || !record.Overtaken(c.Kind, began) && !l.scout(now, waited) || !l.bulkhead.TryAcquire() {
 		return false, next
 	}
 	if admitted = l.budget.spend(); !admitted {
@@ -59,7 +59,7 @@ func (l *layer) admitRescue(c stack.Call, began, now mono.Time) (admitted bool, 
 	return admitted, next
 }
 
-// scout reports whether a rescue may go although no newer request has been answered.
+// scout reports whether a rescue may go although no newer request of its kind has been answered.
 // The host may then be hung or queueing, and a second request for every call would
 // only double its load. So one goes to find out, and the next as long after it.
 func (l *layer) scout(now mono.Time, waited time.Duration) bool {

@@ -113,3 +113,16 @@ func TestRescuesKeepToTheBudget(t *testing.T) {
 		assert.InDelta(t, 2+300+100, host.Count(), 3)
 	})
 }
+
+func TestAnswersOfAnotherKindDoNotShowThatARequestIsStuck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.After(10*time.Millisecond, stub.Status(200)))
+		rt := retry.New(host)
+		stub.Get(t.Context(), rt, stub.URL)
+		host.Play(append(slices.Repeat([]stub.Func{stub.After(1900*time.Millisecond, stub.Status(200))}, 20), stub.Status(200))...)
+		time.AfterFunc(time.Millisecond, func() { stub.Get(t.Context(), rt, "https://api.test/other") })
+		time.AfterFunc(2*time.Millisecond, func() { host.Play(stub.Hang()) })
+		stub.Together(20, func(int) stub.Result { return stub.Get(t.Context(), rt, stub.URL) })
+		assert.Equal(t, 1+20+1+1, host.Count(), "only a scout")
+	})
+}

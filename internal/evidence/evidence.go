@@ -28,9 +28,8 @@ type Host struct {
 	// Streak is the number of attempts that have failed or been throttled since the
 	// last success. It leaves out plain 500s, which usually concern one request.
 	Streak int
-	// LastSuccess is when the latest successful attempt ended, and NewestSuccess when
-	// the newest of them was sent. Both are zero until there has been one.
-	LastSuccess, NewestSuccess mono.Time
+	// LastSuccess is when the latest successful attempt ended, or zero.
+	LastSuccess mono.Time
 }
 
 // Sample is the result of one attempt.
@@ -65,7 +64,7 @@ func (r *Record) Add(kind *Kind, s Sample) {
 	}
 	switch h := &r.host; {
 	case s.Class == transport.Success:
-		h.Streak, h.LastSuccess, h.NewestSuccess = 0, s.Ended, max(h.NewestSuccess, s.Ended.Add(-s.Took))
+		h.Streak, h.LastSuccess = 0, s.Ended
 	case s.Class == transport.Throttled, s.Class == transport.Transient && s.Status != http.StatusInternalServerError:
 		h.Streak++
 	}
@@ -80,6 +79,7 @@ func (r *Record) addLatency(kind *Kind, s Sample) {
 		r.host.Latency = average(r.host.Latency, s.Took)
 		if s.Status < http.StatusBadRequest { // a quick refusal says nothing of how long the work takes
 			kind.add(s.Took)
+			kind.newestAnswer = max(kind.newestAnswer, s.Ended.Add(-s.Took))
 		}
 	case s.Cut && s.Took >= kind.latency.Cut:
 		kind.latency.Cut, kind.cutSent = s.Took, s.Ended.Add(-s.Took)
@@ -101,6 +101,13 @@ func (r *Record) Latency(kind *Kind) Latency {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.latency(kind)
+}
+
+// Overtaken reports whether a request of the given kind has been answered that was sent after the given time.
+func (r *Record) Overtaken(kind *Kind, sent mono.Time) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return kind != nil && kind.newestAnswer > sent
 }
 
 // latency leaves out a cut until the host has answered something since. Before

@@ -32,6 +32,7 @@ type Kind struct {
 
 	latency              Latency
 	cutSent              mono.Time // when the attempt behind latency.Cut was sent
+	newestAnswer         mono.Time // when it was sent
 	inFlight, unanswered int       // attempts; the second counts from the last success
 
 	epochSlowest, epochCalm time.Duration // since the count of answers was last a multiple of epoch
