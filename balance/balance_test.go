@@ -80,12 +80,13 @@ func TestFailover(t *testing.T) {
 	} {
 		withFleet(t, "tries each endpoint once and at once, then the backup, after "+name, func(t *testing.T, f *fleet) {
 			require.Zero(t, f.z.Count())
-			before := []int{f.a.Count() + 1, f.b.Count() + 1, f.c.Count() + 1, 1}
+			want := []int{f.a.Count() + 1, f.b.Count() + 1, f.c.Count() + 1, 1}
 			f.play(fault)
 			got := stub.Get(t.Context(), f, stub.URL)
 			require.Equal(t, 200, got.Status)
 			assert.Equal(t, 10*ms, got.Took)
-			assert.Equal(t, before, []int{f.a.Count(), f.b.Count(), f.c.Count(), f.z.Count()})
+			counts := []int{f.a.Count(), f.b.Count(), f.c.Count(), f.z.Count()}
+			assert.Equal(t, want, counts)
 			assert.Equal(t, stub.URL, got.Resp.Request.URL.String())
 		})
 	}
@@ -110,8 +111,8 @@ func TestRest(t *testing.T) {
 		assert.LessOrEqual(t, f.drive(40*time.Second, "GET", "POST"), 1)
 		seen := f.a.Seen()[before:]
 		require.Len(t, seen, 9)
-		for i, want := range []time.Duration{250, 500, 1000, 2000, 4000, 8000, 10_000, 10_000} {
-			assert.InDelta(t, want*ms, seen[i+1].At.Sub(seen[i].At), float64(25*ms))
+		for i, want := range []int{250, 500, 1000, 2000, 4000, 8000, 10_000, 10_000} {
+			assert.InDelta(t, time.Duration(want)*ms, seen[i+1].At.Sub(seen[i].At), float64(25*ms))
 			assert.Equal(t, "GET", seen[i+1].Method)
 		}
 		f.a.Play(well)

@@ -37,15 +37,15 @@ func DefaultConfig() Config { return Config{} }
 func (c Config) Validate() error {
 	var errs []error
 	for i, text := range slices.Concat(c.Endpoints, c.Backup) {
-		field := "Endpoints"
+		field := "Balance.Endpoints"
 		if i >= len(c.Endpoints) {
-			field, i = "Backup", i-len(c.Endpoints)
+			field, i = "Balance.Backup", i-len(c.Endpoints)
 		}
 		if _, err := parse(text); err != nil {
 			if at := strings.LastIndexByte(text, '@'); at >= 0 {
 				text = "..." + text[at:] // it may hold a password
 			}
-			errs = append(errs, fmt.Errorf("Balance.%s[%d] is %q, %w", field, i, text, err))
+			errs = append(errs, fmt.Errorf("%s[%d] is %q, %w", field, i, text, err))
 		}
 	}
 	return errors.Join(errs...)

@@ -31,12 +31,12 @@ type ReplicaCase struct {
 // ReplicaCases returns every case. A fault in one replica strikes the first.
 func ReplicaCases() []ReplicaCase {
 	well := func(_ int, usual time.Duration) (time.Duration, int) { return usual, http.StatusOK }
-	one := func(slowdown time.Duration, status int) func(int, time.Duration) (time.Duration, int) {
+	one := func(slowdown float64, status int) func(int, time.Duration) (time.Duration, int) {
 		return func(i int, usual time.Duration) (time.Duration, int) {
 			if i > 0 {
 				return well(i, usual)
 			}
-			return slowdown * usual, status
+			return scale(usual, slowdown), status
 		}
 	}
 	hangs, fails := one(10_000, http.StatusOK), one(0, http.StatusServiceUnavailable)

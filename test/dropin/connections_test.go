@@ -112,7 +112,7 @@ func TestSheddingHostGetsNoStormOfHandshakes(t *testing.T) {
 				s := byConnection(t, p, func(int32) http.HandlerFunc {
 					return map[bool]http.HandlerFunc{true: c.refusal, false: briefly}[requests.Add(1)%3 == 0]
 				})
-				failures(tuned(s.base(), func(p *policy) { p.Retry.Disabled = true }), http.MethodGet, s.url, 1000, 3*time.Millisecond)
+				failures(tuned(s.base(), func(p *policy) { p.Retry.Disabled, p.Bulkhead.Disabled = true, true }), http.MethodGet, s.url, 1000, 3*time.Millisecond)
 				assert.LessOrEqual(t, s.dialled.Load(), 5+c.most)
 			})
 		})
