@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// Short is the limit of a read, and Long that of a write or a long poll. Evidence
-	// moves a limit between the two.
+	// Short is the limit of a read, which evidence can raise as far as Long.
 	Short = 30 * time.Second
-	Long  = 15 * time.Minute
+	// Long is the limit of a write or a long poll.
+	Long = 15 * time.Minute
 
 	// margin is how many times its kind's slowest answer a request may take. A host
 	// that is overloaded but working can be twenty times slower than usual.
