@@ -6,6 +6,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
 // An endpoint rests for shortestRest, and twice as long each time that it fails
@@ -15,10 +16,11 @@ const (
 	longestRest  = 10 * time.Second
 )
 
-// endpoint is where an attempt goes. All but its first two fields are guarded by the State's lock.
+// endpoint is where an attempt goes. All but its first three fields are guarded by the State's lock.
 type endpoint struct {
 	source *source
 	pin    dial.Pin
+	doubt  stack.Doubt
 
 	inFlight  int       // attempts that await their headers
 	lastPick  int       // the number of its latest attempt, among those of the host

@@ -40,13 +40,20 @@ func (g *group) finish(t ticket, a *stack.Attempt, r *stack.Result) (untried boo
 		e.answerDue = 0
 	}
 	v := g.judge(t, a, r, now)
-	change := g.record(t, v, now)
+	var change transport.Reason
+	if v != good || !g.awaitBody(t, a.Call, r) {
+		change = g.record(t, v, now)
+	}
 	untried = r.Class != transport.Success && g.hasUntried(a.Tried)
 	g.mu.Unlock()
-	if change != "" {
-		a.Note(transport.Event{Kind: transport.KindEndpoint, Endpoint: e.name(a.Service.Name), Reason: change})
-	}
+	e.note(a.Service, a.Original, change)
 	return untried
+}
+
+func (e *endpoint) note(service *stack.Service, req *http.Request, change transport.Reason) {
+	if change != "" {
+		service.Note(req, transport.Event{Kind: transport.KindEndpoint, Endpoint: e.name(service.Name), Reason: change})
+	}
 }
 
 // judge compares an attempt's latency with that of the peer that answered last.
@@ -56,7 +63,7 @@ func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time
 	switch {
 	case r.Err != nil && e.streak == 0 && e.lastResult > t.began && stack.IsTimeout(r.Err):
 		// It has answered others meanwhile, so it may only have a queue, as its peers may.
-	case r.Class == transport.Transient, r.Class == transport.Failed:
+	case stack.Blames(r.Class):
 		return failed
 	case answered && a.Kind != nil && r.Status() < http.StatusBadRequest:
 		e.addLatency(a.Kind, r.Took)

@@ -34,6 +34,7 @@ type group struct {
 // source is one listed URL, with an endpoint for each address that it is spread over, or else just one.
 type source struct {
 	location
+	state     *State
 	backup    bool
 	endpoints []*endpoint
 	lookup    lookup
@@ -68,7 +69,7 @@ func (g *group) add(l location, backup bool, before []*source) {
 	if slices.ContainsFunc(g.sources, func(s *source) bool { return s.location == l }) {
 		return
 	}
-	s := &source{location: l, backup: backup}
+	s := &source{location: l, state: g.State, backup: backup}
 	s.spreadOver(nil)
 	if i := slices.IndexFunc(before, func(s *source) bool { return s.location == l && s.backup == backup }); i >= 0 {
 		s = before[i]

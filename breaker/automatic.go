@@ -86,9 +86,15 @@ func (a *automatic) endFirst(begun *list.Element, req *http.Request, o outcome) 
 	if begun != nil && a.outage != nil {
 		a.outage.inFlight.Remove(begun) // which does nothing if it belongs to an earlier outage
 	}
-	if o.verdict != failure || o.sent < a.newestSuccess { // a later request has been answered
-		return
+	if o.verdict == failure && o.sent >= a.newestSuccess { // no later request has been answered
+		a.fail(req, o)
 	}
+}
+
+// bodyFailed counts a body whatever has been answered since, because that may have been headers alone.
+func (a *automatic) bodyFailed(req *http.Request, o outcome, _ bool) { a.fail(req, o) }
+
+func (a *automatic) fail(req *http.Request, o outcome) {
 	if a.outage == nil {
 		a.outage = &outage{since: o.sent, onlyDeadlines: true}
 	}

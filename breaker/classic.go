@@ -3,6 +3,7 @@ package breaker
 import (
 	"cmp"
 	"errors"
+	"net/http"
 	"slices"
 	"time"
 
@@ -124,6 +125,15 @@ func (k *classic) record(t ticket, o outcome) {
 	}
 	if k.state == gobreaker.StateOpen && before != k.state && k.cfg.Cooldown == 0 {
 		k.reopenFor(probeInterval(mono.Now().Sub(k.lastSuccess)))
+	}
+}
+
+func (k *classic) bodyFailed(_ *http.Request, o outcome, counted bool) {
+	if counted || k.state != gobreaker.StateClosed || o.start < k.entered {
+		return
+	}
+	if done, err := k.machine.Allow(); err == nil {
+		k.record(ticket{done: done}, o)
 	}
 }
 

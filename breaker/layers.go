@@ -3,6 +3,7 @@ package breaker
 import (
 	"container/list"
 	"errors"
+	"net/http"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
@@ -54,7 +55,7 @@ func (l *layers) watchFirst(next stack.Sender) stack.Sender {
 		}
 		defer func() { // r is zero after a panic
 			if o := l.judge(a.Call, &r); begun != nil || o.verdict == failure {
-				note(a.Call, s.step(func() { s.circuit.endFirst(begun, a.Req, o) }))
+				note(a.Service, a.Original, s.step(func() { s.circuit.endFirst(begun, a.Req, o) }))
 			}
 		}()
 		return next(a)
@@ -69,8 +70,8 @@ func (l *layers) try(c stack.Call, next stack.Caller) (r stack.Result) {
 		}
 		v = l.ask(c, true)
 	}
-	defer func() { note(c, l.record(v.ticket, l.judge(c, &r))) }() // r is zero after a panic
-	if note(c, v.change); v.observed && !v.denial.holds {
+	defer func() { l.count(c, v.ticket, &r) }() // r is zero after a panic
+	if note(c.Service, c.Original, v.change); v.observed && !v.denial.holds {
 		c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen})
 	}
 	c.Probe = v.ticket.passed
@@ -145,14 +146,14 @@ func (l *layers) judge(c stack.Call, r *stack.Result) outcome {
 	switch slow := l.cfg.SlowCall; {
 	case r.Class == transport.Success && (slow == 0 || r.Took <= slow):
 		o.verdict = success
-	case r.Class == transport.Success, r.Class == transport.Transient, r.Class == transport.Failed:
+	case r.Class == transport.Success, stack.Blames(r.Class):
 		o.verdict, o.timedOut = failure, r.Err != nil && stack.Expired(c.Req.Context())
 	}
 	return o
 }
 
-func note(c stack.Call, ch change) {
+func note(service *stack.Service, req *http.Request, ch change) {
 	if ch.from != ch.to {
-		c.Note(transport.Event{Kind: transport.KindBreaker, From: ch.from, To: ch.to})
+		service.Note(req, transport.Event{Kind: transport.KindBreaker, From: ch.from, To: ch.to})
 	}
 }

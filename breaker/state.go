@@ -17,6 +17,7 @@ import (
 type State struct {
 	blocking atomic.Bool // it is not closed, and does more than observe
 	troubled atomic.Bool // as the circuit last said
+	doubt    stack.Doubt
 
 	mu      sync.Mutex
 	cfg     Config
@@ -37,6 +38,8 @@ type circuit interface {
 	// bring. While all is well, beginFirst is skipped, and endFirst gets only failures.
 	beginFirst() *list.Element
 	endFirst(begun *list.Element, req *http.Request, o outcome)
+	// bodyFailed takes in the failure of a body. Counted says that record has been told of it.
+	bodyFailed(req *http.Request, o outcome, counted bool)
 	// troubled reports whether a call has failed since the last success.
 	troubled() bool
 	// status returns the state, and when the next probe is due if it is not closed.
@@ -196,7 +199,8 @@ func (f forced) admit(stack.Call, bool) (ticket, *denial) {
 	return ticket{}, nil
 }
 
-func (forced) record(ticket, outcome) {}
+func (forced) record(ticket, outcome)                  {}
+func (forced) bodyFailed(*http.Request, outcome, bool) {}
 
 func (f forced) status() (transport.BreakerState, mono.Time) {
 	if f.mode == ForcedOpen {

@@ -8,6 +8,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -37,20 +38,31 @@ func Layers(cfg Config, s *State, opaque bool) (respond, stale stack.CallLayer) 
 		respond = cfg.Respond.layer
 	}
 	if cfg.MaxStale != 0 {
-		stale = (&keeper{cfg, s.cache(), opaque}).layer
+		stale = (&keeper{cfg, s.cache(), Callers(cfg, opaque)}).layer
 	}
 	return respond, stale
 }
 
+// Callers returns the rule by which cfg tells callers apart, which package
+// resilienthttp uses for coalescing too.
+func Callers(cfg Config, opaque bool) identity.Rule {
+	return identity.Rule{Key: cfg.Key, Opaque: opaque, Vouched: cfg.MaxStale > 0, Public: isPublic}
+}
+
+func isPublic(h http.Header) bool {
+	d := parseCacheControl(h["Cache-Control"])
+	return d.public && !d.private
+}
+
 // keeper runs the stale cache under one Config.
 type keeper struct {
-	cfg    Config
-	cache  *cache.Store
-	opaque bool
+	cfg     Config
+	cache   *cache.Store
+	callers identity.Rule
 }
 
 func (k *keeper) layer(next stack.Caller) stack.Caller {
-	wary := &keeper{k.cfg, k.cache, true}
+	wary := &keeper{k.cfg, k.cache, Callers(k.cfg, true)}
 	return func(c stack.Call) stack.Result {
 		k := k
 		if c.Replaced {

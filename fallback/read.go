@@ -17,10 +17,7 @@ type asker struct {
 }
 
 func (k *keeper) identify(req *http.Request, who *asker) {
-	var owner string
-	if k.cfg.Key != nil {
-		owner = k.cfg.Key(req)
-	}
+	owner := k.callers.Owner(req)
 	who.Take(req)
 	who.key, who.known = who.Digest(owner), true
 }
@@ -59,9 +56,8 @@ func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 	answered := r.Err == nil && r.Class == transport.Success && !IsFallback(resp)
 	whole := answered && resp.StatusCode == http.StatusOK && stack.IsGet(req)
 	wanted := whole && (k.cfg.MaxStale != AsServerAllows || offersReuse(resp.Header))
-	if wanted {
-		notStored = k.whyNotShared(resp)
-		wanted = notStored == ""
+	if wanted && !k.callers.Allows(resp) {
+		wanted, notStored = false, transport.ReasonCredentials
 	}
 	if answered {
 		end = (*cache.Fetch).Drop
@@ -94,16 +90,4 @@ func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 		}
 	}
 	return r
-}
-
-// whyNotShared says why resp may not be kept for whoever sends the same request.
-// Over an opaque transport equal requests can come from different callers, so the
-// server must have called the answer public, or the Config must vouch for it.
-func (k *keeper) whyNotShared(resp *http.Response) transport.Reason {
-	if k.opaque && k.cfg.MaxStale == AsServerAllows && k.cfg.Key == nil {
-		if d := parseCacheControl(resp.Header["Cache-Control"]); !d.public || d.private {
-			return transport.ReasonCredentials
-		}
-	}
-	return ""
 }

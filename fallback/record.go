@@ -28,7 +28,7 @@ const (
 // or says why it cannot. Unless it gives a reason, it sees to the end of fetch.
 func (k *keeper) record(c stack.Call, fetch *cache.Fetch, id *identity.Identity, old *cache.Entry, answer *stack.Result) (notStored transport.Reason) {
 	resp := answer.Resp
-	if k.opaque && k.cfg.Key == nil && !id.Describes(resp.Request) {
+	if k.callers.Altered(id, resp) {
 		return transport.ReasonCredentials
 	}
 	e := cache.Entry{

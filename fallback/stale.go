@@ -21,12 +21,12 @@ import (
 func staleAnswer(e *cache.Entry, id *identity.Identity, failed *stack.Result) *http.Response {
 	now, terms := mono.Now(), readTerms(e.Header)
 	age, lifetime := terms.ageOnReceipt(e)+now.Sub(e.Received), terms.lifetime(e.Received)
-	if now >= e.Expires || !accepts(id, age, lifetime) || !sameDigest(e.Vary, id.Varied(terms.vary)) {
+	if now >= e.Expires || !accepts(id, age, lifetime) || !identity.Same(e.Vary, id.Varied(terms.vary)) {
 		return nil
 	}
 	// A conditional request gets only what the host answered to the same conditions.
 	// Its sender may hold a newer version than ours.
-	if conditions := id.Conditions(); conditions != nil && !sameDigest(e.Conditions, conditions) {
+	if conditions := id.Conditions(); conditions != nil && !identity.Same(e.Conditions, conditions) {
 		return nil
 	}
 
@@ -44,8 +44,6 @@ func staleAnswer(e *cache.Entry, id *identity.Identity, failed *stack.Result) *h
 		Uncompressed:  e.Uncompressed,
 	}
 }
-
-func sameDigest(a, b *cache.Digest) bool { return a == b || a != nil && b != nil && *a == *b }
 
 // forwarding says whether the host was tried, and what came of it.
 func forwarding(failed *stack.Result) string {

@@ -80,6 +80,9 @@ func DefaultConfig() Config {
 	}
 }
 
+// Repeats reports whether c allows a request to be sent a second time.
+func (c Config) Repeats() bool { return !c.Disabled && c.MaxAttempts > 1 }
+
 // Validate reports each field that is out of range.
 func (c Config) Validate() error {
 	return errors.Join(

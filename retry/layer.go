@@ -17,6 +17,9 @@ type State struct {
 	hedges    *hedgePace   // nil until a Config hedges
 }
 
+// Spend pays for one repeat that another layer sends, if the budget allows it.
+func (s *State) Spend() bool { return s.budget.spend() }
+
 type (
 	// gate says whether the host's breaker lets retries pass.
 	gate interface{ Closed() bool }

@@ -86,7 +86,7 @@ func (s *series) took(r stack.Result) {
 }
 
 func (s *series) worthRetrying() bool {
-	return s.latest.Class == transport.Transient || s.latest.Class == transport.Throttled || s.stillRunning() || s.failsOver()
+	return stack.MayPass(s.latest.Class) || s.stillRunning() || s.failsOver()
 }
 
 // failsOver reports whether the latest attempt's endpoint failed, and a healthy one

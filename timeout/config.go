@@ -12,7 +12,7 @@ import (
 // Config holds the time limits. An earlier deadline on the request's context
 // always wins.
 type Config struct {
-	// Disabled switches off Total, Attempt and BodyIdle, and leaves Connect at its default.
+	// Disabled switches off every limit but Connect, which it leaves at its default.
 	Disabled bool
 
 	// Total limits a call until its response headers, queueing and backoff included.
@@ -35,6 +35,14 @@ type Config struct {
 	// declared streams and the answers to requests that ask to watch or follow are
 	// exempt. The default is [AutomaticIdle]; zero means no limit.
 	BodyIdle time.Duration
+
+	// StreamIdle is BodyIdle for the streams and watches that are exempt from it.
+	// Set it well above the gap between their heartbeats. Zero sets no limit.
+	StreamIdle time.Duration
+
+	// Body limits a whole response body, a stream too, from its headers to its last
+	// byte. The reader's own pauses and any resuming count. Zero sets no limit.
+	Body time.Duration
 }
 
 // AutomaticIdle is the default [Config.BodyIdle]. A Read may block for 30 s. But a
@@ -55,5 +63,7 @@ func (c Config) Validate() error {
 		config.Span("Timeout.Attempt", c.Attempt),
 		config.Span("Timeout.Connect", c.Connect),
 		config.Span("Timeout.BodyIdle", c.BodyIdle),
+		config.Span("Timeout.StreamIdle", c.StreamIdle),
+		config.Span("Timeout.Body", c.Body),
 	)
 }

@@ -24,6 +24,8 @@ type idleLimits struct {
 	// watchable lifts the limit if the request turns out to ask for a stream. Only
 	// a body that stalls pays for finding that out.
 	watchable bool
+	// stream says that the limit is StreamIdle.
+	stream bool
 	// empty says that the response declares no content, and only awaits its Close.
 	empty bool
 }
@@ -42,8 +44,8 @@ func (l *layers) idleLimits(c stack.Call, r *stack.Result) idleLimits {
 		return idleLimits{stall: cmp.Or(limit, usualIdle), empty: true}
 	case c.Options.BodyIdle > 0: // set for this very request, so it holds for a stream too
 		return idleLimits{stall: limit}
-	case r.Body == body.Stream:
-		return idleLimits{}
+	case r.Body == body.Stream, l.cfg.StreamIdle > 0 && longpoll.Watches(c.Req):
+		return idleLimits{stall: l.cfg.StreamIdle, stream: true}
 	default:
 		return idleLimits{stall: limit, watchable: true, lenient: l.cfg.BodyIdle == AutomaticIdle && r.Resp.ContentLength < 0}
 	}
@@ -56,6 +58,10 @@ func (w *watchdog) guardBody(r *stack.Result) {
 		return
 	}
 	w.body.Guard(r.Resp, w)
+	r.Tail = &w.body
+	if limit := w.cfg.Body; limit > 0 {
+		w.Timer.Set(alarm.Whole, (*wholeAlarm)(w), cmp.Or(w.call.Resumes, r.Ended).Add(limit), r.Ended)
+	}
 	if w.idle = w.idleLimits(w.call, r); w.idle.stall == 0 {
 		w.Timer.Clear(alarm.Limit)
 	} else {
@@ -88,11 +94,25 @@ func (b *bodyAlarm) Ring(now mono.Time) mono.Time {
 	switch {
 	case blocked && now < began.Add(limit):
 		return began.Add(limit)
+	case blocked && w.idle.stream:
+		w.cutBody("Timeout.StreamIdle", limit)
 	case blocked:
-		w.stalled.Store(int64(limit))
-		go body.Interrupt(&w.body) // which may run a user's Close
+		w.cutBody("Timeout.BodyIdle", limit)
 	}
 	return mono.Never
+}
+
+// wholeAlarm cuts a response body that has taken too long in all.
+type wholeAlarm watchdog
+
+func (a *wholeAlarm) Ring(mono.Time) mono.Time {
+	(*watchdog)(a).cutBody(stack.WholeBodyLimit, a.cfg.Body)
+	return mono.Never
+}
+
+func (w *watchdog) cutBody(field string, limit time.Duration) {
+	w.cutBy.Store(new(w.timeout(field, limit)))
+	go w.body.Cut() // which may run a user's Close
 }
 
 // Wake implements body.Guard.
@@ -103,8 +123,8 @@ func (w *watchdog) Wake() {
 
 // Explain implements body.Guard.
 func (w *watchdog) Explain(err error) error {
-	if limit := w.stalled.Load(); limit != 0 {
-		return w.timeout("Timeout.BodyIdle", time.Duration(limit))
+	if cut := w.cutBy.Load(); cut != nil {
+		return *cut
 	}
 	return err
 }

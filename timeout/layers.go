@@ -40,6 +40,9 @@ func (l *layers) limitCall(next stack.Caller) stack.Caller {
 		if deadline := c.Start.Add(total); total > 0 && deadline < c.Deadline {
 			c.Deadline, c.Total = deadline, total
 		}
+		if end := c.Resumes.Add(l.cfg.Body); c.Resumes != 0 && l.cfg.Body > 0 && end < c.Deadline {
+			c.Deadline, c.Total = end, max(end.Sub(c.Start), 1)
+		}
 		if l.cfg.Connect != dial.DefaultTimeout {
 			c.Req = c.Req.WithContext(dial.WithTimeout(c.Req.Context(), l.cfg.Connect))
 		}

@@ -28,9 +28,9 @@ type watchdog struct {
 	began   mono.Time
 	hurried bool // the cut came sooner than the host's policy would have made it
 
-	body    body.Watched
-	idle    idleLimits
-	stalled atomic.Int64 // the limit that cut the body, if one has
+	body  stack.Tail
+	idle  idleLimits
+	cutBy atomic.Pointer[error] // the limit that has cut the body, if one has
 }
 
 // awaitHeaders sets the alarm for the headers, and returns the attempt to send.
@@ -83,7 +83,7 @@ func (h *headerAlarm) Ring(now mono.Time) mono.Time {
 // automatic limit goes by the evidence as it is now, and not as it was at the start.
 func (w *watchdog) total() time.Duration {
 	c := w.call
-	if c.Total == 0 || w.setTotal(c) > 0 || c.Polls {
+	if c.Total == 0 || w.setTotal(c) > 0 || c.Polls || c.Resumes != 0 {
 		return c.Total
 	}
 	record := &c.Service.Evidence

@@ -49,7 +49,7 @@ func (c Class) String() string {
 }
 
 // Classifier judges one attempt, of which either resp or err is nil. It must
-// not read resp.Body, and is called from many goroutines.
+// not read resp.Body but through [Peek], and is called from many goroutines.
 //
 // It is not asked about the caller's own cancellation, deadline, malformed
 // request or failed body reader.

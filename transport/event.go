@@ -50,6 +50,15 @@ const (
 	KindRetryWithheld Kind = "retry_withheld"
 	// KindHedge is a hedge that was due: Reason is ReasonWon, ReasonLost or why it was not sent.
 	KindHedge Kind = "hedge"
+	// KindBodyFailure is a response body that the host cut or stalled, after its call
+	// was reported: Reason is ReasonConnection or ReasonTimeout.
+	KindBodyFailure Kind = "body_failure"
+	// KindResume is a try at going on with a broken body: Reason is ReasonResumed, or
+	// why not: ReasonBudget, ReasonChanged or ReasonError.
+	KindResume Kind = "resume"
+	// KindCoalesced is a call that waited for another's request: Reason is
+	// ReasonShared or ReasonNotShared.
+	KindCoalesced Kind = "coalesced"
 	// KindRefusal is a local refusal: Reason, and the Duration to wait.
 	KindRefusal Kind = "refusal"
 	// KindPaced is a request that waited for a limit and then went: Reason is
@@ -131,6 +140,15 @@ const (
 	ReasonDenied  Reason = "denied"  // its password is wrong, or lacks a permission
 	ReasonError   Reason = "error"   // it fails in another way, such as for lack of memory
 	ReasonResumed Reason = "resumed" // it works again
+)
+
+// ReasonChanged is why a body was not resumed when the host's answer was not provably its rest.
+const ReasonChanged Reason = "changed"
+
+// What came of waiting for another call's request.
+const (
+	ReasonShared    Reason = "shared"     // the call got that request's result
+	ReasonNotShared Reason = "not_shared" // the call then sent its own
 )
 
 // ReasonSlow is why an endpoint rests that is clearly slower than the others.

@@ -32,6 +32,8 @@ const (
 	Limit   Slot = iota // for a timeout
 	Overdue             // for sending a second request
 	slots
+
+	Whole = Overdue // for the limit on a whole body, which begins when nothing can be overdue any more
 )
 
 // Timer holds an alarm for each Slot. The zero value is ready to use.

@@ -18,6 +18,8 @@ func closableDuringRead(rc io.ReadCloser) bool {
 	switch rc := rc.(type) {
 	case *io.PipeReader, *os.File, net.Conn:
 		return true
+	case *Prefetched:
+		return closableDuringRead(rc.rc)
 	case *Watched:
 		return closableDuringRead(rc.rc)
 	}
@@ -34,8 +36,8 @@ func closableDuringRead(rc io.ReadCloser) bool {
 // The body still has to be closed once the Read has returned.
 func Interrupt(rc io.ReadCloser) {
 	if w, ok := rc.(*Watched); ok {
-		w.cancelAttempt()
-		Interrupt(w.rc)
+		w.abandon()
+		w.Cut()
 	} else if closableDuringRead(rc) {
 		rc.Close()
 	}

@@ -64,6 +64,13 @@ func (p *Prefetched) Rest() ([]byte, bool) {
 	return p.buf.Bytes(), p.err == io.EOF //nolint:errorlint // a Reader returns EOF itself
 }
 
+// Head returns a copy of up to n bytes that have been read ahead.
+func (p *Prefetched) Head(n int) []byte {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return bytes.Clone(p.buf.Bytes()[:min(n, p.buf.Len())])
+}
+
 func (p *Prefetched) Read(b []byte) (int, error) {
 	if n, err := p.readBuffered(b); n > 0 || err != nil {
 		return n, err

@@ -33,18 +33,30 @@ type Guard interface {
 	Explain(err error) error
 }
 
-// Watched is a response body that says when it ends. It has room for a guard and
-// a watcher, so that the Read of a usual call passes through a single wrapper.
+// Sequel is told, once, how a body has ended, after its guard and its watchers.
+type Sequel interface {
+	// After is given the error of the Read that ended the body, or nil for a Close
+	// between two Reads. It may return a body to go on with, which must allow a
+	// Close during a Read.
+	After(err error) (rest io.ReadCloser)
+}
+
+// Watched is a response body that says when it ends. It has room for all who follow
+// a body, so that the Read of a usual call passes through a single wrapper.
 type Watched struct {
-	rc      io.ReadCloser
-	guard   Guard   // may be nil
-	watcher Watcher // may be nil
+	rc       io.ReadCloser
+	guard    Guard      // may be nil
+	watchers [2]Watcher // each may be nil
+	sequel   Sequel     // may be nil
+	rest     atomic.Pointer[io.ReadCloser]
+	count    int64
 
 	activity atomic.Int64 // when the latest Read began; negated once it returns
 	midLine  atomic.Bool
 	dozing   atomic.Bool
 	ended    atomic.Bool
 	closed   atomic.Bool
+	unwanted atomic.Bool // its reader has closed or interrupted it
 
 	smallReads uint32
 	buffer     *bufio.Reader
@@ -53,16 +65,23 @@ type Watched struct {
 // Watch makes w a watcher of resp's body, which nobody may be reading yet.
 func Watch(resp *http.Response, w Watcher) *Watched {
 	b, ok := resp.Body.(*Watched)
-	if !ok || b.watcher != nil || b.ended.Load() {
+	if !ok || b.watchers[1] != nil || b.ended.Load() {
 		b = &Watched{rc: resp.Body}
 		resp.Body = b
 	}
-	b.watcher = w
+	b.watchers = [2]Watcher{w, b.watchers[0]}
 	return b
 }
 
 // Guard makes b the body of resp, under g.
 func (b *Watched) Guard(resp *http.Response, g Guard) { b.rc, b.guard, resp.Body = resp.Body, g, b }
+
+// Follow gives b a sequel, and makes b the body of resp if it is not in use.
+func (b *Watched) Follow(resp *http.Response, s Sequel) {
+	if b.sequel = s; !b.InUse() {
+		b.Guard(resp, nil)
+	}
+}
 
 // InUse reports whether b has been made the body of a response.
 func (b *Watched) InUse() bool { return b.rc != nil }
@@ -83,6 +102,9 @@ func (b *Watched) Read(p []byte) (int, error) {
 type unbuffered Watched
 
 func (u *unbuffered) Read(p []byte) (int, error) {
+	if rest := u.rest.Load(); rest != nil {
+		return (*rest).Read(p)
+	}
 	b, began := (*Watched)(u), int64(mono.Now())
 	b.activity.Store(began)
 	if b.dozing.Load() && b.dozing.Swap(false) {
@@ -93,13 +115,24 @@ func (u *unbuffered) Read(p []byte) (int, error) {
 		b.midLine.Store(p[n-1] != '\n')
 	}
 	b.activity.Store(-began)
-	if err != nil {
-		if b.guard != nil && err != io.EOF { //nolint:errorlint // a Reader returns EOF itself
-			err = b.guard.Explain(err)
-		}
-		b.end()
+	if b.count += int64(n); err == nil {
+		return n, nil
 	}
-	return n, err
+	if b.guard != nil && err != io.EOF { //nolint:errorlint // a Reader returns EOF itself
+		err = b.guard.Explain(err)
+	}
+	rest := b.end(err)
+	if rest == nil {
+		return n, err
+	}
+	b.rc.Close()
+	if b.rest.Store(new(rest)); b.unwanted.Load() { // a Close may have just missed it
+		rest.Close()
+	}
+	if n > 0 {
+		return n, nil
+	}
+	return rest.Read(p)
 }
 
 // Close may be called more than once, and during a Read.
@@ -107,32 +140,62 @@ func (b *Watched) Close() error {
 	if b.closed.Swap(true) {
 		return nil
 	}
-	defer b.end()
+	if b.abandon() {
+		return nil
+	}
+	var err error
 	if _, blocked := b.LastRead(); blocked {
 		b.cancelAttempt() // or net/http's gzip reader would make Close wait for the Read
+		err = http.ErrBodyReadAfterClose
 	}
+	defer b.end(err)
 	return b.rc.Close()
 }
 
+// abandon records that the reader has given up. If a sequel has taken over, it closes that and reports true.
+func (b *Watched) abandon() bool {
+	b.unwanted.Store(true)
+	rest := b.rest.Load()
+	if rest != nil {
+		(*rest).Close()
+	}
+	return rest != nil
+}
+
+// Cut ends a blocked Read as [Interrupt] does, but on behalf of the guard and not the reader.
+func (b *Watched) Cut() {
+	b.cancelAttempt()
+	Interrupt(b.rc)
+}
+
 func (b *Watched) cancelAttempt() {
-	for _, w := range [...]Watcher{b.guard, b.watcher} {
+	for _, w := range [...]Watcher{b.guard, b.watchers[0], b.watchers[1]} {
 		if c, ok := w.(Canceller); ok {
 			c.Cancel()
 		}
 	}
 }
 
-func (b *Watched) end() {
+func (b *Watched) end(err error) (rest io.ReadCloser) {
 	if b.ended.Load() || b.ended.Swap(true) {
-		return
+		return nil
 	}
-	if b.guard != nil {
-		b.guard.BodyEnded()
+	for _, w := range [...]Watcher{b.guard, b.watchers[1], b.watchers[0]} {
+		if w != nil {
+			w.BodyEnded()
+		}
 	}
-	if b.watcher != nil {
-		b.watcher.BodyEnded()
+	if b.sequel == nil {
+		return nil
 	}
+	return b.sequel.After(err)
 }
+
+// Count returns how many bytes have been read. Only the goroutine that reads may ask.
+func (b *Watched) Count() int64 { return b.count }
+
+// Unwanted reports whether the reader has closed or interrupted b.
+func (b *Watched) Unwanted() bool { return b.unwanted.Load() }
 
 // LastRead returns when the latest Read began, and whether it is still blocked.
 func (b *Watched) LastRead() (began mono.Time, blocked bool) {

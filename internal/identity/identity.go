@@ -173,6 +173,9 @@ func (id *Identity) IsOneOff() bool {
 	})
 }
 
+// Same reports whether two digests, which may be nil, are equal.
+func Same(a, b *Digest) bool { return a == b || a != nil && b != nil && *a == *b }
+
 func digestOf(text []byte) *Digest {
 	if text == nil {
 		return nil

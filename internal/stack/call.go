@@ -31,7 +31,10 @@ type Origin struct {
 	// Kind is nil for a request that polls. Expected is its evidence at the start.
 	Kind     *evidence.Kind
 	Expected evidence.Latency
+	// Resumes is zero unless the call asks for the rest of a broken body. It is then when that body began.
+	Resumes mono.Time
 
+	route   *Route
 	custody custody
 }
 
@@ -107,13 +110,18 @@ func (c Call) Extended(d time.Duration) Call {
 	return c
 }
 
+// Route returns the route that c runs on, which may be kept.
+func (c Call) Route() *Route { return c.route }
+
 // Latency returns what is known now of how long calls of c's kind take.
 func (c Call) Latency() evidence.Latency { return c.Service.Evidence.Latency(c.Kind) }
+
+// fairWait is how long a host must be given if nothing is known of its speed.
+const fairWait = 500 * time.Millisecond
 
 // HadFairWait reports whether waited is long enough to blame the host for not
 // answering. One impatient caller must not open the breaker for all.
 func (c Call) HadFairWait(waited time.Duration) bool {
-	const unknown = 500 * time.Millisecond
 	switch usual := c.Latency().Usual; {
 	case c.PollsFor > 0:
 		return waited >= c.PollsFor+time.Second
@@ -122,7 +130,7 @@ func (c Call) HadFairWait(waited time.Duration) bool {
 	case usual > 0:
 		return waited >= usual*5/3
 	}
-	return waited >= unknown
+	return waited >= fairWait
 }
 
 func deadlineOf(ctx context.Context, now mono.Time) mono.Time {

@@ -31,6 +31,7 @@ type Result struct {
 	Ended  mono.Time
 	Took   time.Duration // from the end of its upload
 	Upload *body.Upload  // nil unless the upload was tracked
+	Tail   *Tail         // nil until a layer follows the body; see [Call.Follow]
 
 	// Substitute is set if a fallback answered in the host's place.
 	Substitute Substitute

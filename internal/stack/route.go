@@ -34,9 +34,16 @@ func (r *Route) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL == nil {
 		return r.base.RoundTrip(req) // for net/http's own error
 	}
+	result := r.Run(r.call, req)
+	return result.Resp, result.Err
+}
+
+// Run makes a call of req and gives it to part, which is the chain or the lower part
+// of it. A layer uses it for a request that outlives the layer's own call.
+func (r *Route) Run(part Caller, req *http.Request) Result {
 	o, ctx := origins.Get().(*Origin), req.Context()
 	o.Service, o.Original, o.Options, o.Start = r.service, req, OptionsFrom(ctx), mono.Now()
-	o.Replaced = Replaced(r.base)
+	o.route, o.Replaced = r, Replaced(r.base)
 	o.PollsFor, o.Polls = longpoll.Waits(req)
 	if o.Polls = o.Polls || body.IsRPC(req); !o.Polls {
 		o.Kind, o.Expected = r.service.Evidence.KindOf(req)
@@ -47,9 +54,13 @@ func (r *Route) RoundTrip(req *http.Request) (*http.Response, error) {
 		*o = Origin{}
 		origins.Put(o)
 	}()
-	result := r.call(Call{Origin: o, Req: req, Deadline: deadlineOf(ctx, o.Start)})
+	c := Call{Origin: o, Req: req, Deadline: deadlineOf(ctx, o.Start)}
+	result := part(c)
+	if r.service.Listener != nil {
+		c.Follow(&result) // so that a failure of the body is noted, whichever layers are off
+	}
 	returned = true
-	return result.Resp, result.Err
+	return result
 }
 
 // custody is what send has done with the bodies of a call. A panic returns no

@@ -3,6 +3,7 @@ package stack
 import (
 	"context"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/evidence"
@@ -18,6 +19,8 @@ type Service struct {
 	// Listener hears every note, with the context of the call concerned. It may be nil.
 	Listener func(context.Context, transport.Event)
 	Evidence evidence.Record
+	// AfterWrite, if set, is given the path of each write as its attempt ends, on any route.
+	AfterWrite atomic.Pointer[func(path string)]
 }
 
 // Note reports a wait, a refusal or a decision that concerns req, or no request

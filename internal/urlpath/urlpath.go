@@ -39,3 +39,9 @@ func hasDigit(segment string) bool {
 	}
 	return false
 }
+
+// Within reports whether path is parent or lies under it. Parent has no trailing slash.
+func Within(path, parent string) bool {
+	rest, ok := strings.CutPrefix(path, parent)
+	return ok && (rest == "" || rest[0] == '/')
+}

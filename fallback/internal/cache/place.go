@@ -4,6 +4,8 @@ import (
 	"hash/maphash"
 	"iter"
 	"strings"
+
+	"github.com/resilienthttp/resilienthttp/internal/urlpath"
 )
 
 // maxDepth is how many segments of a path are told apart. Deeper paths that begin
@@ -56,7 +58,7 @@ func (p Place) Outdate(below bool) {
 	defer s.mu.Unlock()
 	for i := range s.fetches {
 		for f := range s.fetches[i].all() {
-			if at := f.place; at.host == p.host && (within(p.path, at.path) || below && within(at.path, p.path)) {
+			if at := f.place; at.host == p.host && (urlpath.Within(p.path, at.path) || below && urlpath.Within(at.path, p.path)) {
 				f.stop(ErrOvertaken)
 			}
 		}
@@ -71,12 +73,6 @@ func (p Place) Outdate(below bool) {
 	if below {
 		s.removeTagged(p.tagUnder(p.path))
 	}
-}
-
-// within reports whether path is parent or lies under it.
-func within(path, parent string) bool {
-	rest, ok := strings.CutPrefix(path, parent)
-	return ok && (rest == "" || rest[0] == '/')
 }
 
 // parents yields the paths above p: for /users/7/keys, "", /users and /users/7.

@@ -1,0 +1,41 @@
+package balance
+
+import (
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// awaitBody has the body of a good answer audited. It reports true if the verdict is
+// left to that audit, as it is for an endpoint whose bodies have lately failed.
+func (g *group) awaitBody(t ticket, c stack.Call, r *stack.Result) bool {
+	if !t.endpoint.doubt.Holds() {
+		c.Audit(r, t.endpoint)
+		return false
+	}
+	return c.Audit(r, stack.AuditorFunc(t.audit))
+}
+
+// Audit implements stack.Auditor, for an answer that has been counted as good. Later
+// answers do not excuse a failure, since they too may have been headers alone.
+func (e *endpoint) Audit(body *stack.Tail, class transport.Class) {
+	if stack.Blames(class) {
+		ticket{endpoint: e, began: mono.Now()}.audit(body, class)
+	}
+}
+
+func (t ticket) audit(body *stack.Tail, class transport.Class) {
+	e, s, v := t.endpoint, t.endpoint.source.state, unclear
+	if e.doubt.Add(class); class == transport.Success {
+		v = good
+	} else if stack.Blames(class) {
+		v = failed
+	}
+	var change transport.Reason
+	s.mu.Lock()
+	if s.current != nil {
+		change = s.current.record(t, v, mono.Now())
+	}
+	s.mu.Unlock()
+	e.note(body.Service(), body.Req, change)
+}

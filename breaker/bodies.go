@@ -1,0 +1,55 @@
+package breaker
+
+import (
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// count records the outcome of a call. A success counts at its headers, and a body that
+// then fails as a failure besides. But once one has failed, headers prove nothing, and a
+// success counts only when its body has ended.
+func (l *layers) count(c stack.Call, t ticket, r *stack.Result) {
+	o, resumes := l.judge(c, r), c.Resumes != 0
+	if o.verdict == success {
+		if !l.state.doubt.Holds() && !resumes {
+			c.Audit(r, l)
+		} else if c.Audit(r, l.awaitBody(t, o, resumes)) {
+			return
+		}
+	}
+	note(c.Service, c.Original, l.record(t, o))
+}
+
+// Audit implements stack.Auditor, for a call that has been counted as a success.
+func (l *layers) Audit(body *stack.Tail, class transport.Class) {
+	if stack.Blames(class) {
+		l.bodyFailed(body, class, false)
+	}
+}
+
+// awaitBody returns the auditor that records a call whose headers had the outcome o. A
+// download is one failure however often it resumes, or it would open the breaker on itself.
+func (l *layers) awaitBody(t ticket, o outcome, resumes bool) stack.AuditorFunc {
+	return func(body *stack.Tail, class transport.Class) {
+		switch o.ended = mono.Now(); {
+		case class == transport.Success:
+			l.state.doubt.Add(class)
+		case stack.Blames(class) && !resumes:
+			o.verdict = failure
+			l.bodyFailed(body, class, true)
+		default:
+			o.verdict = neither
+		}
+		note(body.Service(), body.Req, l.record(t, o))
+	}
+}
+
+// bodyFailed dates the failure from the Read that met it, since all was well until then.
+func (l *layers) bodyFailed(body *stack.Tail, class transport.Class, counted bool) {
+	s := l.state
+	s.doubt.Add(class)
+	began, _ := body.LastRead()
+	o := outcome{verdict: failure, start: body.Start, sent: began, ended: mono.Now(), timedOut: stack.Expired(body.Req.Context())}
+	note(body.Service(), body.Req, s.step(func() { s.circuit.bodyFailed(body.Req, o, counted) }))
+}

@@ -1,0 +1,110 @@
+// Package coalesce lets identical GETs of one caller share one request while they are
+// in flight together. It is a layer of package resilienthttp, and tells callers apart
+// as the stale cache does.
+package coalesce
+
+import (
+	"maps"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/identity"
+	"github.com/resilienthttp/resilienthttp/internal/longpoll"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/internal/urlpath"
+)
+
+// Config says whether requests are shared. The zero value is the default.
+type Config struct {
+	// Enabled switches coalescing on. A result is shared if its body is no stream, has
+	// at most 1 MiB, comes within a second of its headers and sets no cookie. Otherwise
+	// the calls that waited for it send their own requests.
+	//
+	// Over a transport that may add credentials, only public answers are shared, unless
+	// Fallback.Key or Fallback.MaxStale is set.
+	Enabled bool
+}
+
+// State is one host's requests that can still be joined. Package resilienthttp keeps
+// one for each host. The zero value is ready for [Layer].
+type State struct {
+	mu      sync.Mutex
+	flights map[key]*flight
+}
+
+// key is what calls must have in common to share a request.
+type key struct {
+	layer               *layer // which stands for the policy
+	request, conditions identity.Digest
+	replaced            bool // see stack.Origin
+	options             stack.Options
+}
+
+// Layer returns the layer that package resilienthttp stacks, or nil if cfg is not enabled.
+func Layer(cfg Config, s *State, callers identity.Rule) stack.CallLayer {
+	if !cfg.Enabled {
+		return nil
+	}
+	return func(next stack.Caller) stack.Caller { return (&layer{s, callers, next}).call }
+}
+
+type layer struct {
+	*State
+	callers identity.Rule
+	next    stack.Caller
+}
+
+func (l *layer) call(c stack.Call) stack.Result {
+	if !mayJoin(c) {
+		return l.next(c)
+	}
+	var id identity.Identity
+	id.Take(c.Req)
+	k := key{layer: l, replaced: c.Replaced, request: id.Digest(l.callers.Owner(c.Req))}
+	k.options = stack.Options{Attempt: c.Options.Attempt, BodyIdle: c.Options.BodyIdle, MaxAttempts: c.Options.MaxAttempts}
+	if conditions := id.Conditions(); conditions != nil {
+		k.conditions = *conditions
+	}
+	f, leads := l.join(c, k)
+	if leads {
+		f.start(c)
+	}
+	return f.await(c, &id, leads)
+}
+
+// mayJoin leaves out a request that asks for a stream, or says how fresh its answer must be.
+func mayJoin(c stack.Call) bool {
+	h := c.Req.Header
+	return stack.IsGet(c.Req) && !body.Present(c.Req) && c.Resumes == 0 && !c.Polls && !longpoll.Watches(c.Req) &&
+		c.Req.Context().Err() == nil && header.Get(h, "Upgrade") == "" &&
+		header.Get(h, "Cache-Control") == "" && header.Get(h, "Pragma") == "" &&
+		!header.IsStream(http.Header{"Content-Type": header.Values(h, "Accept")})
+}
+
+// join adds c to the flight for k, and reports whether c has to start it.
+func (l *layer) join(c stack.Call, k key) (f *flight, leads bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.flights == nil {
+		l.flights = map[key]*flight{}
+		c.Service.AfterWrite.Store(new(l.outdate))
+	}
+	if f = l.flights[k]; f != nil {
+		f.followers++
+		return f, false
+	}
+	f = newFlight(l, k, c.Req)
+	l.flights[k] = f
+	return f, true
+}
+
+// outdate lets nobody join a request for the path that was written, or one above or below it.
+func (s *State) outdate(path string) {
+	path = strings.TrimRight(path, "/")
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.flights, func(_ key, f *flight) bool { return urlpath.Within(path, f.path) || urlpath.Within(f.path, path) })
+}

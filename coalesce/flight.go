@@ -1,0 +1,188 @@
+package coalesce
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/identity"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// The most of a body that is read for sharing, and the longest that this may take.
+const (
+	maxBytes = 1 << 20
+	maxWait  = time.Second
+)
+
+// flight is one request and the calls that wait for it: the leader, whose request it
+// copies, and the followers. It runs on a goroutine of its own and under nobody's
+// deadline, until the last of them has left.
+type flight struct {
+	*layer
+	key    key
+	path   string
+	ctx    detached
+	cancel context.CancelCauseFunc
+
+	// These are guarded by the State's lock.
+	followers  int
+	leaderLeft bool
+	landed     bool
+
+	done     chan struct{} // closed when the fields below are final
+	req      *http.Request
+	id       identity.Identity
+	result   stack.Result // the leader's alone, unless it is shared
+	shared   bool
+	content  []byte
+	panicked any
+}
+
+func newFlight(l *layer, k key, req *http.Request) *flight {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(req.Context()))
+	return &flight{layer: l, key: k, path: strings.TrimRight(req.URL.Path, "/"), ctx: detached{ctx}, cancel: cancel, done: make(chan struct{})}
+}
+
+// detached is the context of a flight. If the last call left for lack of time it has
+// expired, so that a host which hangs is still blamed.
+type detached struct{ context.Context }
+
+func (d detached) Err() error {
+	err := d.Context.Err()
+	if err != nil && stack.IsTimeout(context.Cause(d.Context)) {
+		return context.DeadlineExceeded
+	}
+	return err
+}
+
+// hasAnswer is what the leader's fallback said when the flight began.
+type hasAnswer bool
+
+func (h hasAnswer) HasAnswer() bool { return bool(h) }
+
+// start sends a copy of the leader's call, which holds nothing that ends with that call.
+func (f *flight) start(c stack.Call) {
+	f.req = c.Req.Clone(f.ctx)
+	f.req.Cancel = nil //nolint:staticcheck // http.Client.Timeout sets it
+	f.id.Take(f.req)
+	c.Fallback = hasAnswer(c.Fallback != nil && c.Fallback.HasAnswer())
+	route := c.Route()
+	go func() {
+		defer f.land()
+		defer func() { f.panicked = recover() }() // for the leader to raise
+		f.result = route.Run(func(own stack.Call) stack.Result {
+			c.Origin, c.Req, c.Deadline, c.Total = own.Origin, own.Req, mono.Never, 0
+			return f.next(c)
+		}, f.req)
+		f.mu.Lock()
+		f.closeToNewcomers()
+		wanted := f.followers > 0
+		f.mu.Unlock()
+		f.shared = wanted && f.readForSharing()
+	}()
+}
+
+// closeToNewcomers needs the lock.
+func (f *flight) closeToNewcomers() {
+	if f.flights[f.key] == f {
+		delete(f.flights, f.key)
+	}
+}
+
+// readForSharing reports whether the result may go to every call, and if so reads its body.
+func (f *flight) readForSharing() bool {
+	r, resp, callers := &f.result, f.result.Resp, f.callers
+	callers.Opaque = callers.Opaque || f.key.replaced
+	switch {
+	case r.Sends == 0, r.Class == transport.Abandoned, !callers.Allows(resp): // each call meets a refusal on its own terms
+		return false
+	case resp == nil:
+		return true
+	case r.Body == body.Stream, resp.StatusCode == http.StatusSwitchingProtocols, resp.ContentLength > maxBytes, len(resp.Trailer) > 0:
+		return false
+	case len(header.Cookies(resp)) > 0, callers.Altered(&f.id, resp), slices.Contains(slices.Collect(header.List(resp.Header["Vary"])), "*"):
+		return false
+	case resp.Body == http.NoBody:
+		return true
+	}
+	ahead := body.Prefetch(f.ctx, resp.Body, maxBytes, maxWait)
+	resp.Body = ahead
+	content, whole := ahead.Rest()
+	f.content = content
+	return whole && len(content) <= maxBytes
+}
+
+// land hands the result to the calls that are still waiting.
+func (f *flight) land() {
+	f.mu.Lock()
+	f.closeToNewcomers()
+	f.landed = true
+	ownerless := f.shared || f.leaderLeft
+	f.mu.Unlock()
+	if ownerless {
+		if f.result.Resp != nil {
+			f.result.Resp.Body.Close()
+		}
+		f.cancel(nil)
+	}
+	close(f.done)
+}
+
+// leave takes a call off the flight, and reports false if the result has come after all.
+// Nobody may join afterwards, or newcomers could keep a request that hangs alive for ever.
+func (f *flight) leave(leads bool, why error) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.landed {
+		return false
+	}
+	if f.closeToNewcomers(); leads {
+		f.leaderLeft = true
+	} else {
+		f.followers--
+	}
+	if f.leaderLeft && f.followers == 0 {
+		f.cancel(why)
+	}
+	return true
+}
+
+// await returns the result of c, whose request is id.
+func (f *flight) await(c stack.Call, id *identity.Identity, leads bool) stack.Result {
+	c.Sleep(mono.Until(c.Deadline), f.done)
+	select {
+	case <-f.done:
+	default:
+		if stopped := c.Stopped(); f.leave(leads, stopped.Err) {
+			return stopped
+		}
+		<-f.done
+	}
+	switch {
+	case leads && f.shared:
+		return f.copyFor(c, f.result.Sends)
+	case leads:
+		return f.handOver(c)
+	case f.shared && f.fits(id):
+		c.Note(transport.Event{Kind: transport.KindCoalesced, Reason: transport.ReasonShared})
+		return f.copyFor(c, 0)
+	}
+	c.Note(transport.Event{Kind: transport.KindCoalesced, Reason: transport.ReasonNotShared})
+	return f.next(c)
+}
+
+// fits reports whether the request id agrees with the one sent in the headers that Vary names.
+func (f *flight) fits(id *identity.Identity) bool {
+	if f.result.Resp == nil {
+		return true
+	}
+	vary := f.result.Resp.Header["Vary"]
+	return identity.Same(id.Varied(vary), f.id.Varied(vary))
+}
