@@ -9,11 +9,13 @@ import (
 	"github.com/resilienthttp/resilienthttp/balance"
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/bulkhead"
+	"github.com/resilienthttp/resilienthttp/coalesce"
 	"github.com/resilienthttp/resilienthttp/deadline"
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/config"
 	"github.com/resilienthttp/resilienthttp/limiter"
+	"github.com/resilienthttp/resilienthttp/resume"
 	"github.com/resilienthttp/resilienthttp/retry"
 	"github.com/resilienthttp/resilienthttp/timeout"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -32,6 +34,8 @@ type Policy struct {
 	Balance  balance.Config
 	Fallback fallback.Config
 	Deadline deadline.Config
+	Resume   resume.Config
+	Coalesce coalesce.Config
 
 	// Classify says what the result of an attempt means to the layers. The
 	// default is [transport.Classify].

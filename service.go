@@ -6,11 +6,13 @@ import (
 	"github.com/resilienthttp/resilienthttp/balance"
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/bulkhead"
+	"github.com/resilienthttp/resilienthttp/coalesce"
 	"github.com/resilienthttp/resilienthttp/deadline"
 	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter"
+	"github.com/resilienthttp/resilienthttp/resume"
 	"github.com/resilienthttp/resilienthttp/retry"
 	"github.com/resilienthttp/resilienthttp/timeout"
 )
@@ -26,6 +28,7 @@ type service struct {
 	bulkhead bulkhead.State
 	retry    retry.State
 	balance  balance.State
+	coalesce coalesce.State
 
 	route atomic.Pointer[route]
 }
@@ -60,15 +63,19 @@ func (t *Transport) compile(s *service, rule *rule) {
 	circuit, watchFirst := breaker.Layers(p.Breaker, &s.breaker)
 	paceCalls, paceAttempts := limiter.Layers(p.Limiter, &s.limiter)
 	slots, measureLoad := bulkhead.Layers(p.Bulkhead, &s.bulkhead)
+	resumeFrom, resumeBodies := resume.Layers(p.Resume, p.Retry.Repeats(), &s.retry)
 
 	chain := stack.Chain{
 		Calls: []stack.CallLayer{
 			t.observeCalls(), // sees what the caller gets
 			respond, stale,   // cover every failure and refusal below
 			t.controls.shed(p.Priority),
+			resumeFrom,   // where a request for the rest of a body starts: it gets no fallback
 			totalTimeout, // its time includes the waits below
-			circuit,      // so that no call queues for a host that is down
-			paceCalls,    // before slots, so that waiting for a token holds none
+			coalesce.Layer(p.Coalesce, &s.coalesce, fallback.Callers(p.Fallback, rule.opaque)), // a call that joins another spends nothing below
+			resumeBodies,
+			circuit,   // so that no call queues for a host that is down
+			paceCalls, // before slots, so that waiting for a token holds none
 			slots,
 		},
 		Adapter: retry.Layer(p.Retry, &s.retry, &s.breaker, &s.bulkhead),
