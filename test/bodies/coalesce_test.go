@@ -1,0 +1,220 @@
+package bodies
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// coalescing vouches for the stub host, which could otherwise be adding credentials.
+func coalescing(p *policy) {
+	p.Coalesce.Enabled, p.Fallback.Key = true, func(*http.Request) string { return "" }
+}
+
+func slow(reply stub.Func) *stub.Host { return stub.NewHost(stub.After(time.Second, reply)) }
+
+// inTurn makes n calls, a millisecond apart.
+func inTurn(n int, call func(i int) stub.Result) []stub.Result {
+	return stub.Together(n, func(i int) stub.Result {
+		time.Sleep(time.Duration(i) * time.Millisecond)
+		return call(i)
+	})
+}
+
+func TestFiveHundredIdenticalGetsSendOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+
+		host := stub.NewHost(stub.After(time.Second, cutAt(5, tagged)), rest())
+		rt, events := client(host, coalescing)
+		for i, got := range stub.Together(500, func(i int) stub.Result {
+			got := stub.Get(t.Context(), rt, stub.URL, "X-Request-Id", fmt.Sprint(i))
+			got.Resp.Header.Add("Mine", "yes")
+			return got
+		}) {
+			require.Equal(t, text, got.Content)
+			require.Len(t, got.Resp.Header["Mine"], 1)
+			require.Equal(t, fmt.Sprint(i), got.Resp.Request.Header.Get("X-Request-Id"))
+		}
+		assert.Equal(t, 2, host.Count(), "the request, and the rest of its body")
+		assert.Len(t, events.Of(transport.KindCoalesced), 499)
+		assert.Len(t, events.Of(transport.KindCall), 500)
+	})
+}
+
+func TestGetsOverTheWireAreShared(t *testing.T) {
+	var requests, begun atomic.Int64
+	s := start(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		requests.Add(1)
+		for begun.Load() < 500 {
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(200 * time.Millisecond)
+		_, _ = io.WriteString(w, text)
+	}), false)
+	rt, _ := client(nil, func(p *policy) { p.Coalesce.Enabled = true })
+	for _, got := range stub.Together(500, func(int) stub.Result {
+		begun.Add(1)
+		return stub.Get(t.Context(), rt, s.URL)
+	}) {
+		require.Equal(t, text, got.Content)
+	}
+	assert.Less(t, requests.Load(), int64(10), "one, unless the machine held some callers up")
+}
+
+func TestCallsThatSendForThemselves(t *testing.T) {
+	signed := edited(plain, func(r *http.Response) {
+		r.Request = stub.Request(context.Background(), "GET", stub.URL, "", "Authorization", "x")
+	})
+	for name, c := range map[string]struct {
+		reply          stub.Func
+		differs, query string
+		header         []string
+		edit           func(*policy)
+	}{
+		"other credentials":     {reply: plain, differs: "Authorization"},
+		"an unknown header":     {reply: plain, differs: "X-Tenant"},
+		"other ranges":          {reply: plain, differs: "Range"},
+		"a header in Vary":      {reply: stub.Reply(200, text, "Vary", "user-agent"), differs: "User-Agent"},
+		"Vary on everything":    {reply: stub.Reply(200, text, "Vary", "*")},
+		"another Key":           {reply: plain, differs: "User-Agent", edit: func(p *policy) { p.Fallback.Key = (*http.Request).UserAgent }},
+		"an opaque transport":   {reply: plain, edit: func(p *policy) { p.Fallback.Key = nil }},
+		"added credentials":     {reply: signed, edit: func(p *policy) { p.Fallback.Key, p.Fallback.MaxStale = nil, time.Minute }},
+		"no-cache":              {reply: plain, header: []string{"Cache-Control", "no-cache"}},
+		"a long poll":           {reply: plain, query: "?wait=5s"},
+		"a cookie":              {reply: stub.Reply(200, text, "Set-Cookie", "session=1")},
+		"a stream":              {reply: stub.Reply(200, text, "Content-Type", "text/event-stream")},
+		"a large body":          {reply: stub.Reply(200, large)},
+		"a large, unsized body": {reply: edited(stub.Reply(200, large), unsized)},
+		"a slow body": {reply: stub.Stream(func(ctx context.Context, w io.Writer) {
+			stub.Sleep(ctx, time.Minute)
+			_, _ = io.WriteString(w, text)
+		})},
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			host := slow(c.reply)
+			rt, _ := client(host, coalescing, c.edit)
+			for _, got := range inTurn(3, func(i int) stub.Result {
+				req := stub.Request(t.Context(), "GET", stub.URL+c.query, "", c.header...)
+				if c.differs != "" {
+					req.Header.Set(c.differs, fmt.Sprint(i))
+				}
+				return stub.Do(rt, req)
+			}) {
+				require.NoError(t, got.Err)
+				assert.Contains(t, []int{len(text), len(large)}, len(got.Content))
+			}
+			assert.Equal(t, 3, host.Count())
+		})
+	}
+}
+
+func TestOneWaitersDeadlineOrCancellationFailsNoOther(t *testing.T) {
+	for quitter := range 2 {
+		for _, want := range []error{context.DeadlineExceeded, context.Canceled} {
+			inBubble(t, fmt.Sprint(quitter, want), func(t *testing.T) {
+				host := slow(plain)
+				rt, _ := client(host, coalescing)
+				for i, got := range inTurn(3, func(i int) stub.Result {
+					ctx, cancel := context.WithTimeout(t.Context(), 1100*time.Millisecond)
+					defer cancel()
+					if i == quitter && want == context.Canceled { //nolint:errorlint // it is the value itself
+						time.AfterFunc(900*time.Millisecond, cancel)
+					} else if i == quitter {
+						return stub.GetWithin(900*time.Millisecond, rt, stub.URL)
+					}
+					return stub.Get(ctx, rt, stub.URL)
+				}) {
+					if i == quitter {
+						assert.ErrorIs(t, got.Err, want)
+						assert.Equal(t, 900*time.Millisecond, got.Took)
+					} else {
+						assert.Equal(t, text, got.Content)
+					}
+				}
+				assert.Equal(t, 1, host.Count())
+			})
+		}
+	}
+}
+
+func TestASharedRequestThatHangsEndsWithItsLastWaiterAndIsBlamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Hang())
+		rt, events := client(host, coalescing, classic)
+		for range 5 {
+			for _, got := range inTurn(3, func(int) stub.Result { return stub.Get(t.Context(), rt, stub.URL) }) {
+				assert.ErrorContains(t, got.Err, "Timeout.Total")
+			}
+			synctest.Wait()
+		}
+		assert.True(t, opened(events))
+		for _, seen := range host.Seen() {
+			assert.Error(t, seen.Context().Err())
+		}
+	})
+}
+
+func TestAnUnsharedBodyEndsWithItsCallersContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt, _ := client(stallAt(5, plain), coalescing)
+		got := stub.GetWithin(time.Second, rt, stub.URL)
+		assert.ErrorIs(t, got.Err, context.DeadlineExceeded)
+		assert.Equal(t, time.Second, got.Took)
+	})
+}
+
+func TestAGetNeverJoinsARequestFromBeforeAWrite(t *testing.T) {
+	for path, want := range map[string]string{"/items": "1", "/items/7/": "1", "/": "1", "/other": "0"} {
+		inBubble(t, path, func(t *testing.T) {
+			var version atomic.Int64
+			rt, _ := client(stub.Func(func(req *http.Request) (*http.Response, error) {
+				if req.Method == http.MethodPut {
+					version.Add(1)
+					return stub.Reset()(req) // it has taken effect all the same
+				}
+				return stub.After(time.Second, stub.Reply(200, fmt.Sprint(version.Load())))(req)
+			}), coalescing)
+			got := inTurn(3, func(i int) stub.Result {
+				if i == 1 {
+					return stub.Do(rt, stub.Request(t.Context(), "PUT", "https://api.test"+path, "new"))
+				}
+				return stub.Get(t.Context(), rt, stub.URL)
+			})
+			assert.Equal(t, want, got[2].Content)
+		})
+	}
+}
+
+func TestAFailureIsSharedAndEachCallGetsItsOwnFallback(t *testing.T) {
+	for name, failure := range map[string]stub.Func{"a 503": stub.Status(503), "a reset": stub.Reset()} {
+		inBubble(t, name, func(t *testing.T) {
+			host := slow(failure)
+			rt, _ := client(host, coalescing, func(p *policy) { p.Fallback.Respond = fallback.Fixed("text/plain", "fallback") })
+			got := inTurn(2, func(i int) stub.Result {
+				return stub.Get([]context.Context{t.Context(), resilienthttp.WithoutFallback(t.Context())}[i], rt, stub.URL)
+			})
+			assert.Equal(t, "fallback", got[0].Content)
+			assert.True(t, got[1].Err != nil || strings.Contains(got[1].Content, "Unavailable"))
+			assert.Equal(t, 3, host.Count())
+		})
+	}
+}
+
+func TestAPanicUnderASharedRequestReachesItsLeader(t *testing.T) {
+	rt, _ := client(stub.Func(func(*http.Request) (*http.Response, error) { panic("boom") }), coalescing)
+	assert.PanicsWithValue(t, "boom", func() { stub.Get(t.Context(), rt, stub.URL) })
+}
