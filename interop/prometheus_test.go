@@ -105,7 +105,7 @@ func dashboardQueries(t *testing.T) (queries []string) {
 	return queries
 }
 
-// shop is a program that calls a catalog, a host that is broken, and one that is too busy.
+// shop is a program that calls a catalog, a host that is broken, one that is too busy and one that cuts its bodies.
 type shop struct {
 	catalog                  *faulty
 	catalogAddr, metricsAddr string
@@ -118,6 +118,10 @@ func startShop(t *testing.T) *shop {
 	busy := serve(t, func(w http.ResponseWriter, _ *http.Request) {
 		time.Sleep(20 * time.Millisecond)
 		w.Header().Set("Cache-Control", "no-store")
+	})
+	cutting := serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("ETag", `"1"`)
+		w.Header().Set("Content-Length", "1") // and no byte follows
 	})
 
 	m, registry := metrics.New(), prometheus.NewPedanticRegistry()
@@ -133,7 +137,7 @@ func startShop(t *testing.T) *shop {
 			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 1, 1
 			p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay = true, time.Millisecond
 		}))
-	for url, callers := range map[string]int{catalog.URL: 2, broken.URL: 1, busy.URL: 3, "http://balanced.test": 1} {
+	for url, callers := range map[string]int{catalog.URL: 2, broken.URL: 1, busy.URL: 3, cutting.URL: 1, "http://balanced.test": 1} {
 		keepCalling(t, callers, func() {
 			stub.Get(t.Context(), rt, url)
 			time.Sleep(10 * time.Millisecond)

@@ -33,7 +33,7 @@ type Tail struct {
 
 	auditors [2]Auditor // the balancer's and the breaker's
 	upload   *body.Upload
-	stream   bool
+	stream   bool // declared by the response, or asked for by the request
 }
 
 // Auditor is told what the end of a body says of its host: Success, a failure that
@@ -64,7 +64,7 @@ func (c Call) Follow(r *Result) *Tail {
 	t := r.Tail
 	if t.Route == nil {
 		t.Route, t.Req, t.Start, t.Began = c.route, c.Original, c.Start, r.Ended
-		t.upload, t.stream = r.Upload, r.Body == body.Stream
+		t.upload, t.stream = r.Upload, r.Body == body.Stream || r.Resp.ContentLength < 0 && longpoll.Watches(c.Req)
 		t.Follow(r.Resp, t)
 	}
 	return t
@@ -147,7 +147,7 @@ func (t *Tail) Judge(err error) transport.Class {
 // has paused after a whole line, or waits for the caller's own upload.
 func (t *Tail) mayBeQuiet() bool {
 	_, polls := longpoll.Waits(t.Req)
-	return t.stream || polls || longpoll.Watches(t.Req) || t.upload.Progress().Waiting || t.Count() > 0 && !t.MidLine()
+	return t.stream || polls || t.upload.Progress().Waiting || t.Count() > 0 && !t.MidLine()
 }
 
 // Doubt says whether headers have stopped being proof of success, as they do when a

@@ -99,11 +99,13 @@ func TestABodyThatItsCallerAbandonsIsNoFailure(t *testing.T) {
 }
 
 func TestACutStreamIsReportedButOpensNoBreaker(t *testing.T) {
-	rt, events := client(cutAt(5, stub.Reply(200, text, "Content-Type", "text/event-stream")), classic)
-	for range 10 {
-		require.ErrorIs(t, stub.Get(t.Context(), rt, stub.URL).Err, io.ErrUnexpectedEOF)
+	for query, reply := range map[string]stub.Func{"": stub.Reply(200, text, "Content-Type", "text/event-stream"), "?watch=true": edited(plain, unsized)} {
+		rt, events := client(cutAt(5, reply), classic)
+		for range 10 {
+			require.ErrorIs(t, stub.Get(t.Context(), rt, stub.URL+query).Err, io.ErrUnexpectedEOF)
+		}
+		assert.Len(t, events.Of(transport.KindBodyFailure), 10)
 	}
-	assert.Len(t, events.Of(transport.KindBodyFailure), 10)
 }
 
 func TestAnEndpointWhoseBodiesFailRestsUntilOneEndsWell(t *testing.T) {
