@@ -69,7 +69,7 @@ func (d *download) release() {
 func (d *download) readPart(p []byte) (int, error) {
 	n, err := d.part.Resp.Body.Read(p)
 	d.at += int64(n)
-	ended := err == io.EOF //nolint:errorlint // a Reader returns EOF itself
+	ended := err == io.EOF
 	switch {
 	case d.end >= 0 && d.at > d.end: // more than the part announced
 		return 0, d.firstErr

@@ -112,7 +112,10 @@ func (a *wholeAlarm) Ring(mono.Time) mono.Time {
 
 func (w *watchdog) cutBody(field string, limit time.Duration) {
 	w.cutBy.Store(new(w.timeout(field, limit)))
-	go w.body.Cut() // which may run a user's Close
+	go func() { // an alarm may neither stop its own timer nor run a user's Close
+		w.Cancel()
+		w.body.Cut()
+	}()
 }
 
 // Wake implements body.Guard.

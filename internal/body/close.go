@@ -37,6 +37,7 @@ func closableDuringRead(rc io.ReadCloser) bool {
 func Interrupt(rc io.ReadCloser) {
 	if w, ok := rc.(*Watched); ok {
 		w.abandon()
+		w.cancelAttempt()
 		w.Cut()
 	} else if closableDuringRead(rc) {
 		rc.Close()

@@ -162,11 +162,9 @@ func (b *Watched) abandon() bool {
 	return rest != nil
 }
 
-// Cut ends a blocked Read as [Interrupt] does, but on behalf of the guard and not the reader.
-func (b *Watched) Cut() {
-	b.cancelAttempt()
-	Interrupt(b.rc)
-}
+// Cut ends a blocked Read as [Interrupt] does, but on behalf of the guard and not the
+// reader. The guard cancels the attempt itself.
+func (b *Watched) Cut() { Interrupt(b.rc) }
 
 func (b *Watched) cancelAttempt() {
 	for _, w := range [...]Watcher{b.guard, b.watchers[0], b.watchers[1]} {

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -165,12 +166,14 @@ func TestAHugeDownloadCutTenTimesArrivesWholeInFlatMemory(t *testing.T) {
 	t.Logf("peak heap: %.1f MiB", float64(heap.peak)/(1<<20))
 }
 
-// BenchmarkUncutDownload takes turns between a bare transport and the stack over it, so that both meet the same noise.
+// BenchmarkUncutDownload takes turns between a bare transport and the stack over it, so that both meet
+// the same noise. It reports the median of the rounds' ratios.
 func BenchmarkUncutDownload(b *testing.B) {
 	s := start(b, &origin{size: 100 << 20}, false)
 	clients := [2]*http.Client{s.Client(), {Transport: resilienthttp.New(s.Client().Transport)}}
-	var took [2]time.Duration
+	var ratios []float64
 	for b.Loop() {
+		var took [2]time.Duration
 		for _, i := range rand.Perm(2) {
 			began := time.Now()
 			resp, err := clients[i].Get(s.URL)
@@ -178,8 +181,10 @@ func BenchmarkUncutDownload(b *testing.B) {
 			_, err = io.Copy(io.Discard, resp.Body)
 			require.NoError(b, err)
 			resp.Body.Close()
-			took[i] += time.Since(began)
+			took[i] = time.Since(began)
 		}
+		ratios = append(ratios, float64(took[1])/float64(took[0]))
 	}
-	b.ReportMetric(float64(took[1])/float64(took[0]), "ours/bare")
+	slices.Sort(ratios)
+	b.ReportMetric(ratios[len(ratios)/2], "ours/bare")
 }
