@@ -8,6 +8,7 @@ package resume
 import (
 	"context"
 	"io"
+	"net/http"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/header"
@@ -49,13 +50,19 @@ func (l *layers) watch(next stack.Caller) stack.Caller {
 			c.Polls || c.Resumes != 0 || c.Options.MaxAttempts == 1 {
 			return r
 		}
-		if content := header.ContentOf(r.Resp); content.Validator != "" {
+		if content := header.ContentOf(r.Resp); content.Validator != "" && !renewsSession(c.Req, r.Resp) {
 			if t := c.Follow(&r); t != nil {
 				t.Content, t.Resumer = content, l
 			}
 		}
 		return r
 	}
+}
+
+// renewsSession reports whether resp may have replaced a cookie of req. A second request would
+// carry the old one, and the cookie in its answer could not reach the caller's jar.
+func renewsSession(req *http.Request, resp *http.Response) bool {
+	return len(req.Header["Cookie"]) > 0 && len(header.Cookies(resp)) > 0
 }
 
 // Resume implements stack.Resumer.

@@ -104,6 +104,7 @@ func TestWhatIsNeverResumed(t *testing.T) {
 		"a decompressed body":   {reply: edited(tagged, decoded)},
 		"compressed on the fly": {reply: edited(stub.Reply(200, text, "ETag", `"v1"`, "Content-Encoding", "gzip"), unsized)},
 		"several ranges":        {reply: stub.Reply(206, text, "ETag", `"v1"`, "Content-Type", "multipart/byteranges")},
+		"a renewed cookie":      {reply: stub.Reply(200, text, "ETag", `"v1"`, "Set-Cookie", "session=2")},
 		"a 404":                 {reply: stub.Reply(404, text, "ETag", `"v1"`)},
 		"a stream":              {reply: stub.Reply(200, text, "ETag", `"v1"`, "Content-Type", "application/x-ndjson")},
 		"a long poll":           {reply: tagged, path: "?wait=5s"},
@@ -119,7 +120,7 @@ func TestWhatIsNeverResumed(t *testing.T) {
 				ctx = resilienthttp.WithMaxAttempts(ctx, c.attempts)
 			}
 			rt, _ := client(host, c.edit)
-			assert.Equal(t, io.ErrUnexpectedEOF, stub.Do(rt, stub.Request(ctx, c.method, stub.URL+c.path, "")).Err)
+			assert.Equal(t, io.ErrUnexpectedEOF, stub.Do(rt, stub.Request(ctx, c.method, stub.URL+c.path, "", "Cookie", "session=1")).Err)
 			assert.Equal(t, 1, host.Count())
 		})
 	}
