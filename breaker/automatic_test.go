@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -124,6 +126,17 @@ func TestAttemptThatOutlivesTheFailuresLetsCallsPass(t *testing.T) {
 	})
 }
 
+func TestAttemptThatOutlivesTheFailuresKeepsItClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.play("f")
+		r.host.Play(stub.Hang())
+		go stub.Get(t.Context(), r, "https://api.test/reports")
+		r.play(".ffffff")
+		assert.Equal(t, closed, r.state())
+	})
+}
+
 func TestCallWaitsForTheResultOfAYoungProbe(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
@@ -161,7 +174,7 @@ func (r rig) outage() {
 }
 
 func TestLoopOfWorkersWaitsOutAnOutage(t *testing.T) {
-	for _, rest := range []time.Duration{0, 10 * ms} {
+	for rest, mostRefused := range map[time.Duration]int32{0: 12, 10 * ms: 50} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig()
 			r.outage()
@@ -175,10 +188,50 @@ func TestLoopOfWorkersWaitsOutAnOutage(t *testing.T) {
 				}
 				return stub.Result{}
 			})
-			assert.Less(t, refused.Load(), int32(50), "with %v between calls", rest)
+			assert.Less(t, refused.Load(), mostRefused, "with %v between calls", rest)
 			assert.Equal(t, closed, r.state())
 		})
 	}
+}
+
+// loop has eight workers call for new items until the end, and returns their results.
+func (r rig) loop(end, deadline time.Duration) (results []stub.Result) {
+	var mu sync.Mutex
+	var item atomic.Int64
+	start := time.Now()
+	stub.Together(8, func(int) stub.Result {
+		for time.Since(start) < end {
+			got := stub.GetWithin(deadline, r, fmt.Sprint(stub.URL, "/", item.Add(1)))
+			mu.Lock()
+			results = append(results, got)
+			mu.Unlock()
+		}
+		return stub.Result{}
+	})
+	return results
+}
+
+func TestLoopResumesWithinASecondOfALongOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(20*ms, unavailable))
+		time.AfterFunc(20*time.Minute, func() {
+			assert.LessOrEqual(t, r.cooldown(), s)
+			r.host.Play(stub.After(20*ms, ok))
+		})
+		r.loop(20*time.Minute+2*s, time.Hour)
+		assert.Equal(t, closed, r.state())
+	})
+}
+
+func TestLoopThatItsDeadlinesSlowIsLetThrough(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(20*ms, ok))
+		time.AfterFunc(s, func() { r.host.Play(stub.Hang()) })
+		refused := slices.DeleteFunc(r.loop(time.Minute, 400*ms), func(got stub.Result) bool { return !errors.Is(got.Err, breaker.ErrOpen) })
+		assert.Less(t, len(refused), 100)
+	})
 }
 
 func TestIndependentCallersAreRefusedAtOnce(t *testing.T) {

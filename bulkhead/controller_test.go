@@ -1,6 +1,7 @@
 package bulkhead_test
 
 import (
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -117,6 +118,66 @@ func TestOverloadedHostDoesUsefulWork(t *testing.T) {
 	})
 }
 
+func TestProvenLimitIsLiftedOnceAnswersAreQuickAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(newServer(t, 20, 100*ms).RoundTrip)
+		rt := overloaded(t, host)
+		host.Play(stub.After(200*ms, ok))
+		assert.Equal(t, 3000, rush(rt, 3000, 700*ms))
+	})
+}
+
+// lowestLimit returns the least that the limit of rt is while run runs.
+func lowestLimit(rt *bulkhead.Transport, run func()) int {
+	lowest, done := math.MaxInt, make(chan struct{})
+	go func() { run(); close(done) }()
+	for {
+		select {
+		case <-done:
+			return lowest
+		case <-time.After(5 * ms):
+			lowest = min(lowest, rt.Stats().Slots)
+		}
+	}
+}
+
+// drawn returns a host that picks each reply by a seeded number from 0 to 1.
+func drawn(reply func(float64) stub.Func) stub.Func {
+	var mu sync.Mutex
+	dice := rand.New(rand.NewPCG(1, 2))
+	return func(req *http.Request) (*http.Response, error) {
+		mu.Lock()
+		luck := dice.Float64()
+		mu.Unlock()
+		return reply(luck)(req)
+	}
+}
+
+func TestHostThatSlowsInOneStepProvesNoLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.After(100*ms, ok))
+		rt := bulkhead.New(host)
+		time.AfterFunc(2*s, func() {
+			host.Play(drawn(func(luck float64) stub.Func { return stub.After(900*ms+time.Duration(luck*float64(s)), ok) }))
+		})
+		assert.Equal(t, 96, lowestLimit(rt, func() { offer(rt, 100, 10*s, s) }))
+	})
+}
+
+func TestAdaptiveLimitRisesAgainWhenSomeAnswersAreQuick(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(newServer(t, 20, 100*ms).RoundTrip)
+		rt := bulkhead.New(host, adaptive)
+		offer(rt, 100, s, s)
+		offer(rt, 400, 5*s, s)
+		host.Play(drawn(func(luck float64) stub.Func {
+			return stub.After(map[bool]time.Duration{true: 5 * ms, false: 2 * s}[luck < 0.1], ok)
+		}))
+		offer(rt, 200, 30*s, 10*s)
+		assert.InDelta(t, 1, offer(rt, 200, 10*s, 10*s), 0.001)
+	})
+}
+
 func TestProvenLimitLapsesWhenNobodyNeedsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(newServer(t, 20, 100*ms).RoundTrip)
@@ -133,6 +194,7 @@ func TestCallsThatWaitForTheirOwnCallsDoNotDeadlockOnAProvenLimit(t *testing.T) 
 		rt := overloaded(t, host)
 		host.Play(func(req *http.Request) (*http.Response, error) {
 			if req.URL.Path == "/items" { // the host answers only once it has been called again
+				time.Sleep(10 * ms)
 				if got := stub.Get(req.Context(), rt, "https://api.test/inner"); got.Err != nil {
 					return nil, got.Err
 				}
@@ -170,9 +232,23 @@ func TestCallsWaitForRoomAtAHostThatSheds(t *testing.T) {
 
 func TestRandom503sProveNoLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		rt := bulkhead.New(drawn(func(luck float64) stub.Func {
+			return map[bool]stub.Func{true: stub.Status(503), false: stub.After(20*ms, ok)}[luck < 0.2]
+		}))
+		assert.Equal(t, 96, lowestLimit(rt, func() {
+			for range 50 {
+				rush(rt, 5, s)
+				offer(rt, 200, 50*ms, s)
+			}
+		}))
+	})
+}
+
+func TestLimitThatDoesNotStopThe503sIsGivenUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		var sent atomic.Int64
 		rt := bulkhead.New(stub.Func(func(req *http.Request) (*http.Response, error) {
-			if sent.Add(1)%2 == 0 {
+			if sent.Add(1)%2 == 0 { // so regular that it looks like shedding
 				return stub.Status(503)(req)
 			}
 			return stub.After(100*ms, ok)(req)
@@ -267,16 +343,8 @@ func TestAdaptiveLimitStaysUnderMaxConcurrent(t *testing.T) {
 func TestAdaptiveLimitSparesAHostWithFastAndSlowEndpoints(t *testing.T) {
 	for _, slowShare := range []float64{0.1, 0.5, 0.9} {
 		synctest.Test(t, func(t *testing.T) {
-			var mu sync.Mutex
-			dice := rand.New(rand.NewPCG(1, 2))
-			rt := bulkhead.New(stub.Func(func(req *http.Request) (*http.Response, error) {
-				mu.Lock()
-				latency := 5 * ms
-				if dice.Float64() < slowShare {
-					latency = 2 * s
-				}
-				mu.Unlock()
-				return stub.After(latency, ok)(req)
+			rt := bulkhead.New(drawn(func(luck float64) stub.Func {
+				return stub.After(map[bool]time.Duration{true: 2 * s, false: 5 * ms}[luck < slowShare], ok)
 			}), adaptive)
 			assert.InDelta(t, 1, offer(rt, 200, 20*s, 10*s), 0.001, "%v slow", slowShare)
 		})

@@ -22,7 +22,7 @@ const (
 // number of attempts ahead of them, whereas those of a flaky host come with any number.
 type shedding struct {
 	count, fewest, most int // of the latest 503s, and of the attempts ahead of them
-	latest, restUntil   mono.Time
+	restUntil           mono.Time
 
 	// These are for a proven limit.
 	level   int // the highest limit that has been free of 503s
@@ -34,13 +34,9 @@ type shedding struct {
 
 // prove returns a limit if s completes the proof that the host is shedding, and otherwise 0.
 func (h *shedding) prove(s sample) (limit int) {
-	if s.kind == answered && s.crowd > h.most && s.sent() > h.latest { // the host took more, and refused none of them
-		h.count = 0
-	}
 	if s.kind != shed {
 		return 0
 	}
-	h.latest = s.ended
 	h.count, h.fewest, h.most = h.count+1, min(h.fewest, s.ahead), max(h.most, s.ahead)
 	if h.most-h.fewest > h.most/8 || h.count == 1 {
 		h.count, h.fewest, h.most = 1, s.ahead, s.ahead

@@ -126,3 +126,18 @@ func TestAnswersOfAnotherKindDoNotShowThatARequestIsStuck(t *testing.T) {
 		assert.Equal(t, 1+20+1+1, host.Count(), "only a scout")
 	})
 }
+
+func TestSomeCallsRetryLateOnceTheBudgetIsSpent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.After(time.Millisecond, stub.Status(502)))
+		rt := retry.New(host, func(c *retry.Config) { c.MaxAttempts = 2 })
+		late := 0
+		for _, got := range stub.Together(1000, func(int) stub.Result { return stub.Get(t.Context(), rt, stub.URL) }) {
+			if got.Took > time.Second {
+				late++
+			}
+		}
+		assert.Equal(t, 1000+100+256, host.Count())
+		assert.GreaterOrEqual(t, late, 256)
+	})
+}

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -174,5 +175,21 @@ func TestOverloadedHostIsSparedMostRetries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		assert.Less(t, load(t, stub.After(100*time.Millisecond, quick)), 1.4, "503s beside answers that have slowed")
 		assert.Greater(t, load(t, quick), 2.0, "503s beside answers as quick as ever")
+	})
+}
+
+func TestLoopThatHasAFallbackNeverWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := tuned(stub.After(100*time.Millisecond, stub.Status(500)), func(p *policy) { p.Fallback.Respond = fallback.Fixed("text/plain", "") })
+		for range 10 {
+			get(t, rt, stub.URL)
+		}
+		sent := 0
+		for range 200 {
+			if get(t, rt, stub.URL).Took > 0 {
+				sent++
+			}
+		}
+		assert.Less(t, sent, 30, "only probes take time")
 	})
 }
