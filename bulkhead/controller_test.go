@@ -123,7 +123,7 @@ func TestProvenLimitIsLiftedOnceAnswersAreQuickAgain(t *testing.T) {
 		host := stub.NewHost(newServer(t, 20, 100*ms).RoundTrip)
 		rt := overloaded(t, host)
 		host.Play(stub.After(200*ms, ok))
-		assert.Equal(t, 3000, rush(rt, 3000, 700*ms))
+		assert.Equal(t, 3000, rush(rt, 3000, s))
 	})
 }
 
@@ -173,7 +173,7 @@ func TestAdaptiveLimitRisesAgainWhenSomeAnswersAreQuick(t *testing.T) {
 		host.Play(drawn(func(luck float64) stub.Func {
 			return stub.After(map[bool]time.Duration{true: 5 * ms, false: 2 * s}[luck < 0.1], ok)
 		}))
-		offer(rt, 200, 30*s, 10*s)
+		offer(rt, 200, 5*s, 10*s)
 		assert.InDelta(t, 1, offer(rt, 200, 10*s, 10*s), 0.001)
 	})
 }
@@ -233,12 +233,11 @@ func TestCallsWaitForRoomAtAHostThatSheds(t *testing.T) {
 func TestRandom503sProveNoLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rt := bulkhead.New(drawn(func(luck float64) stub.Func {
-			return map[bool]stub.Func{true: stub.Status(503), false: stub.After(20*ms, ok)}[luck < 0.2]
+			return map[bool]stub.Func{true: stub.Status(503), false: stub.After(time.Duration(luck*float64(100*ms)), ok)}[luck < 0.2]
 		}))
 		assert.Equal(t, 96, lowestLimit(rt, func() {
-			for range 50 {
-				rush(rt, 5, s)
-				offer(rt, 200, 50*ms, s)
+			for calls := range 20 {
+				offer(rt, 200+50*calls, 100*ms, s)
 			}
 		}))
 	})

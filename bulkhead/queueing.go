@@ -95,7 +95,10 @@ func (q *queueing) steer(s sample, _ int, binding bool) int {
 		q.restUntil = s.ended.Add(rest)
 		return 0
 	}
-	if q.cut.drained && binding && q.cut.latency < goal/2 { // the host has room again
+	// The host has room again if answers are quick. Even one that is far quicker than
+	// the rest shows that, since a queue delays them all.
+	quick := q.cut.latency < goal/2 || s.kind == answered && float64(s.took) < q.cut.latency/4
+	if q.cut.drained && binding && quick {
 		return 0
 	}
 	return q.cut.limit()
@@ -128,9 +131,7 @@ func (c *cut) follow(s sample, goal float64, binding bool) bool {
 		c.drained, c.from, c.latency = true, s.ended, took
 	}
 	c.latency += (took - c.latency) / 8
-	if c.floor = min(c.floor, c.latency); took < c.latency/4 { // a queue delays every answer, so there is hardly one
-		c.floor = c.latency
-	}
+	c.floor = min(c.floor, c.latency)
 	goal = max(goal, overFloor*c.floor)
 
 	// An answer in half the goal adds a slot, and one in twice the goal takes half a slot.

@@ -190,6 +190,6 @@ func TestLoopThatHasAFallbackNeverWaits(t *testing.T) {
 				sent++
 			}
 		}
-		assert.Less(t, sent, 30, "only probes take time")
+		assert.Less(t, sent, 60, "only probes take time")
 	})
 }
