@@ -66,7 +66,7 @@ func sheds(l degrade.Level, p degrade.Priority) bool {
 }
 
 // SetBreaker forces open or closed the breakers of the hosts that match pattern,
-// also of those not called yet. Giving the same pattern [breaker.Automatic]
+// also of those not called yet, and of their routes and partitions. Giving the same pattern [breaker.Automatic]
 // releases them. Where forced patterns overlap, the most specific holds.
 //
 // It fails for a bad pattern or mode, and for a host whose breaker is disabled.
@@ -77,7 +77,7 @@ func (t *Transport) SetBreaker(pattern string, mode breaker.Mode) error {
 		return err
 	case mode < breaker.Automatic || mode > breaker.ForcedClosed:
 		return fmt.Errorf("resilienthttp: breaker mode is %d, must be Automatic, ForcedOpen or ForcedClosed", mode)
-	case t.rules.match(p.Example()).policy.Breaker.Disabled:
+	case t.rules.Load().match(p.Example()).policy.Breaker.Disabled:
 		return fmt.Errorf("resilienthttp: host %q has Breaker.Disabled, so there is no breaker to set", p)
 	}
 	t.controls.force(p, mode)
@@ -107,12 +107,12 @@ func (c *controls) force(p hostname.Pattern, mode breaker.Mode) {
 	c.forced[p] = mode
 }
 
-// apply gives the breaker of s its mode. That tells observers, so no lock is held,
+// apply gives the breakers of s their mode. That tells observers, so no lock is held,
 // and it checks afterwards that the mode has not changed meanwhile.
 func (c *controls) apply(s *service) {
-	for settled := s.policy().Breaker.Disabled; !settled; {
+	for settled := false; !settled; {
 		mode := c.modeOf(s.addr)
-		if from, to := s.breaker.SetMode(mode); from != to {
+		if from, to := s.setMode(mode); from != to {
 			s.Note(nil, transport.Event{Kind: transport.KindBreaker, From: from, To: to})
 		}
 		settled = mode == c.modeOf(s.addr)

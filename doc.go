@@ -9,7 +9,8 @@
 // answered with a stale copy. That needs the server to have offered the answer
 // for reuse, as with max-age, or you to have set Fallback.MaxStale.
 //
-// [WithHost] and [WithDefault] edit the [Policy] of a host. [WithObserver] and
+// [WithHost] and [WithDefault] edit the [Policy] of a host, [WithRoute] that of some of
+// its requests, and [Transport.Reload] replaces them all. [WithObserver] and
 // [WithLogger] show what the client does. [SafeToRepeat], and the With functions
 // that take a context, change one request.
 //

@@ -12,7 +12,7 @@ import (
 )
 
 // observeCalls returns the layer that reports each call, or nil if nobody listens.
-func (t *Transport) observeCalls() stack.CallLayer {
+func (t *Transport) observeCalls(route string) stack.CallLayer {
 	if t.listener == nil {
 		return nil
 	}
@@ -21,6 +21,7 @@ func (t *Transport) observeCalls() stack.CallLayer {
 			r := next(c)
 			c.Note(transport.Event{
 				Kind:     transport.KindCall,
+				Route:    route,
 				Status:   r.Status(),
 				Outcome:  outcome(c.Req.Context(), r.Substitute, r.Err),
 				Attempt:  int(r.Sends),
@@ -69,6 +70,21 @@ func (all observers) listener() func(context.Context, transport.Event) {
 	}
 }
 
+// reloaded reports a reload. Only a logger gets the text of the error.
+func (all observers) reloaded(err error) {
+	e := transport.Event{Kind: transport.KindReload, Reason: transport.ReasonApplied}
+	if err != nil {
+		e.Reason = transport.ReasonError
+	}
+	for _, o := range all {
+		if logger, ok := o.(logObserver); ok && err != nil {
+			logger.Error("resilienthttp: policies not reloaded, so the last good ones stay", "error", err.Error())
+		} else {
+			o.Observe(e)
+		}
+	}
+}
+
 // watch lets the watchers read t's state. A collector lives as long as its
 // registry, and must not keep every client that it has seen.
 func (all observers) watch(t *Transport) {
@@ -110,6 +126,8 @@ func (l logObserver) log(ctx context.Context, e transport.Event) {
 		} else {
 			l.WarnContext(ctx, "resilienthttp: endpoint rests", "host", e.Host, "endpoint", e.Endpoint, "reason", string(e.Reason))
 		}
+	case transport.KindReload:
+		l.InfoContext(ctx, "resilienthttp: policies reloaded")
 	case transport.KindRetry:
 		l.DebugContext(ctx, "resilienthttp: retried", "host", e.Host, "method", e.Method,
 			"attempt", e.Attempt, "status", e.Status, "reason", string(e.Reason), "delay", e.Duration)

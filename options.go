@@ -1,6 +1,7 @@
 package resilienthttp
 
 import (
+	"errors"
 	"log/slog"
 
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -13,27 +14,47 @@ type options struct {
 	defaults  []func(*Policy)
 	hosts     []hostEdit
 	observers observers
+	err       error
 }
 
 type hostEdit struct {
+	pattern string
+	edit    func(*Policy)
+	routes  []routeEdit
+}
+
+type routeEdit struct {
 	pattern string
 	edit    func(*Policy)
 }
 
 func collect(opts []Option) *options {
 	o := new(options)
-	for _, opt := range opts {
-		if opt != nil {
-			opt(o)
+	WithOptions(opts...)(o)
+	return o
+}
+
+// WithOptions returns opts as one Option.
+func WithOptions(opts ...Option) Option {
+	return func(o *options) {
+		for _, opt := range opts {
+			if opt != nil {
+				opt(o)
+			}
 		}
 	}
-	return o
+}
+
+// WithError makes [Validate], [New] and [Transport.Reload] fail with err, unless it
+// is nil. It lets a source of policies that cannot be read show as a failed reload.
+func WithError(err error) Option {
+	return func(o *options) { o.err = errors.Join(o.err, err) }
 }
 
 // WithDefault edits the policy of every host. All such edits run, in order,
 // before those of [WithHost].
 func WithDefault(edit func(*Policy)) Option {
-	return func(o *options) { o.defaults = append(o.defaults, edit) }
+	return func(o *options) { o.defaults = withEdit(o.defaults, edit) }
 }
 
 // WithHost edits the policy of the hosts that match pattern: "name", "name:port"
@@ -42,9 +63,23 @@ func WithDefault(edit func(*Policy)) Option {
 //
 // Only the most specific pattern that matches a host applies to it. Edits for
 // the same pattern all run, in order. State and limits are kept for each name
-// and port, under a wildcard too. A nil edit only names the host.
+// and port, under a wildcard too. A nil edit only names the host, which keeps the
+// policy and the routes that it would have had.
 func WithHost(pattern string, edit func(*Policy)) Option {
-	return func(o *options) { o.hosts = append(o.hosts, hostEdit{pattern, edit}) }
+	return func(o *options) { o.hosts = append(o.hosts, hostEdit{pattern: pattern, edit: edit}) }
+}
+
+// WithRoute edits the policy of some requests to the hosts of a [WithHost] pattern.
+// The route is written as for [http.ServeMux], less the host: "POST /export/{id}".
+// The most specific route that matches a request applies, and two that conflict are an error.
+//
+// A route's policy is its host's, and then its own edits. A rate limit or bulkhead
+// that it sets holds beside the host's, and its other settings replace the host's.
+// A nil edit only names the route, for metrics.
+func WithRoute(host, route string, edit func(*Policy)) Option {
+	return func(o *options) {
+		o.hosts = append(o.hosts, hostEdit{pattern: host, routes: []routeEdit{{route, edit}}})
+	}
 }
 
 // WithObserver tells observer what the client does. It may be given more than
@@ -57,7 +92,7 @@ func WithObserver(observer transport.Observer) Option {
 	}
 }
 
-// WithLogger logs a breaker that opens, an endpoint that rests and a fleet store that
+// WithLogger logs a failed reload at Error, a breaker that opens, an endpoint that rests and a fleet store that
 // fails at Warn, their other changes at Info, and retries, sent or withheld, at Debug.
 // Without it, the client prints nothing.
 func WithLogger(logger *slog.Logger) Option {

@@ -3,6 +3,7 @@ package resilienthttp_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"testing"
@@ -49,6 +50,22 @@ func healthyCall(tb testing.TB, rt http.RoundTripper) func() {
 	}
 }
 
+// hundredRoutes gives the host of healthyCall 100 routes, of which the last is given.
+func hundredRoutes(last string) resilienthttp.Option {
+	opts := []resilienthttp.Option{onRoute(last, attempts(2))}
+	for i := range 99 {
+		opts = append(opts, onRoute(fmt.Sprintf("GET /v1/things%d/{id}", i), attempts(2)))
+	}
+	return resilienthttp.WithOptions(opts...)
+}
+
+func TestRoutesAddNoAllocation(t *testing.T) {
+	allocs := func(routes resilienthttp.Option) float64 {
+		return testing.AllocsPerRun(1000, healthyCall(t, resilienthttp.New(new(inMemory), resilienthttp.WithDefault(withoutCache), routes)))
+	}
+	assert.InDelta(t, allocs(nil), allocs(hundredRoutes("GET /v1/items/{id}")), 0)
+}
+
 func TestHealthyCallAddsAtMostTenAllocations(t *testing.T) {
 	base := new(inMemory)
 	bare := testing.AllocsPerRun(1000, healthyCall(t, base))
@@ -65,6 +82,11 @@ func BenchmarkHealthyCall(b *testing.B) {
 		{"bare", base},
 		{"no cache", resilienthttp.New(base, noCache)},
 		{"no cache, metrics", resilienthttp.New(base, noCache, resilienthttp.WithObserver(metrics.New()))},
+		{"no cache, 100 routes", resilienthttp.New(base, noCache, hundredRoutes("GET /v1/items/{id}"))},
+		{"no cache, 100 other routes", resilienthttp.New(base, noCache, hundredRoutes("GET /v1/items/{id}/parts"))},
+		{"no cache, partition", resilienthttp.New(base, noCache, onHost(func(p *policy) {
+			p.Partition = func(req *http.Request) string { return req.Header.Get("Authorization") }
+		}))},
 		{"defaults", resilienthttp.New(base)},
 		{"MaxStale", resilienthttp.New(base, resilienthttp.WithDefault(withMaxStale))},
 	} {

@@ -42,13 +42,19 @@ type Policy struct {
 	Classify transport.Classifier
 
 	// WrapAttempt, if set, wraps the transport underneath, for code that must see
-	// each attempt: signing, logging or tracing. [New] calls it once for each
-	// pattern. The transport that it returns is below every layer, and can learn
+	// each attempt: signing, logging or tracing. [New] and [Transport.Reload] call it once for each
+	// host pattern and route. The transport that it returns is below every layer, and can learn
 	// from [AttemptNumber] which attempt it is given.
 	//
 	// Like any transport of your own, it may add credentials, which bears on what
 	// the stale cache stores; see [fallback.AsServerAllows].
 	WrapAttempt func(next http.RoundTripper) http.RoundTripper
+
+	// Partition, if set, says which tenant a request is for. Each key has a breaker of
+	// its own and a fair share of the slots and tokens: four fifths of what the others
+	// leave. The empty key has the host's breaker. A host remembers 4,096 keys, and
+	// they are never logged or made labels. It is called from many goroutines.
+	Partition func(*http.Request) string
 
 	// Priority is how much the host matters, for the degradation level and for
 	// readiness. The default is [degrade.Standard].

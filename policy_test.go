@@ -126,9 +126,9 @@ func TestClassifierIsReplaceablePerHost(t *testing.T) {
 	assert.Equal(t, 403, stub.Get(t.Context(), rt, "https://other.test").Status)
 }
 
-func TestRootPackageLinksNeitherPrometheusNorRedis(t *testing.T) {
+func TestRootPackageLinksNoPrometheusRedisOrYAML(t *testing.T) {
 	deps, err := exec.CommandContext(context.Background(), "go", "list", "-deps", ".").Output()
 	require.NoError(t, err)
 	assert.Contains(t, string(deps), "gobreaker")
-	assert.NotRegexp(t, `prometheus|redis|(?m)^testing$`, string(deps))
+	assert.NotRegexp(t, `prometheus|redis|yaml|(?m)^testing$`, string(deps))
 }

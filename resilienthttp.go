@@ -3,6 +3,8 @@ package resilienthttp
 import (
 	"context"
 	"net/http"
+	"sync"
+	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
@@ -22,13 +24,15 @@ type decorator = stack.Decorator
 // is what protects the next call.
 type Transport struct {
 	decorator
-	base     http.RoundTripper
-	rules    rules
-	listener func(context.Context, transport.Event) // nil if nobody observes
-	cache    fallback.State
-	limiters limiter.Shared
-	hosts    *hosttable.Table[*service]
-	controls controls
+	base      http.RoundTripper
+	rules     atomic.Pointer[rules]
+	swapping  sync.Mutex // held by the reload that is replacing the rules
+	observers observers
+	listener  func(context.Context, transport.Event) // nil if nobody observes
+	cache     fallback.State
+	limiters  limiter.Shared
+	hosts     *hosttable.Table[*service]
+	controls  controls
 }
 
 // New returns a Transport around next. It panics if [Validate] would fail.
@@ -44,15 +48,16 @@ func New(next http.RoundTripper, opts ...Option) *Transport {
 	}
 	if next == nil {
 		idle := stack.IdleConns
-		for _, r := range rules {
+		for _, r := range rules.withRoutes() {
 			idle = max(idle, r.policy.Bulkhead.MaxConcurrent)
 		}
 		next = stack.DefaultBase(idle)
 	}
-	for _, r := range rules {
-		r.bind(next)
+	if err := rules.bind(next); err != nil {
+		panic(err)
 	}
-	t := &Transport{decorator: stack.Over(next), base: next, rules: rules, listener: o.observers.listener()}
+	t := &Transport{decorator: stack.Over(next), base: next, observers: o.observers, listener: o.observers.listener()}
+	t.rules.Store(&rules)
 	t.hosts = hosttable.New(maxHosts, t.newService)
 	o.observers.watch(t)
 	return t
@@ -74,7 +79,10 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	entry := t.hosts.Acquire(addr)
 	defer entry.Release()
-	return entry.Value.route.Load().RoundTrip(req)
+	if plan := entry.Value.plan.Load(); plan.direct {
+		return plan.chain.RoundTrip(req)
+	}
+	return t.dispatch(entry.Value, req)
 }
 
 // CloseIdleConnections closes the idle connections of the transport underneath.

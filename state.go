@@ -14,6 +14,9 @@ import (
 type HostState struct {
 	transport.HostStatus
 	Port int
+	// Partitions is how many are remembered, and PartitionsOpen how many of those have
+	// a breaker for the host that is not closed. Breaker is that of the calls with no partition key.
+	Partitions, PartitionsOpen int
 	// Policy is a copy of the policy in force.
 	Policy Policy
 }
@@ -48,12 +51,12 @@ func (t *Transport) Down() iter.Seq[HostState] {
 // mattering yields the hosts that are named or critical.
 func (t *Transport) mattering() iter.Seq[*hosttable.Entry[*service]] {
 	candidates := t.hosts.Pinned
-	if slices.ContainsFunc(t.rules, func(r *rule) bool { return !r.exact() && r.policy.Priority == degrade.Critical }) {
+	if slices.ContainsFunc(*t.rules.Load(), func(r *rule) bool { return !r.exact() && r.policy.Priority == degrade.Critical }) {
 		candidates = t.hosts.All
 	}
 	return func(yield func(*hosttable.Entry[*service]) bool) {
 		for _, e := range candidates() {
-			if h := e.Value; (h.policy().Priority == degrade.Critical || h.Named) && !yield(e) {
+			if h := e.Value; (h.policy().Priority == degrade.Critical || h.Named.Load()) && !yield(e) {
 				return
 			}
 		}
@@ -61,27 +64,37 @@ func (t *Transport) mattering() iter.Seq[*hosttable.Entry[*service]] {
 }
 
 // Policies returns a copy of the policy for each pattern given to [WithHost], by
-// the pattern's clean form, and the default policy under "".
+// the pattern's clean form, and the default policy under "". That of a route is
+// under its host's pattern, a space and its own: "api.example.com POST /export/{id}".
 func (t *Transport) Policies() map[string]Policy {
-	policies := make(map[string]Policy, len(t.rules))
-	for _, r := range t.rules {
-		policies[r.pattern.String()] = r.policy.clone()
+	policies := map[string]Policy{}
+	for _, r := range t.rules.Load().withRoutes() {
+		policies[r.name()] = r.policy.clone()
 	}
 	return policies
 }
 
 func stateOf(e *hosttable.Entry[*service]) HostState {
-	return HostState{HostStatus: statusOf(e), Port: int(e.Value.addr.Port), Policy: e.Value.policy().clone()}
+	s := HostState{HostStatus: statusOf(e), Port: int(e.Value.addr.Port), Policy: e.Value.policy().clone()}
+	for _, p := range e.Value.allPartitions() {
+		if s.Partitions++; !p.Value.breaker.Closed() {
+			s.PartitionsOpen++
+		}
+	}
+	return s
 }
 
 func statusOf(e *hosttable.Entry[*service]) transport.HostStatus {
 	h := e.Value
-	s := transport.HostStatus{Host: h.Name, Named: h.Named, Latency: h.Evidence.Host().Latency, InFlight: e.Users()}
+	s := transport.HostStatus{Host: h.Name, Named: h.Named.Load(), Latency: h.Evidence.Host().Latency, InFlight: e.Users()}
 	s.Endpoints = h.balance.Status(h.Name)
 	s.Breaker, s.NextProbe = h.breaker.Status()
 	if !h.policy().Bulkhead.Disabled {
 		load := h.bulkhead.Stats()
 		s.Slots, s.InFlight, s.Queued = load.Slots, load.InFlight, load.Queued
+		for _, p := range h.allPartitions() {
+			s.Queued += p.Value.bulkhead.Stats().Queued
+		}
 	}
 	return s
 }

@@ -125,11 +125,6 @@ func (s *State) SetMode(mode Mode) (from, to transport.BreakerState) {
 
 // configure adopts cfg. A breaker that is not closed keeps its old numbers until it closes.
 func (s *State) configure(cfg Config) {
-	if s.circuit == nil { // the first Config, before any call
-		s.cfg = cfg
-		s.reset()
-		return
-	}
 	s.step(func() {
 		s.cfg, s.outworn = cfg, s.outworn || cfg != s.cfg
 		if cfg.Disabled {
@@ -153,6 +148,9 @@ func (s *State) reset() {
 func (s *State) step(f func()) (ch change) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.circuit == nil { // it has had no Config yet
+		s.circuit, s.outworn = forced{}, true
+	}
 	ch.from, _ = s.circuit.status()
 	f()
 	if ch.to, _ = s.circuit.status(); s.outworn && ch.to == transport.BreakerClosed {

@@ -20,5 +20,5 @@ func DefaultConfig() Config { return Config{Header: HeaderMillis} }
 func (c Config) Validate() error {
 	h := c.Header.canonical()
 	return config.Check(h == HeaderMillis || h == HeaderGRPC, "Deadline.Header", `"`+c.Header+`"`,
-		"deadline.HeaderMillis or deadline.HeaderGRPC")
+		string(HeaderMillis+" or "+HeaderGRPC))
 }

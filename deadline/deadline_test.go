@@ -118,5 +118,5 @@ func TestTheHeaderDoesNotDefeatTheStaleCache(t *testing.T) {
 
 func TestAnUnknownHeaderFailsAtConstruction(t *testing.T) {
 	err := resilienthttp.Validate(resilienthttp.WithHost("api.test", func(p *resilienthttp.Policy) { p.Deadline.Header = "X-Deadline" }))
-	assert.EqualError(t, err, `resilienthttp: host "api.test": Deadline.Header is "X-Deadline", must be deadline.HeaderMillis or deadline.HeaderGRPC`)
+	assert.EqualError(t, err, `resilienthttp: host "api.test": Deadline.Header is "X-Deadline", must be X-Request-Timeout-Ms or Grpc-Timeout`)
 }

@@ -85,7 +85,7 @@ func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 	case answered && !whole && stored && confirms(resp, &who.Identity, old.Header):
 		end = (*cache.Fetch).End
 	case stored && needsAnswer(c, &r) && stack.IsGet(req):
-		if stale := staleAnswer(&old, &who.Identity, &r); stale != nil {
+		if stale := staleAnswer(&old, &who.Identity, &r, k.cfg.MaxStale); stale != nil {
 			return substitute(r, complete(*stale, req), stack.Stale)
 		}
 	}

@@ -18,10 +18,11 @@ import (
 )
 
 // staleAnswer returns e as an answer to the request id, or nil if it may not be served.
-func staleAnswer(e *cache.Entry, id *identity.Identity, failed *stack.Result) *http.Response {
+// It goes by maxStale, since a reload may have changed that after e was stored.
+func staleAnswer(e *cache.Entry, id *identity.Identity, failed *stack.Result, maxStale time.Duration) *http.Response {
 	now, terms := mono.Now(), readTerms(e.Header)
 	age, lifetime := terms.ageOnReceipt(e)+now.Sub(e.Received), terms.lifetime(e.Received)
-	if now >= e.Expires || !accepts(id, age, lifetime) || !identity.Same(e.Vary, id.Varied(terms.vary)) {
+	if now >= terms.expiry(e, maxStale) || !accepts(id, age, lifetime) || !identity.Same(e.Vary, id.Varied(terms.vary)) {
 		return nil
 	}
 	// A conditional request gets only what the host answered to the same conditions.

@@ -58,7 +58,11 @@ func TestPrometheusFollowsAClientThroughAnOutage(t *testing.T) {
 		alerts := regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(readMonitoring(t, "alerts.yml"), -1)
 		require.NotEmpty(t, alerts)
 		for _, alert := range alerts {
-			p.await(t, fmt.Sprintf(`ALERTS{alertname=%q,job="shop",client="default",host!=""}`, alert[1]))
+			host := `host!=""`
+			if alert[1] == "ResilientHTTPPolicyReloadFailing" {
+				host = `host=""`
+			}
+			p.await(t, fmt.Sprintf(`ALERTS{alertname=%q,job="shop",client="default",%s}`, alert[1], host))
 		}
 	})
 	t.Run("each query of the dashboard finds data", func(t *testing.T) {
@@ -137,6 +141,7 @@ func startShop(t *testing.T) *shop {
 			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 1, 1
 			p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay = true, time.Millisecond
 		}))
+	require.Error(t, rt.Reload(resilienthttp.WithHost("no such/host", nil)))
 	for url, callers := range map[string]int{catalog.URL: 2, broken.URL: 1, busy.URL: 3, cutting.URL: 1, "http://balanced.test": 1} {
 		keepCalling(t, callers, func() {
 			stub.Get(t.Context(), rt, url)

@@ -28,6 +28,8 @@ type State struct {
 	local  *pace.State
 	fleet  *fleet.State
 	follow *follow.State
+
+	usage *usage // counted only under [Share]
 }
 
 // Layers makes s adopt cfg, and returns its call layer and its attempt layer. Both
@@ -59,7 +61,7 @@ func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.Attempt
 		}
 		// The server's quotas come first, so that a call whose quota is empty spends nothing of the host's limits.
 		quotaCalls, quotaAttempts := follow.Layers(follow.Config{QuotaKey: cfg.QuotaKey, MaxWait: cfg.MaxWait}, s.follow)
-		calls, attempts = around(quotaCalls, calls), around(quotaAttempts, attempts)
+		calls, attempts = stack.Nest(quotaCalls, calls), stack.Nest(quotaAttempts, attempts)
 	}
 	return calls, attempts
 }
@@ -69,9 +71,4 @@ func (s *State) shared() *Shared {
 		s.Shared = new(Shared)
 	}
 	return s.Shared
-}
-
-// around returns outer wrapped around inner, which may be nil.
-func around[Next any, Layer ~func(Next) Next](outer, inner Layer) Layer {
-	return func(next Next) Next { return stack.Wrap(next, outer, inner) }
 }

@@ -1,5 +1,5 @@
 // Package metrics exports what resilienthttp clients do to Prometheus. Labels
-// hold only hosts, endpoints and words from fixed lists, so the number of series is bounded
+// hold only hosts, endpoints, routes and words from fixed lists, so the number of series is bounded
 // whatever the traffic.
 package metrics
 
@@ -60,6 +60,7 @@ func (c Config) Validate() error {
 type Collector struct {
 	hosts  hostLabels
 	gauges *gauges
+	policy policySeries
 
 	calls       *prometheus.CounterVec
 	duration    *prometheus.HistogramVec
@@ -112,6 +113,7 @@ func New(edits ...func(*Config)) *Collector {
 		ConstLabels: client, Buckets: slices.Clone(cfg.Buckets),
 	}, []string{"host", "outcome"})
 	c.vectors = append(c.vectors, c.duration)
+	c.vectors = append(c.vectors, c.policy.init(client, slices.Clone(cfg.Buckets))...)
 	return c
 }
 
@@ -119,12 +121,19 @@ const prefix = "resilienthttp_"
 
 // Observe implements [transport.Observer].
 func (c *Collector) Observe(e transport.Event) {
+	if e.Kind == transport.KindReload {
+		c.policy.reloaded(e.Reason)
+		return
+	}
 	host := c.hosts.label(e.Host, e.Named)
 	switch e.Kind {
 	case transport.KindCall:
 		s := c.seriesFor(callKey{host, e.Method, e.Outcome, codeOf(e.Status)})
 		s.calls.Inc()
 		s.duration.Observe(e.Duration.Seconds())
+		if e.Route != "" {
+			c.policy.called(host, &e)
+		}
 	case transport.KindBreaker:
 		c.transitions.WithLabelValues(host, string(e.From), string(e.To)).Inc()
 	case transport.KindPaced:

@@ -54,3 +54,12 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.job }} avoids {{ $labels.endpoint }} of {{ $labels.host }}: it fails, or is slower than the others."
+
+      # Callers see nothing of this, but the next restart may fail on the same file.
+      - alert: ResilientHTTPPolicyReloadFailing
+        expr: max by (job, client) (resilienthttp_policy_reload_failing) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} cannot load its policies, and keeps the last good ones."

@@ -119,3 +119,19 @@ tests:
         exp_alerts:
           - exp_labels: {job: shop, client: default, host: pay.test, endpoint: "10.0.0.1:443", severity: warning}
             exp_annotations: {summary: "shop avoids 10.0.0.1:443 of pay.test: it fails, or is slower than the others."}
+
+  - name: a policy file that stays bad on one instance fires until it is mended
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_policy_reload_failing{job="shop", client="default", instance="a"}'
+        values: 0 1 0 1+0x6 0
+      - series: 'resilienthttp_policy_reload_failing{job="shop", client="default", instance="b"}'
+        values: 0+0x10
+    alert_rule_test:
+      - {eval_time: 6m, alertname: ResilientHTTPPolicyReloadFailing}
+      - eval_time: 9m
+        alertname: ResilientHTTPPolicyReloadFailing
+        exp_alerts:
+          - exp_labels: {job: shop, client: default, severity: warning}
+            exp_annotations: {summary: "shop cannot load its policies, and keeps the last good ones."}
+      - {eval_time: 10m, alertname: ResilientHTTPPolicyReloadFailing}

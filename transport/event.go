@@ -26,6 +26,8 @@ type Event struct {
 	// Method is a standard method in upper case, or "OTHER". It is empty for an
 	// event that no call caused.
 	Method string
+	// Route is the pattern of the route that a KindCall matched, if any.
+	Route string
 	// Status is the response's status code, or 0 if there is none.
 	Status   int
 	Outcome  Outcome
@@ -80,6 +82,8 @@ const (
 	// KindNotStored is a 200 that the stale cache did not keep: Reason. By default
 	// there is none for an answer that the server does not offer for reuse.
 	KindNotStored Kind = "not_stored"
+	// KindReload is a reload of the policies, with no Host: Reason is ReasonApplied or ReasonError.
+	KindReload Kind = "reload"
 )
 
 // Outcome is what the caller of a call got.
@@ -150,6 +154,9 @@ const (
 	ReasonShared    Reason = "shared"     // the call got that request's result
 	ReasonNotShared Reason = "not_shared" // the call then sent its own
 )
+
+// ReasonApplied is how a reload ends whose policies are now in force.
+const ReasonApplied Reason = "applied"
 
 // ReasonSlow is why an endpoint rests that is clearly slower than the others.
 const ReasonSlow Reason = "slow"

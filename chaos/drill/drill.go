@@ -1,6 +1,6 @@
 // Package drill tests a client's policies before an outage does. From a Go test,
-// with the options of the real client, it takes each named host through a blip,
-// an outage, a hang and recovery:
+// with the options of the real client, it takes each named host and route through
+// a blip, an outage, a hang and recovery:
 //
 //	func TestDrill(t *testing.T) { drill.Run(t, clientOptions()...) }
 //
@@ -13,6 +13,7 @@ package drill
 import (
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,8 +21,8 @@ import (
 	"github.com/resilienthttp/resilienthttp"
 )
 
-// Run drills each pattern given to WithHost, or the default policy if there is
-// none. It fails t for each result that is a [Fail], and logs the others.
+// Run drills each pattern given to WithHost or WithRoute, or the default policy if
+// there is none. It fails t for each result that is a [Fail], and logs the others.
 //
 // It must not be called from inside a synctest bubble.
 func Run(t *testing.T, opts ...resilienthttp.Option) Results {
@@ -54,7 +55,9 @@ func Measure(t *testing.T, opts ...resilienthttp.Option) (results Results) {
 		for _, scene := range []func(*stage) Results{blip, outage, hang} {
 			synctest.Test(t, func(t *testing.T) { found = append(found, scene(newStage(t, policies, pattern))...) })
 		}
-		for _, r := range append(found, gaps(policies[pattern])...) {
+		_, route, _ := strings.Cut(pattern, " ")
+		method, _ := requestFor(route)
+		for _, r := range append(found, gaps(policies[pattern], method)...) {
 			r.Time, r.Target, r.Dependency = now, t.Name(), nameOf(pattern)
 			r.Config = describe(r.Pattern, policies[pattern])
 			results = append(results, r)

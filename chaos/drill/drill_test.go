@@ -40,6 +40,31 @@ func TestTheDefaultPolicyPassesEveryCheck(t *testing.T) {
 	assert.Equal(t, []string{"no rate limit"}, checks(results.With(drill.Gap)))
 }
 
+func TestRoutesAreDrilledUnderTheirOwnPolicies(t *testing.T) {
+	results := drill.Measure(t,
+		resilienthttp.WithHost("api.test", func(p *policy) { p.Limiter.Rate = 1 }),
+		resilienthttp.WithRoute("api.test", "POST /export/{id}/{$}", func(p *policy) {
+			p.Timeout.Total, p.Limiter.Rate, p.Breaker.Failures, p.Breaker.Cooldown = 2*time.Minute, 50, 2, time.Minute
+		}),
+		resilienthttp.WithRoute("api.test", "/files/{path...}", func(p *policy) { p.Breaker.ObserveOnly = true }),
+		resilienthttp.WithRoute("api.test", "/items", func(p *policy) { p.Timeout.Total = 7 * time.Second }),
+	)
+	var lines []string
+	for _, r := range results {
+		lines = append(lines, r.String())
+	}
+	assert.Subset(t, lines, []string{
+		"PASS api.test: calls time out (after at most 30s)",
+		"PASS api.test /items: calls time out (after at most 7s)",
+		"PASS api.test POST /export/{id}/{$}: calls time out (after at most 2m0s)",
+		"PASS api.test POST /export/{id}/{$}: the breaker opens (after 2 failed calls)",
+		"GAP api.test POST /export/{id}/{$}: no fallback (every failure reaches the caller)",
+	})
+	failed := results.With(drill.Fail)
+	require.Len(t, failed, 1)
+	assert.Equal(t, "api.test /files/{path...}", failed[0].Dependency)
+}
+
 func TestSoundPoliciesPass(t *testing.T) {
 	for name, edit := range map[string]func(*policy){
 		"the textbook breaker":     func(p *policy) { p.Breaker.Failures, p.Breaker.Cooldown, p.Breaker.Probes = 5, 30*time.Second, 3 },

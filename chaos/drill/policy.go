@@ -3,6 +3,7 @@ package drill
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp"
@@ -11,13 +12,13 @@ import (
 )
 
 // gaps reports what p leaves uncovered.
-func gaps(p resilienthttp.Policy) (found Results) {
+func gaps(p resilienthttp.Policy, method string) (found Results) {
 	gap := func(is bool, pattern Pattern, check, detail string) {
 		if is {
 			found = append(found, Result{Pattern: pattern, Check: check, Detail: detail, Status: Gap})
 		}
 	}
-	gap(!hasFallback(p), Fallback, "no fallback", "every failure reaches the caller")
+	gap(!hasFallback(p, method), Fallback, "no fallback", "every failure reaches the caller")
 	gap(!hasRateLimit(p), RateLimit, "no rate limit", "only the bulkhead holds back a burst")
 
 	const disabled = "a layer is disabled"
@@ -40,8 +41,8 @@ func gaps(p resilienthttp.Policy) (found Results) {
 	return found
 }
 
-func hasFallback(p resilienthttp.Policy) bool {
-	return !p.Fallback.Disabled && (p.Fallback.MaxStale != 0 || p.Fallback.Respond != nil)
+func hasFallback(p resilienthttp.Policy, method string) bool {
+	return !p.Fallback.Disabled && (p.Fallback.MaxStale != 0 && method == http.MethodGet || p.Fallback.Respond != nil)
 }
 
 func hasRateLimit(p resilienthttp.Policy) bool {

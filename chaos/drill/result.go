@@ -14,7 +14,7 @@ type Result struct {
 	Time       time.Time // when the drill began, by the real clock
 	Pattern    Pattern
 	Target     string // the name of the test
-	Dependency string // the pattern given to WithHost, or "(default)"
+	Dependency string // the pattern given to WithHost, with the route if there is one, or "(default)"
 	Config     string // the settings that bear on Pattern
 	Check      string // what was looked for, such as "the breaker opens"
 	Detail     string // what was seen

@@ -79,7 +79,7 @@ func outage(s *stage) Results {
 	first := s.get(ctx, s.host)
 
 	calls, most := 1, first.requests
-	for ; calls < maxCalls && s.state().Breaker == transport.BreakerClosed; calls++ {
+	for ; calls < maxCalls && s.closed(); calls++ {
 		s.pause()
 		most = max(most, s.call(ctx).requests)
 	}
@@ -97,7 +97,7 @@ func outage(s *stage) Results {
 func (s *stage) fellBack(r reply) Result {
 	const check = "a fallback answers"
 	switch {
-	case !hasFallback(s.policy):
+	case !hasFallback(s.policy, s.method):
 		return skip(Fallback, check)
 	case r.stale && s.policy.Fallback.MaxStale == fallback.AsServerAllows:
 		return judge(true, Fallback, check, "with a stale copy, if the host offers its answers for reuse")
@@ -126,13 +126,19 @@ func (s *stage) recovers(pattern Pattern, check string) Result {
 	var shut time.Duration // beyond the drill's own pauses
 	for calls := 1; calls <= maxCalls; calls++ {
 		s.pause()
-		wait := max(time.Until(s.state().NextProbe), 0)
-		if wait > maxRecovery-shut {
+		r := s.call(s.t.Context())
+		var wait time.Duration
+		if refusal, ok := errors.AsType[*transport.RejectedError](r.err); ok && errors.Is(r.err, breaker.ErrOpen) {
+			wait = refusal.RetryAfter
+		}
+		if wait > maxRecovery-shut-r.took {
 			return judge(false, pattern, check, "a well host is refused for more than %v", maxRecovery)
 		}
-		shut += wait
-		time.Sleep(wait)
-		if s.call(s.t.Context()).fresh() && s.state().Breaker == transport.BreakerClosed {
+		if shut += wait + r.took; wait > 0 {
+			time.Sleep(wait)
+			r = s.call(s.t.Context())
+		}
+		if r.fresh() && s.closed() {
 			return judge(true, pattern, check, "at call %d, within %v", calls, round(shut+time.Duration(calls)*s.pace()))
 		}
 	}
@@ -155,7 +161,7 @@ func hang(s *stage) Results {
 	unharmed := s.othersUnharmed()
 	wg.Wait()
 
-	for _, w := range s.policy.Limiter.Windows {
+	for _, w := range slices.Concat(s.limits[0].Windows, s.limits[1].Windows) {
 		time.Sleep(w.Per) // the pile has used up the quota
 	}
 	return Results{timedOut(replies), unharmed, s.recovers(Bulkhead, "calls pass after a hang")}

@@ -1,10 +1,11 @@
 package drill
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -15,35 +16,46 @@ import (
 	"github.com/resilienthttp/resilienthttp/chaos"
 	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // stage is a new client over hosts in memory, one of which is under test.
 type stage struct {
-	t      *testing.T
-	policy resilienthttp.Policy
-	host   string   // the one under test
-	others []string // one for each other policy
-	client *resilienthttp.Transport
-	faults *chaos.Transport
+	t            *testing.T
+	policy       resilienthttp.Policy
+	host         string           // the one under test
+	others       []string         // one for each other host pattern
+	method, path string           // of the calls to it
+	limits       []limiter.Config // that those must pass
+	client       *resilienthttp.Transport
+	faults       *chaos.Transport
 
 	mu       sync.Mutex
 	requests int  // that have left the client
 	once     bool // the fault ends after one request
+	open     bool // the breaker is not closed
 	events   []transport.Event
 }
 
 func newStage(t *testing.T, policies map[string]resilienthttp.Policy, pattern string) *stage {
-	s := &stage{t: t, policy: policies[pattern], host: hostFor(pattern), faults: chaos.New(healthyHost{})}
+	host, route, _ := strings.Cut(pattern, " ")
+	s := &stage{t: t, policy: policies[pattern], host: hostFor(host), faults: chaos.New(healthyHost{})}
+	s.method, s.path = requestFor(route)
+	s.limits = []limiter.Config{s.policy.Limiter, policies[host].Limiter}
 	opts := []resilienthttp.Option{resilienthttp.WithObserver(s)}
 	for other, policy := range policies {
 		use := func(p *resilienthttp.Policy) { *p = policy }
-		if other == "" {
+		switch {
+		case other == "":
 			opts = append(opts, resilienthttp.WithDefault(use))
-		} else {
+		case !strings.Contains(other, " "):
 			opts = append(opts, resilienthttp.WithHost(other, use))
+		case other == pattern: // the other routes are left out, so that none takes its calls
+			opts = append(opts, resilienthttp.WithRoute(host, route, use))
 		}
-		if other != pattern {
+		if other != host && !strings.Contains(other, " ") {
 			s.others = append(s.others, hostFor(other))
 		}
 	}
@@ -72,6 +84,17 @@ func hostFor(pattern string) string {
 	return p.String()
 }
 
+var wildcard = regexp.MustCompile(`\{[^$]*?\}`)
+
+// requestFor returns a method and a path that route matches.
+func requestFor(route string) (method, path string) {
+	method, path, found := strings.Cut(route, " /")
+	if path = "/" + path; !found || route[0] == '/' {
+		method, path = http.MethodGet, cmp.Or(route, "/items")
+	}
+	return method, strings.TrimSuffix(wildcard.ReplaceAllString(path, "1"), "{$}")
+}
+
 // healthyHost answers every request at once, and offers its answer for reuse.
 type healthyHost struct{}
 
@@ -94,12 +117,15 @@ func (s *stage) RoundTrip(req *http.Request) (*http.Response, error) {
 	return s.faults.RoundTrip(req)
 }
 
-// Observe keeps what the client says of its retries.
+// Observe keeps what the client says of its retries, and of the breaker under test, which may be a route's own.
 func (s *stage) Observe(e transport.Event) {
-	if e.Kind == transport.KindRetry || e.Kind == transport.KindRetryWithheld {
-		s.mu.Lock()
-		defer s.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch e.Kind {
+	case transport.KindRetry, transport.KindRetryWithheld:
 		s.events = append(s.events, e)
+	case transport.KindBreaker:
+		s.open = e.To != transport.BreakerClosed
 	}
 }
 
@@ -119,24 +145,22 @@ func (s *stage) pause() { time.Sleep(s.pace()) }
 func (s *stage) pace() time.Duration {
 	const least, most = 100 * time.Millisecond, 24 * time.Hour
 	var perRequest float64
-	if rate := s.policy.Limiter.Rate; rate > 0 {
-		perRequest = float64(time.Second) / rate
-	}
-	for _, w := range s.policy.Limiter.Windows {
-		perRequest = max(perRequest, float64(w.Per)/float64(w.Count))
+	for _, limit := range s.limits {
+		if limit.Rate > 0 {
+			perRequest = max(perRequest, float64(time.Second)/limit.Rate)
+		}
+		for _, w := range limit.Windows {
+			perRequest = max(perRequest, float64(w.Per)/float64(w.Count))
+		}
 	}
 	requests := min(s.policy.Retry.MaxAttempts, maxAttempts) + 1
 	return max(least, time.Duration(min(perRequest*float64(requests), float64(most*maxAttempts))))
 }
 
-// state returns the state of the host under test.
-func (s *stage) state() (state resilienthttp.HostState) {
-	for _, h := range s.client.Hosts() {
-		if h.Host == s.host || fmt.Sprint(h.Host, ":", h.Port) == s.host {
-			state = h
-		}
-	}
-	return state
+func (s *stage) closed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.open
 }
 
 // reply is what one call came to.
@@ -156,9 +180,12 @@ func (s *stage) call(ctx context.Context) reply {
 }
 
 func (s *stage) get(ctx context.Context, host string) reply {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+strings.ReplaceAll(host, "%", "%25")+"/items", nil)
+	req, err := http.NewRequestWithContext(ctx, s.method, "https://"+strings.ReplaceAll(host, "%", "%25")+s.path, nil)
 	if err != nil {
 		return reply{err: err}
+	}
+	if !stack.IsRead(req) {
+		req.Header.Set("Idempotency-Key", "drill") // or it would rightly never be retried
 	}
 	var r reply
 	start, before := time.Now(), s.sent()

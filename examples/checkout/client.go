@@ -1,40 +1,40 @@
 package main
 
 import (
-	"time"
+	_ "embed"
+	"log/slog"
 
 	"github.com/resilienthttp/resilienthttp"
-	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/policyfile"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// clientOptions is all the resilience that the shop has. Timeouts, retries
-// and breakers are on unless it says otherwise.
-func clientOptions(to services, metrics transport.Observer) []resilienthttp.Option {
-	return []resilienthttp.Option{
-		resilienthttp.WithObserver(metrics),
-		resilienthttp.WithHost(to.payment, func(p *resilienthttp.Policy) {
-			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 20, 10
-			p.Retry.MaxAttempts = 5 // safe, since each charge has an Idempotency-Key
-			p.Fallback.Disabled = true
-		}),
-		resilienthttp.WithHost(to.search, func(p *resilienthttp.Policy) {
-			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 30, 20
-			p.Limiter.Rate = 100
-			p.Fallback.MaxStale = 5 * time.Minute // old results are better than none
-		}),
-		resilienthttp.WithHost(to.email, func(p *resilienthttp.Policy) {
-			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 10, 5
-		}),
-		resilienthttp.WithHost(to.recommendations, func(p *resilienthttp.Policy) {
-			p.Fallback.MaxStale = 0
-			p.Fallback.Respond = fallback.Fixed("application/json", `["socks","mug","gift card"]`)
-			p.Priority = degrade.Optional
-		}),
-		resilienthttp.WithHost(to.analytics, func(p *resilienthttp.Policy) {
-			p.Fallback.Respond = fallback.DropWrites()
-			p.Priority = degrade.Optional
-		}),
+//go:embed policies.yaml
+var builtIn []byte
+
+// loadPolicies reads the file at path, or with no path the built-in one.
+func loadPolicies(path string) (resilienthttp.Option, error) {
+	if path == "" {
+		return policyfile.Parse(builtIn)
 	}
+	return policyfile.Load(path)
+}
+
+// inCode is what the policy file does not say: functions, and the URL behind each service's name.
+func inCode(to services, metrics transport.Observer) resilienthttp.Option {
+	service := func(name, url string, respond fallback.Responder) resilienthttp.Option {
+		return resilienthttp.WithHost(name, func(p *resilienthttp.Policy) {
+			p.Balance.Endpoints, p.Fallback.Respond = []string{url}, respond
+		})
+	}
+	return resilienthttp.WithOptions(
+		resilienthttp.WithObserver(metrics),
+		resilienthttp.WithLogger(slog.Default()),
+		service("payment", to.payment, nil),
+		service("search", to.search, nil),
+		service("email", to.email, nil),
+		service("recommendations", to.recommendations, fallback.Fixed("application/json", `["socks","mug","gift card"]`)),
+		service("analytics", to.analytics, fallback.DropWrites()),
+	)
 }

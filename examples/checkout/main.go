@@ -1,11 +1,12 @@
 // Checkout is a small shop that depends on five services. It has metrics and
-// probes, and keeps orders on disk while payment is down. client.go sets up the client.
+// probes, and keeps orders on disk while payment is down. policies.yaml and client.go set up the client.
 //
 //	go run ./examples/checkout
 //	curl '127.0.0.1:8080/search?q=mug'
 //	curl 127.0.0.1:8080/orders -H 'Idempotency-Key: order-1' -d '{"item":"mug","email":"you@example.com"}'
 //
-// A service that no flag names is played by a stand-in on loopback.
+// A service that no flag names is played by a stand-in on loopback. With
+// -policies, the shop follows a file of yours in place of the built-in one.
 package main
 
 import (
@@ -31,6 +32,7 @@ import (
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/health"
 	"github.com/resilienthttp/resilienthttp/metrics"
+	"github.com/resilienthttp/resilienthttp/policyfile"
 )
 
 // services holds the base URL of each dependency.
@@ -48,31 +50,33 @@ func main() {
 	addr := flag.String("listen", "127.0.0.1:8080", "`address` to serve at")
 	dir := flag.String("queue", "queued-orders", "`directory` for the orders that wait for payment")
 	grace := flag.Duration("grace", 0, "how long to go on serving, unready, after a signal to stop")
+	policies := flag.String("policies", "", "policy `file` to load, and to reload when it changes")
 	flag.Parse()
 	for name, url := range urls {
 		if *url = strings.TrimSuffix(*url, "/"); *url == "" {
 			*url = standIn(name)
 		}
 	}
-	if err := run(to, *addr, *dir, *grace); err != nil {
+	if err := run(to, *addr, *dir, *policies, *grace); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(to services, addr, dir string, grace time.Duration) error {
+func run(to services, addr, dir, policies string, grace time.Duration) error {
 	m := metrics.New()
 	prometheus.MustRegister(m)
-	opts := clientOptions(to, m)
-	if err := resilienthttp.Validate(opts...); err != nil {
+	code := inCode(to, m)
+	file, err := loadPolicies(policies)
+	if err := resilienthttp.Validate(code, file, resilienthttp.WithError(err)); err != nil {
 		return err
 	}
-	rt := resilienthttp.New(nil, opts...)
+	rt := resilienthttp.New(nil, code, file)
 
 	orders, err := openQueue(dir)
 	if err != nil {
 		return err
 	}
-	shop := &shop{client: &http.Client{Transport: rt}, to: to, queue: orders}
+	shop := &shop{client: &http.Client{Transport: rt}, queue: orders}
 
 	// Payment is not critical: an unready shop could not even queue an order.
 	probes := health.New(rt, health.Check{Name: "queue", Run: orders.hasRoom})
@@ -91,6 +95,9 @@ func run(to services, addr, dir string, grace time.Duration) error {
 	fmt.Printf("listening on http://%s\n", listener.Addr())
 
 	group, ctx := errgroup.WithContext(ctx)
+	if policies != "" {
+		go policyfile.Watch(ctx, rt, policies, code) //nolint:errcheck // it says only why ctx ended
+	}
 	group.Go(func() error {
 		shop.sendQueued(ctx)
 		return nil

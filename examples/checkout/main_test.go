@@ -229,3 +229,16 @@ func TestASignalDrainsTheShop(t *testing.T) {
 	require.NoError(t, prompt.Process.Signal(syscall.SIGTERM))
 	assert.NoError(t, prompt.Wait())
 }
+
+func TestTheShopFollowsItsPolicyFile(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "policies.yaml")
+	require.NoError(t, os.WriteFile(path, builtIn, 0o600))
+	shop := start(t, t.TempDir(), "-policies", path)
+	assert.Equal(t, http.StatusOK, shop.get("/search?q=mug").Status)
+
+	require.NoError(t, os.WriteFile(path, []byte("hosts: {search: {bulkhead: {max_concurrent: 7}}}"), 0o600))
+	eventually(t, func() bool {
+		return strings.Contains(shop.get("/metrics").Content, `bulkhead_slots{client="default",host="search"} 7`)
+	})
+}

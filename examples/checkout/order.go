@@ -77,7 +77,7 @@ func (s *shop) enqueue(o order) (status int, text string) {
 func (s *shop) charge(ctx context.Context, o order) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	switch status, err := s.post(ctx, s.to.payment+"/charges", o.Key, o); {
+	switch status, err := s.post(ctx, "http://payment/charges", o.Key, o); {
 	case err != nil:
 		return err
 	case status == http.StatusPaymentRequired, status == http.StatusBadRequest, status == http.StatusUnprocessableEntity:
@@ -94,7 +94,7 @@ func (s *shop) announce(ctx context.Context, o order) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	var wg sync.WaitGroup
-	for _, to := range []string{s.to.email + "/receipts", s.to.analytics + "/events"} {
+	for _, to := range []string{"http://email/receipts", "http://analytics/events"} {
 		wg.Go(func() {
 			if status, err := s.post(ctx, to, o.Key, o); err != nil || status/100 != 2 {
 				log.Printf("order %q did not reach %s: status %d, error %v", o.Key, to, status, err)

@@ -16,7 +16,6 @@ import (
 // shop makes plain calls with its client: no handler knows of retries or breakers.
 type shop struct {
 	client *http.Client
-	to     services
 	queue  *queue
 }
 
@@ -32,11 +31,11 @@ func (s *shop) routes() *http.ServeMux {
 }
 
 func (s *shop) search(w http.ResponseWriter, r *http.Request) {
-	s.relay(w, r, s.to.search+"/search?q="+url.QueryEscape(r.FormValue("q")))
+	s.relay(w, r, "http://search/search?q="+url.QueryEscape(r.FormValue("q")))
 }
 
 func (s *shop) recommend(w http.ResponseWriter, r *http.Request) {
-	s.relay(w, r, s.to.recommendations+"/recommendations")
+	s.relay(w, r, "http://recommendations/recommendations")
 }
 
 // relay answers r with the page at from.

@@ -77,6 +77,14 @@ func (p Pattern) Matches(a Addr) bool {
 	return a.Name == p.Name
 }
 
+// Covers reports whether p matches every host that q does.
+func (p Pattern) Covers(q Pattern) bool {
+	if q.Wildcard {
+		q.Name = "*." + q.Name
+	}
+	return p.Matches(Addr{Name: q.Name, Port: q.Port})
+}
+
 // Specificity ranks the patterns that match one host: an exact name over any
 // wildcard, a longer suffix over a shorter, and then a port over none.
 func (p Pattern) Specificity() int {

@@ -63,3 +63,8 @@ func Wrap[Next any, Layer ~func(Next) Next](next Next, layers ...Layer) Next {
 	}
 	return next
 }
+
+// Nest returns layers as one, of which the first is outermost. It adds nothing to a call.
+func Nest[Next any, Layer ~func(Next) Next](layers ...Layer) Layer {
+	return func(next Next) Next { return Wrap(next, layers...) }
+}

@@ -14,8 +14,8 @@ import (
 // Service is one dependency. It outlasts any policy. Its name and listener are
 // set before the first call.
 type Service struct {
-	Name  string // empty for a lone decorator, which goes by each request
-	Named bool   // a pattern names it exactly
+	Name  string      // empty for a lone decorator, which goes by each request
+	Named atomic.Bool // a pattern names it exactly
 	// Listener hears every note, with the context of the call concerned. It may be nil.
 	Listener func(context.Context, transport.Event)
 	Evidence evidence.Record
@@ -33,7 +33,7 @@ func (s *Service) Note(req *http.Request, e transport.Event) {
 	if req != nil {
 		ctx, e.Method = req.Context(), methodLabel(req.Method)
 	}
-	e.Host, e.Named = s.Name, s.Named
+	e.Host, e.Named = s.Name, s.Named.Load()
 	s.Listener(ctx, e)
 }
 

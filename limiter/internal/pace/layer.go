@@ -8,8 +8,7 @@ import (
 
 // Layers makes s adopt limits, and returns the layers that keep calls and attempts within them.
 func Layers(limits Limits, maxWait time.Duration, s *State) (stack.CallLayer, stack.AttemptLayer) {
-	s.calls.set(limits)
-	s.attempts.set(limits)
+	s.Set(limits)
 	calls := func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) stack.Result {
 			if refusal := s.calls.queue.pass(c, maxWait); refusal != nil {

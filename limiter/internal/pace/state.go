@@ -36,7 +36,12 @@ func NewState() *State {
 	return s
 }
 
-// set adopts limits, also for the requests that are already waiting.
+// Set adopts limits, also for the requests that are already waiting.
+func (s *State) Set(limits Limits) {
+	s.calls.set(limits)
+	s.attempts.set(limits)
+}
+
 func (s *stage) set(limits Limits) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,0 +1,62 @@
+package routetree_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp/internal/routetree"
+)
+
+func TestMatchesAsAServeMuxDoes(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	pick := func(from ...string) string { return from[random.IntN(len(from))] }
+	path := func(segments ...string) (path string) {
+		for i := range random.IntN(4) {
+			path += "/" + strings.ReplaceAll(pick(segments...), "#", fmt.Sprint(i))
+		}
+		return path
+	}
+	matched := 0
+	for range 300 {
+		var tree routetree.Tree[string]
+		mux := http.NewServeMux()
+		for range 8 {
+			text := pick("", "GET ", "HEAD ", "POST ") + path("a", "b", "a%2Fb", "{x#}") + pick("/a", "/{y}", "/", "/{$}", "/{rest...}")
+			pattern, err := routetree.Parse(text)
+			require.NoError(t, err)
+			if tree.Add(pattern, &text) == nil {
+				mux.Handle(text, http.NewServeMux())
+			}
+		}
+		for range 40 {
+			req := httptest.NewRequest(pick("GET", "HEAD", "POST", "PUT"), path("a", "b", "%61", "a%2Fb", "c")+pick("/", "/a", "/c"), nil)
+			handler, want := mux.Handler(req)
+			if _, ours := handler.(*http.ServeMux); !ours && want != "" {
+				continue // a redirect
+			}
+			got := ""
+			if value := tree.Match(req); value != nil {
+				got, matched = *value, matched+1
+			}
+			require.Equal(t, want, got, "%s %s", req.Method, req.URL)
+		}
+	}
+	assert.Greater(t, matched, 3000)
+}
+
+func TestAnUncleanPathDoesNotEscapeItsRoute(t *testing.T) {
+	var tree routetree.Tree[bool]
+	pattern, err := routetree.Parse("/export/{id}")
+	require.NoError(t, err)
+	require.NoError(t, tree.Add(pattern, new(true)))
+	for _, path := range []string{"//export/1", "/a/../export/./1", "/../../export//1", "/%65xport/1"} {
+		assert.NotNil(t, tree.Match(httptest.NewRequest(http.MethodGet, "http://api.test"+path, nil)), path)
+	}
+}

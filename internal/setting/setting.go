@@ -1,0 +1,36 @@
+// Package setting spells the fields of a policy as JSON and policy files do. It goes
+// by reflection, so a new field needs no entry anywhere.
+package setting
+
+import (
+	"iter"
+	"reflect"
+	"strings"
+	"unicode"
+)
+
+// Automatic stands for a value that the library chooses.
+const Automatic = "automatic"
+
+// Fields yields the fields of a struct that hold data and not code, each with its key.
+func Fields(v reflect.Value) iter.Seq2[string, reflect.Value] {
+	return func(yield func(string, reflect.Value) bool) {
+		for field, value := range v.Fields() {
+			if kind := value.Kind(); field.IsExported() && kind != reflect.Func && kind != reflect.Interface && !yield(key(field.Name), value) {
+				return
+			}
+		}
+	}
+}
+
+// key turns MaxAttempts into max_attempts.
+func key(name string) string {
+	var key strings.Builder
+	for i, r := range name {
+		if i > 0 && unicode.IsUpper(r) && unicode.IsLower(rune(name[i-1])) {
+			key.WriteByte('_')
+		}
+		key.WriteRune(unicode.ToLower(r))
+	}
+	return key.String()
+}

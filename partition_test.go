@@ -1,0 +1,144 @@
+package resilienthttp_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/limiter"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+func byTenant(p *policy) {
+	p.Partition = func(r *http.Request) string { return r.Header.Get("X-Tenant") }
+}
+
+func getAs(rt http.RoundTripper, tenant string) stub.Result {
+	return stub.Get(context.Background(), rt, stub.URL, "X-Tenant", tenant)
+}
+
+func TestOneTenantsFailuresOpenOnlyItsOwnBreaker(t *testing.T) {
+	host := stub.Func(func(r *http.Request) (*http.Response, error) {
+		if r.Header.Get("X-Tenant") == "secret" {
+			return stub.Status(503)(r)
+		}
+		return stub.Status(204)(r)
+	})
+	for name, edit := range map[string]func(*policy){"automatic": nil, "classic": hairTrigger} {
+		inBubble(t, name, func(t *testing.T) {
+			var shown bytes.Buffer
+			opts := []resilienthttp.Option{onHost(byTenant), onHost(edit), resilienthttp.WithLogger(slog.New(slog.NewTextHandler(&shown, nil)))}
+			rt := resilienthttp.New(host, opts...)
+			for i := 0; i < 100 && getAs(rt, "secret").Err == nil; i++ {
+				time.Sleep(20 * time.Millisecond)
+			}
+			require.NoError(t, rt.Reload(opts...))
+			state := rt.Hosts()[0]
+			assert.Equal(t, []any{transport.BreakerClosed, 1, 1}, []any{state.Breaker, state.Partitions, state.PartitionsOpen})
+			for _, tenant := range []string{"other", ""} {
+				r := getAs(rt, tenant)
+				assert.Equal(t, 204, r.Status)
+				assert.Zero(t, r.Took)
+			}
+			require.NoError(t, json.NewEncoder(&shown).Encode(rt.Hosts()))
+			assert.Contains(t, shown.String(), "breaker changed state")
+			assert.NotContains(t, shown.String(), "secret")
+
+			require.NoError(t, rt.SetBreaker("api.test", breaker.ForcedOpen))
+			for _, tenant := range []string{"other", "new", ""} {
+				assert.ErrorIs(t, getAs(rt, tenant).Err, breaker.ErrOpen)
+			}
+		})
+	}
+}
+
+func TestFloodsLeaveAQuietTenantAsItWas(t *testing.T) {
+	const latency = 100 * time.Millisecond
+	for name, limit := range map[string]resilienthttp.Option{
+		"slots":           onHost(slots(20, 1000)),
+		"slots, no queue": onHost(slots(20, 0)),
+		"a route's slots": onRoute("/items", slots(20, 1000)),
+		"tokens":          onHost(func(p *policy) { p.Limiter.Rate = 200 }),
+		"tokens, no wait": onHost(func(p *policy) { p.Limiter.Rate, p.Limiter.MaxWait = 200, 0 }),
+		"a window":        onHost(func(p *policy) { p.Limiter.Windows = []limiter.Window{{Count: 1000, Per: 5 * time.Second}} }),
+	} {
+		for _, floods := range []int{1, 2} {
+			inBubble(t, name+"/"+strconv.Itoa(floods), func(t *testing.T) {
+				rt := resilienthttp.New(stub.After(latency, stub.Status(204)), onHost(byTenant), limit)
+				began, got := time.Now(), make([]atomic.Int32, floods)
+				var wg sync.WaitGroup
+				for i := range 60 * floods {
+					wg.Go(func() {
+						for time.Sleep(time.Duration(i/60) * time.Second); time.Since(began) < 10*time.Second; {
+							if getAs(rt, strconv.Itoa(i/60)).Err == nil {
+								got[i/60].Add(1)
+							} else {
+								time.Sleep(latency)
+							}
+						}
+					})
+				}
+				for range 30 {
+					time.Sleep(2*latency + time.Millisecond)
+					r := getAs(rt, "quiet")
+					assert.NoError(t, r.Err)
+					assert.Equal(t, latency, r.Took)
+				}
+				wg.Wait()
+				for i := range got {
+					assert.Greater(t, int(got[i].Load()), 1200/floods, "each limit allows about 2,000 calls")
+				}
+			})
+		}
+	}
+}
+
+func TestTenantsTogetherKeepToTheHostsLimits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.After(time.Millisecond, stub.Status(204)))
+		rt := resilienthttp.New(host, onHost(byTenant), onHost(slots(4, 100)), onHost(perHour(30)))
+		stub.Together(100, func(i int) stub.Result { return getAs(rt, strconv.Itoa(i)) })
+		assert.Equal(t, []int{4, 30}, []int{host.Peak(), host.Count()})
+	})
+}
+
+func manyKeys(tb testing.TB, keys int) (heapMiB float64) {
+	heap := func() float64 {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return float64(m.HeapAlloc) / (1 << 20)
+	}
+	before, long := heap(), strings.Repeat("k", 4000)
+	rt := resilienthttp.New(stub.Status(204), onHost(byTenant))
+	for i := range keys {
+		getAs(rt, long+strconv.Itoa(i))
+	}
+	heapMiB = heap() - before
+	assert.LessOrEqual(tb, rt.Hosts()[0].Partitions, 4096)
+	return heapMiB
+}
+
+func TestManyLongKeysTakeBoundedMemory(t *testing.T) { assert.Less(t, manyKeys(t, 12_000), 16.0) }
+
+func BenchmarkAMillionKeys(b *testing.B) {
+	for b.Loop() {
+		b.ReportMetric(manyKeys(b, 1_000_000), "MiB")
+	}
+}

@@ -1,0 +1,149 @@
+package policyfile
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/setting"
+)
+
+type edit = func(*resilienthttp.Policy)
+
+// place finds a field, or a struct of fields, in a policy.
+type place func(*resilienthttp.Policy) reflect.Value
+
+// defaults returns the policy that no edit has changed.
+func defaults() (policy *resilienthttp.Policy) {
+	_ = resilienthttp.Validate(resilienthttp.WithDefault(func(p *resilienthttp.Policy) { policy = new(*p) }))
+	return policy
+}
+
+// readField adds the edits of e, whose key is of a field in the struct at parent, or among extra.
+func readField(e entry, parent place, edits *[]edit, extra ...string) error {
+	policy := defaults()
+	value, err := e.fieldIn(parent(policy), extra...)
+	if err != nil {
+		return err
+	}
+	at := func(p *resilienthttp.Policy) reflect.Value {
+		field, _ := e.fieldIn(parent(p))
+		return field
+	}
+	if value.Kind() == reflect.Struct {
+		return e.each(asKey, func(e entry) error { return readField(e, at, edits) })
+	}
+	if word, _, _ := strings.Cut(e.value.Value, "("); fold(word) != "auto" && fold(word) != setting.Automatic {
+		if err := e.decode(value); err != nil {
+			return err
+		}
+	}
+	set := func(p *resilienthttp.Policy) { at(p).Set(value) }
+	if err := resilienthttp.Validate(resilienthttp.WithDefault(set)); err != nil {
+		_, reason, _ := strings.Cut(err.Error(), "default policy: ")
+		reason, _, _ = strings.Cut(reason, " (write ") // that advice is for Go
+		return e.errorf("%s", reason)
+	}
+	*edits = append(*edits, set)
+	return nil
+}
+
+// fieldIn returns the field of the struct v that e's key names.
+func (e entry) fieldIn(v reflect.Value, extra ...string) (reflect.Value, error) {
+	var keys []string
+	name := fold(e.key)
+	for key, field := range setting.Fields(v) {
+		if keys = append(keys, key); fold(key) == name {
+			return field, nil
+		}
+	}
+	if v.FieldByNameFunc(func(field string) bool { return fold(field) == name }).IsValid() {
+		return v, e.errorf("can be set only in Go code")
+	}
+	return v, e.unknown(append(keys, extra...))
+}
+
+// decode sets v to the value of e.
+func (e entry) decode(v reflect.Value) error {
+	switch {
+	case v.Kind() == reflect.Struct:
+		return e.each(asKey, func(e entry) error {
+			field, err := e.fieldIn(v)
+			if err != nil {
+				return err
+			}
+			return e.decode(field)
+		})
+	case isNull(e.value):
+		return e.errorf("has no value; give it one, or delete the key")
+	case v.Kind() == reflect.Slice:
+		v.SetZero()
+		for i, item := range e.items() {
+			v.Set(reflect.Append(v, reflect.Zero(v.Type().Elem())))
+			if err := item.decode(v.Index(i)); err != nil {
+				return err
+			}
+		}
+		return nil
+	case e.value.Kind != yaml.ScalarNode:
+		return e.errorf("must be a single value")
+	}
+	if err := setScalar(v, strings.TrimSpace(e.value.Value)); err != nil {
+		return e.errorf("is %.100q, %w", e.value.Value, err)
+	}
+	return nil
+}
+
+// setScalar goes by the text, so that quotes make no difference and 010 is ten.
+func setScalar(v reflect.Value, text string) error {
+	_, named := v.Interface().(fmt.Stringer)
+	switch {
+	case v.Type() == reflect.TypeFor[time.Duration]():
+		d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
+		v.SetInt(int64(d))
+		return must(err == nil && d >= 0, "a duration with a unit (ms, s, m or h), such as 500ms or 1m30s")
+	case v.CanInt() && named:
+		return setByName(v, text)
+	case v.CanInt():
+		n, err := strconv.ParseFloat(text, 64)
+		v.SetInt(int64(n))
+		return must(err == nil && float64(v.Int()) == n, "a whole number")
+	case v.CanFloat():
+		n, err := strconv.ParseFloat(text, 64)
+		v.SetFloat(n)
+		return must(err == nil, "a number, such as 0.5")
+	case v.Kind() == reflect.Bool:
+		b, ok := map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}[strings.ToLower(text)]
+		v.SetBool(b)
+		return must(ok, "true or false")
+	}
+	v.SetString(text)
+	return nil
+}
+
+// setByName sets an enumeration. Its values are small numbers, and the name of any other has a bracket.
+func setByName(v reflect.Value, text string) error {
+	var names []string
+	for i := int64(-8); i < 32; i++ {
+		v.SetInt(i)
+		if name := fmt.Sprint(v); !strings.Contains(name, "(") {
+			if names = append(names, name); fold(name) == fold(text) {
+				return nil
+			}
+		}
+	}
+	return must(false, "one of "+strings.Join(names, ", "))
+}
+
+func must(ok bool, allowed string) error {
+	if ok {
+		return nil
+	}
+	return errors.New("must be " + allowed)
+}
