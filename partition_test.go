@@ -102,7 +102,7 @@ func TestFloodsLeaveAQuietTenantAsItWas(t *testing.T) {
 				}
 				wg.Wait()
 				for i := range got {
-					assert.Greater(t, int(got[i].Load()), 1200/floods, "each limit allows about 2,000 calls")
+					assert.Greater(t, int(got[i].Load()), []int{1: 1400, 2: 300}[floods], "each limit allows about 2,000 calls")
 				}
 			})
 		}

@@ -1,32 +1,47 @@
 package bulkhead
 
 import (
+	"sync"
+
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
-// Share returns slots, the call layer of whole under cfg, behind a bulkhead for one
-// partition of its calls. Package resilienthttp uses it for Policy.Partition.
+// Shared is a State whose slots are shared among partitions, or the State of one
+// partition. Package resilienthttp keeps them for Policy.Partition.
+type Shared struct {
+	State
+
+	mu      sync.Mutex // that of the whole guards its partitions too
+	demand  int        // a partition's calls that await their headers or a slot
+	claimed int        // the slots that a partition is using or about to use; of the whole, their sum
+}
+
+// Share returns the layer that keeps one partition to its share of the slots that whole has under cfg.
 //
 // A partition may hold four fifths of the slots that the others leave, and always one.
 // Of 20 slots, one flood gets 16 and two get about 9 each, so a newcomer finds room.
-func Share(cfg Config, whole, own *State, slots stack.CallLayer) stack.CallLayer {
+func Share(cfg Config, whole, own *Shared) stack.CallLayer {
 	if cfg.Disabled {
 		return nil
 	}
-	share := func() Config {
-		all := whole.Stats()
-		others := max(all.InFlight+all.Queued-own.Stats().InFlight, 0)
-		return Config{MaxConcurrent: max(int(0.8*float64(whole.shareable()-others)), 1), MaxQueue: cfg.MaxQueue}
+	resize := func(arrivals int) {
+		whole.mu.Lock()
+		defer whole.mu.Unlock()
+		// Claims cover the calls on their way to a slot, and InFlight the response bodies that hold one.
+		others := max(whole.claimed-own.claimed, whole.Stats().InFlight-own.Stats().InFlight)
+		share := max(int(0.8*float64(whole.shareable()-others)), 1)
+		own.pool.configure(Config{MaxConcurrent: share, MaxQueue: cfg.MaxQueue})
+		own.demand += arrivals
+		claim := min(own.demand, max(share, own.Stats().InFlight))
+		whole.claimed, own.claimed = whole.claimed+claim-own.claimed, claim
 	}
-	resize := func(next stack.Caller) stack.Caller {
+	return func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) stack.Result {
-			own.pool.configure(share())
-			return next(c)
+			resize(+1)
+			defer resize(-1)
+			return own.hold(c, cfg.MaxConcurrent == 0, next)
 		}
 	}
-	ownSlots, _ := Layers(share(), own)
-	// The share is worked out again as each slot turns over, for the calls that are queued.
-	return func(next stack.Caller) stack.Caller { return stack.Wrap(next, resize, ownSlots, slots, resize) }
 }
 
 // shareable returns how many slots there are to share. A proven limit is overstated by

@@ -3,8 +3,8 @@ package limiter
 import (
 	"math"
 	"sync"
+	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
@@ -25,35 +25,31 @@ func Share(cfg Config, whole, own *State) (stack.CallLayer, stack.AttemptLayer) 
 	if own.usage == nil {
 		own.usage, own.local = new(usage), pace.NewState()
 	}
-	s := &share{limits: cfg.limits(), whole: whole, own: own}
-	for _, w := range s.limits.Each() { // usage is measured against the limit that is tightest in the long run
-		count, span := float64(w.Count), w.Per.Seconds()
-		if span == 0 {
-			span = max(count/cfg.Rate, 1)
-			count = cfg.Rate * span
-		}
-		if s.span == 0 || count/span < s.count/s.span {
-			s.count, s.span = count, span
-		}
-	}
+	s := &share{limits: cfg.limits(), whole: whole.usage, own: own.usage, meters: own.local}
+	s.whole.set(s.limits)
+	s.own.set(s.limits)
 	s.fraction = s.fair()
 	calls, attempts := pace.Layers(s.scaled(), cfg.MaxWait, own.local)
-	return stack.Nest(stack.CallLayer(s.resize), calls), stack.Nest(attempts, s.measure)
+	return stack.Nest(s.resize, calls), stack.Nest(attempts, s.measure)
 }
 
 // share is one partition's part of the limits of one Config.
 type share struct {
-	limits      pace.Limits
-	count, span float64 // the tightest limit allows count requests in span seconds
-	whole, own  *State
+	limits     pace.Limits
+	whole, own *usage
+	meters     *pace.State
 
 	mu       sync.Mutex
-	fraction float64 // of the limits, as last given to the partition's meters
+	fraction float64 // of the limits, as last given to the meters
 }
 
 func (s *share) fair() float64 {
-	others := s.whole.usage.add(0, s.span) - s.own.usage.add(0, s.span)
-	return min(max(0.8*(1-others/s.count), 0.01), 0.8)
+	var others float64
+	all, own := s.whole.spent(), s.own.spent()
+	for i := range min(len(all), len(own)) { // they differ for a moment after a reload
+		others = max(others, all[i]-own[i])
+	}
+	return max(0.8*(1-others), 0.01)
 }
 
 func (s *share) scaled() pace.Limits {
@@ -71,7 +67,7 @@ func (s *share) follow() {
 	defer s.mu.Unlock()
 	if fair := s.fair(); math.Abs(fair-s.fraction) > s.fraction/20 {
 		s.fraction = fair
-		s.own.local.Set(s.scaled())
+		s.meters.Set(s.scaled())
 	}
 }
 
@@ -84,24 +80,57 @@ func (s *share) resize(next stack.Caller) stack.Caller {
 
 func (s *share) measure(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) stack.Result {
-		s.whole.usage.add(1, s.span)
-		s.own.usage.add(1, s.span)
+		s.whole.add()
+		s.own.add()
 		s.follow() // for the calls that are queued
 		return next(a)
 	}
 }
 
-// usage counts recent requests. Each one fades, so that a steady rate counts as what it sends in a span.
+// usage counts recent requests against a set of limits.
 type usage struct {
-	mu    sync.Mutex
-	count float64
-	at    mono.Time
+	mu      sync.Mutex
+	limits  pace.Limits
+	windows pace.Meters
+	// fading is the part of the Rate in use. Each request adds to it, and then fades
+	// over the time that the bucket takes to fill, or a second if that is longer.
+	fading float64
+	faded  time.Time
 }
 
-func (u *usage) add(requests, span float64) float64 {
+func (u *usage) set(limits pace.Limits) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	now := mono.Now()
-	u.count, u.at = u.count*math.Exp(-max(now.Sub(u.at), 0).Seconds()/span)+requests, now
-	return u.count
+	u.limits = limits
+	u.windows.Set(time.Now(), pace.Limits{Windows: limits.Windows})
+}
+
+func (u *usage) add() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.windows.Record(u.fade(1))
+}
+
+// spent returns the part of the Rate that is in use, and then of each window.
+func (u *usage) spent() []float64 {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	now := u.fade(0)
+	parts := []float64{u.fading}
+	for i, w := range u.windows.Usage(now) {
+		parts = append(parts, float64(w.Used)/float64(u.limits.Windows[i].Count))
+	}
+	return parts
+}
+
+// fade brings fading up to now, and adds so many requests.
+func (u *usage) fade(requests float64) (now time.Time) {
+	now = time.Now()
+	if rate := u.limits.Rate; rate > 0 {
+		full := max(float64(u.limits.Burst), rate)
+		u.fading, u.faded = u.fading*math.Exp(-now.Sub(u.faded).Seconds()*rate/full)+requests/full, now
+	} else {
+		u.fading = 0
+	}
+	return now
 }

@@ -7,7 +7,7 @@
 // A drill runs in virtual time against hosts in memory, and never touches the
 // network. Of the functions in the options it runs only the policy edits and
 // Classify. Observers hear of no call, a Responder is replaced by a stand-in,
-// and a rate limit that a fleet shares is kept locally.
+// a rate limit that a fleet shares is kept locally, and endpoints count as one host.
 package drill
 
 import (

@@ -5,6 +5,7 @@ import (
 	"reflect"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/balance"
 	"github.com/resilienthttp/resilienthttp/fallback"
 )
 
@@ -18,7 +19,7 @@ func isolatedPolicies(opts []resilienthttp.Option) map[string]resilienthttp.Poli
 	for pattern, given := range policies {
 		p := given
 		keepOnlyValues(reflect.ValueOf(&p).Elem())
-		p.Classify = given.Classify
+		p.Classify, p.Balance = given.Classify, balance.DefaultConfig() // faults strike a host by its name
 		if given.Fallback.Respond != nil {
 			p.Fallback.Respond = func(*http.Request, fallback.Cause) *http.Response {
 				return &http.Response{StatusCode: standInStatus}
