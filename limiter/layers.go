@@ -28,8 +28,7 @@ type State struct {
 	local  *pace.State
 	fleet  *fleet.State
 	follow *follow.State
-
-	usage *usage // counted only under [Share]
+	share  *share
 }
 
 // Layers makes s adopt cfg, and returns its call layer and its attempt layer. Both

@@ -19,33 +19,37 @@ func Share(cfg Config, whole, own *State) (stack.CallLayer, stack.AttemptLayer) 
 	if cfg.Disabled || cfg.Rate == 0 && len(cfg.Windows) == 0 {
 		return nil, nil
 	}
-	if whole.usage == nil {
-		whole.usage = new(usage)
+	if whole.share == nil {
+		whole.share = new(share)
 	}
-	if own.usage == nil {
-		own.usage, own.local = new(usage), pace.NewState()
+	if own.share == nil {
+		own.share = &share{whole: &whole.share.used, meters: pace.NewState()}
 	}
-	s := &share{limits: cfg.limits(), whole: whole.usage, own: own.usage, meters: own.local}
+	s := own.share
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.limits = cfg.limits()
 	s.whole.set(s.limits)
-	s.own.set(s.limits)
+	s.used.set(s.limits)
 	s.fraction = s.fair()
-	calls, attempts := pace.Layers(s.scaled(), cfg.MaxWait, own.local)
+	calls, attempts := pace.Layers(s.scaled(), cfg.MaxWait, s.meters)
 	return stack.Nest(s.resize, calls), stack.Nest(attempts, s.measure)
 }
 
-// share is one partition's part of the limits of one Config.
+// share is one partition's part of some limits. That of the whole has only used.
 type share struct {
-	limits     pace.Limits
-	whole, own *usage
-	meters     *pace.State
+	used   usage
+	whole  *usage
+	meters *pace.State
 
 	mu       sync.Mutex
-	fraction float64 // of the limits, as last given to the meters
+	limits   pace.Limits // of the whole
+	fraction float64     // of the limits, as last given to the meters
 }
 
 func (s *share) fair() float64 {
 	var others float64
-	all, own := s.whole.spent(), s.own.spent()
+	all, own := s.whole.spent(), s.used.spent()
 	for i := range min(len(all), len(own)) { // they differ for a moment after a reload
 		others = max(others, all[i]-own[i])
 	}
@@ -81,7 +85,7 @@ func (s *share) resize(next stack.Caller) stack.Caller {
 func (s *share) measure(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) stack.Result {
 		s.whole.add()
-		s.own.add()
+		s.used.add()
 		s.follow() // for the calls that are queued
 		return next(a)
 	}

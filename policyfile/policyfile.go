@@ -16,6 +16,7 @@
 package policyfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -78,8 +79,7 @@ func (f *file) read(root entry) error {
 		switch fold(e.key) {
 		case "default":
 			edit, err := readPolicy(e, nil)
-			*f = append(*f, resilienthttp.WithDefault(edit))
-			return err
+			return cmp.Or(err, f.add(e, resilienthttp.WithDefault(edit)))
 		case "hosts":
 			return e.each(asHost, f.readHost)
 		}
@@ -95,11 +95,16 @@ func (f *file) readHost(host entry) error {
 			return route.errorf("%w", err)
 		}
 		edit, err := readPolicy(route, nil)
-		*f = append(*f, resilienthttp.WithRoute(host.key, route.key, edit))
-		return err
+		return cmp.Or(err, f.add(route, resilienthttp.WithRoute(host.key, route.key, edit)))
 	})
-	*f = append(*f, resilienthttp.WithHost(host.key, edit))
-	return err
+	return cmp.Or(err, f.add(host, resilienthttp.WithHost(host.key, edit)))
+}
+
+func (f *file) add(e entry, opt resilienthttp.Option) error {
+	if *f = append(*f, opt); len(*f) > maxPatterns {
+		return e.errorf("a file may have at most %d policies", maxPatterns)
+	}
+	return nil
 }
 
 // readPolicy returns the edit that e stands for, or nil if it sets nothing. If

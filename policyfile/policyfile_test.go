@@ -109,6 +109,11 @@ func TestAFaultIsReportedWithItsLineAndKeyAndWhatIsAllowed(t *testing.T) {
 	for i := range 40 {
 		bomb += fmt.Sprintf("k%d: &a%d {<<: [*a%d, *a%[3]d]}\n", i, i+1, i)
 	}
+	many := "hosts:\n"
+	for i := range 101 {
+		many += fmt.Sprintf("  h%d: *routes\n", i)
+	}
+	many = strings.Replace(many, "*routes", "&routes {routes: {"+routeList(100)+"}}", 1)
 	const under = "hosts:\n  api.test:\n    "
 	for text, want := range map[string]string{
 		under + "retry: {atempts: 2}": `line 3: "atempts": unknown key, must be one of disabled, max_attempts,`,
@@ -135,13 +140,15 @@ func TestAFaultIsReportedWithItsLineAndKeyAndWhatIsAllowed(t *testing.T) {
 		"hosts:\n  api.test/v1:":                             `line 2: "api.test/v1": it has a path`,
 		"hosts:\n\n  *.example.com:\n    priority: optional": `line 3: add quotes, as in "*.example.com"`,
 		"hosts: {*.example.com: {}}":                         `line 1: add quotes`,
-		"hosts:\n\tapi.test:":                                `line 2`,
-		"{}\n---\n{}":                                        `line 2: a second document`,
-		"[]":                                                 `line 1: must be a map`,
-		"# nothing\n":                                        `empty`,
-		"{}" + strings.Repeat(" ", 1<<20):                    `over 1 MiB`,
-		"default: &a {<<: *a}":                               `aliases`,
-		bomb:                                                 `aliases`,
+		"hosts:\n\tapi.test:":                                `line 2: indent with spaces`,
+		"hosts:\n  a.test:\u00a0{}\n  b.test: {}":            `line 2: YAML does not allow "\u00a0"`,
+		many:                              `at most 10000`,
+		"{}\n---\n{}":                     `line 2: a second document`,
+		"[]":                              `line 1: must be a map`,
+		"# nothing\n":                     `empty`,
+		"{}" + strings.Repeat(" ", 1<<20): `over 1 MiB`,
+		"default: &a {<<: *a}":            `aliases`,
+		bomb:                              `aliases`,
 	} {
 		_, err := policyfile.Parse([]byte(text))
 		assert.ErrorContains(t, err, want)
@@ -157,4 +164,12 @@ func FuzzWhatParsesIsValid(f *testing.F) {
 			assert.NoError(t, resilienthttp.Validate(file))
 		}
 	})
+}
+
+func routeList(n int) string {
+	var list strings.Builder
+	for i := range n {
+		fmt.Fprintf(&list, "/r%d: {}, ", i)
+	}
+	return list.String()
 }

@@ -12,14 +12,31 @@ import (
 )
 
 const (
-	maxSize = 1 << 20
+	maxSize     = 1 << 20
+	maxPatterns = 10_000 // checking them against each other takes quadratic time
 	// With its aliases expanded a file may weigh maxWeight, where a value weighs its length and nodeWeight.
 	maxWeight  = 4 * maxSize
 	nodeWeight = 16
 )
 
-// unquotedWildcard finds a host pattern that YAML takes for an alias.
-var unquotedWildcard = regexp.MustCompile(`(?m)^(?:[^#\n]*[{,])?[ \t]*(\*\.[^\s,]*):`)
+// slips are the usual causes of a syntax error, which YAML's own message does not name.
+var slips = []struct {
+	find   *regexp.Regexp
+	advice string // about the text of the first group
+}{
+	{regexp.MustCompile(`(?m)^(?:[^#\n]*[{,])?[ \t]*(\*\.[^\s,]*):`), "add quotes, as in %q, or YAML takes the * for an alias"},
+	{regexp.MustCompile(`(?m)^ *(\t)\s*[\w-]`), "indent with spaces, not %q"},
+	{regexp.MustCompile(`(?m)^[^#\n]*?(\x{a0}|` + "```)"), "YAML does not allow %+q here"},
+}
+
+func explain(err error, data []byte) error {
+	for _, slip := range slips {
+		if at := slip.find.FindSubmatchIndex(data); at != nil {
+			return fmt.Errorf("line %d: %s (%w)", bytes.Count(data[:at[2]], []byte("\n"))+1, fmt.Sprintf(slip.advice, data[at[2]:at[3]]), err)
+		}
+	}
+	return err
+}
 
 // document returns the one YAML document in data.
 func document(data []byte) (*yaml.Node, error) {
@@ -35,10 +52,7 @@ func document(data []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			if at := unquotedWildcard.FindSubmatchIndex(data); at != nil {
-				return nil, fmt.Errorf("line %d: add quotes, as in %q, or YAML takes the * for an alias", bytes.Count(data[:at[2]], []byte("\n"))+1, data[at[2]:at[3]])
-			}
-			return nil, err
+			return nil, explain(err, data)
 		case isNull(doc.Content[0]):
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second document begins, and only one is allowed", doc.Line)
