@@ -142,3 +142,36 @@ func BenchmarkAMillionKeys(b *testing.B) {
 		b.ReportMetric(manyKeys(b, 1_000_000), "MiB")
 	}
 }
+
+// The host does 400 calls a second, also for callers that have left, and the flood is of 1,000.
+func TestAnAdaptiveLimitIsSharedFairly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var mu sync.Mutex
+		var busyUntil time.Time
+		rt := resilienthttp.New(stub.Func(func(r *http.Request) (*http.Response, error) {
+			mu.Lock()
+			wait := max(time.Until(busyUntil), 0) + 2500*time.Microsecond
+			busyUntil = time.Now().Add(wait)
+			mu.Unlock()
+			return stub.After(wait+50*time.Millisecond, stub.Status(204))(r)
+		}), onHost(byTenant), onHost(total(time.Second)), onHost(func(p *policy) { p.Bulkhead.Adaptive = true }))
+		var wg sync.WaitGroup
+		var flood, quiet atomic.Int32
+		call := func(tenant string, answers *atomic.Int32, counts bool) {
+			wg.Go(func() {
+				if getAs(rt, tenant).Status == 204 && counts {
+					answers.Add(1)
+				}
+			})
+		}
+		for ms := range 8000 { // the first half is for the bulkhead to find the limit
+			time.Sleep(time.Millisecond)
+			if call("flood", &flood, ms >= 4000); ms%50 == 0 {
+				call("quiet", &quiet, ms >= 4000)
+			}
+		}
+		wg.Wait()
+		assert.GreaterOrEqual(t, int(quiet.Load()), 78, "of 80")
+		assert.Greater(t, int(flood.Load()), 1200)
+	})
+}

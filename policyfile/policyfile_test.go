@@ -56,6 +56,7 @@ var firstVersion = resilienthttp.WithOptions(
 		r.GenerateKeys, r.Hedge.Enabled, r.Hedge.Delay = true, true, 50*time.Millisecond
 		p.Balance.Endpoints, p.Balance.Backup = []string{"https://10.0.0.1", "https://10.0.0.2"}, []string{"https://pay.eu.example.com"}
 		p.Balance.Spread, p.Fallback.Disabled, p.Fallback.MaxStale = true, true, 5*time.Minute
+		p.Resume.Disabled, p.Coalesce.Enabled = true, true
 		p.Deadline.Enabled, p.Deadline.Header, p.Priority = true, deadline.HeaderGRPC, degrade.Critical
 	}),
 	resilienthttp.WithRoute("pay.example.com", "POST /export/{id}", func(p *policy) { p.Timeout.Total, p.Bulkhead.MaxConcurrent = time.Minute, 4 }),

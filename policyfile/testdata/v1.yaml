@@ -40,6 +40,8 @@ hosts:
       spread: true
     fallback: {disabled: true, max_stale: 5m}
     deadline: {enabled: true, header: Grpc-Timeout}
+    resume: {disabled: true}
+    coalesce: {enabled: true}
     priority: critical
     routes:
       POST /export/{id}:
