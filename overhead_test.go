@@ -59,13 +59,6 @@ func hundredRoutes(last string) resilienthttp.Option {
 	return resilienthttp.WithOptions(opts...)
 }
 
-func TestRoutesAddNoAllocation(t *testing.T) {
-	allocs := func(routes resilienthttp.Option) float64 {
-		return testing.AllocsPerRun(1000, healthyCall(t, resilienthttp.New(new(inMemory), resilienthttp.WithDefault(withoutCache), routes)))
-	}
-	assert.InDelta(t, allocs(nil), allocs(hundredRoutes("GET /v1/items/{id}")), 0)
-}
-
 func TestHealthyCallAddsAtMostTenAllocations(t *testing.T) {
 	base := new(inMemory)
 	bare := testing.AllocsPerRun(1000, healthyCall(t, base))

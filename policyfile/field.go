@@ -102,7 +102,7 @@ func (e entry) decode(v reflect.Value) error {
 
 // setScalar goes by the text, so that quotes make no difference and 010 is ten.
 func setScalar(v reflect.Value, text string) error {
-	_, named := v.Interface().(fmt.Stringer)
+	_, named := reflect.TypeAssert[fmt.Stringer](v)
 	switch {
 	case v.Type() == reflect.TypeFor[time.Duration]():
 		d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))

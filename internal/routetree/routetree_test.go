@@ -51,6 +51,17 @@ func TestMatchesAsAServeMuxDoes(t *testing.T) {
 	assert.Greater(t, matched, 3000)
 }
 
+func TestMatchingAllocatesNothing(t *testing.T) {
+	var tree routetree.Tree[bool]
+	pattern, err := routetree.Parse("GET /v1/items/{id}")
+	require.NoError(t, err)
+	require.NoError(t, tree.Add(pattern, new(true)))
+	for _, path := range []string{"/v1/items/1", "/v1/other"} {
+		req := httptest.NewRequest(http.MethodGet, path, nil)
+		assert.Zero(t, testing.AllocsPerRun(100, func() { tree.Match(req) }), path)
+	}
+}
+
 func TestAnUncleanPathDoesNotEscapeItsRoute(t *testing.T) {
 	var tree routetree.Tree[bool]
 	pattern, err := routetree.Parse("/export/{id}")
