@@ -123,6 +123,7 @@ func TestProvenLimitIsLiftedOnceAnswersAreQuickAgain(t *testing.T) {
 		host := stub.NewHost(newServer(t, 20, 100*ms).RoundTrip)
 		rt := overloaded(t, host)
 		host.Play(stub.After(200*ms, ok))
+		time.AfterFunc(300*ms, func() { assert.Zero(t, rt.Stats().Queued, "after one round of answers") })
 		assert.Equal(t, 3000, rush(rt, 3000, s))
 	})
 }
@@ -236,8 +237,11 @@ func TestRandom503sProveNoLimit(t *testing.T) {
 			return map[bool]stub.Func{true: stub.Status(503), false: stub.After(time.Duration(luck*float64(100*ms)), ok)}[luck < 0.2]
 		}))
 		assert.Equal(t, 96, lowestLimit(rt, func() {
-			for calls := range 20 {
-				offer(rt, 200+50*calls, 100*ms, s)
+			for range 20 {
+				stub.Together(30, func(i int) stub.Result {
+					time.Sleep(time.Duration(i) * time.Microsecond)
+					return stub.Get(t.Context(), rt, stub.URL)
+				})
 			}
 		}))
 	})
