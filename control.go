@@ -54,7 +54,7 @@ func (c *controls) shed(ofHost degrade.Priority) stack.CallLayer {
 				priority = *own
 			}
 			if sheds(degrade.Level(c.level.Load()), priority) {
-				return call.Refuse(degrade.ErrShed, transport.ReasonShed, 0)
+				return call.Refuse(degrade.ErrShed, transport.ReasonShed, transport.Rule{Name: transport.RuleOperator}, 0)
 			}
 			return next(call)
 		}
@@ -113,7 +113,7 @@ func (c *controls) apply(s *service) {
 	for settled := false; !settled; {
 		mode := c.modeOf(s.addr)
 		if from, to := s.setMode(mode); from != to {
-			s.Note(nil, transport.Event{Kind: transport.KindBreaker, From: from, To: to})
+			s.Note(nil, transport.Event{Kind: transport.KindBreaker, From: from, To: to, Rule: transport.Rule{Name: transport.RuleOperator}})
 		}
 		settled = mode == c.modeOf(s.addr)
 	}

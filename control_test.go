@@ -37,8 +37,9 @@ func TestHostsShowsEachNameAndPort(t *testing.T) {
 
 		hosts := rt.Hosts()
 		require.Len(t, hosts, 2)
-		assert.Equal(t, transport.HostStatus{Host: "a.test:8443", Breaker: "open", NextProbe: time.Now().Add(30 * s), Slots: 2}, hosts[0].HostStatus)
-		assert.Equal(t, transport.HostStatus{Host: "b.test", Named: true, Breaker: "closed", InFlight: 2, Queued: 1, Slots: 2, Latency: 40 * ms}, hosts[1].HostStatus)
+		slots, opened := transport.Rule{Name: transport.RuleMaxConcurrent, Count: 2}, transport.Rule{Name: transport.RuleFailures, Count: 1}
+		assert.Equal(t, transport.HostStatus{Host: "a.test:8443", Breaker: "open", BreakerRule: opened, SlotsRule: slots, NextProbe: time.Now().Add(30 * s), Slots: 2}, hosts[0].HostStatus)
+		assert.Equal(t, transport.HostStatus{Host: "b.test", Named: true, Breaker: "closed", InFlight: 2, Queued: 1, Slots: 2, SlotsRule: slots, Latency: 40 * ms}, hosts[1].HostStatus)
 		assert.Equal(t, 443, hosts[1].Port)
 		assert.Equal(t, 30*s, hosts[1].Policy.Breaker.Cooldown)
 		assert.Equal(t, 30*s, rt.Policies()[""].Breaker.Cooldown)
@@ -138,7 +139,7 @@ func TestSetBreaker(t *testing.T) {
 	require.NoError(t, rt.SetBreaker("spared.shop.test", breaker.ForcedClosed))
 	assert.Equal(t, []bool{false, false, true, true},
 		[]bool{passes("old.shop.test"), passes("new.shop.test:8443"), passes("spared.shop.test"), passes("other.test")})
-	assert.Equal(t, transport.Event{Kind: transport.KindBreaker, Host: "old.shop.test", From: "closed", To: "open"},
+	assert.Equal(t, transport.Event{Kind: transport.KindBreaker, Host: "old.shop.test", From: "closed", To: "open", Rule: transport.Rule{Name: transport.RuleOperator}},
 		events.Of(transport.KindBreaker)[0])
 
 	require.NoError(t, rt.SetBreaker("*.shop.test", breaker.Automatic))

@@ -22,7 +22,11 @@ func (p Policy) MarshalJSON() ([]byte, error) {
 // MarshalJSON writes h with keys and values like those of a policy. An automatic
 // bulkhead limit shows what it is now.
 func (h HostState) MarshalJSON() ([]byte, error) {
-	all := plain(reflect.ValueOf(&h).Elem(), h.Policy.automatic(h.Slots)).(map[string]any)
+	automatic := h.Policy.automatic(h.Slots)
+	for i := range h.Routes {
+		maps.Copy(automatic, h.Routes[i].Policy.automatic(h.Routes[i].Slots))
+	}
+	all := plain(reflect.ValueOf(&h).Elem(), automatic).(map[string]any)
 	maps.Copy(all, all["host_status"].(map[string]any))
 	delete(all, "host_status")
 	return json.Marshal(all)

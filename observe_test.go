@@ -33,7 +33,7 @@ func TestEventsOfARetryIntoAStaleAnswer(t *testing.T) {
 			{Kind: transport.KindRetry, Reason: transport.ReasonConnection, Attempt: 2},
 			{Kind: transport.KindRetry, Reason: transport.ReasonTimeout, Attempt: 3},
 			{Kind: transport.KindRetryWithheld, Status: 503, Reason: transport.ReasonAttempts, Attempt: 4},
-			{Kind: transport.KindBreaker, From: transport.BreakerClosed, To: transport.BreakerOpen},
+			{Kind: transport.KindBreaker, From: transport.BreakerClosed, To: transport.BreakerOpen, Rule: transport.Rule{Name: transport.RuleFailures, Count: 1}},
 			{Kind: transport.KindCall, Status: 200, Outcome: transport.OutcomeStale, Attempt: 4, Duration: 10 * s},
 		}
 		for i := range want {
@@ -94,9 +94,9 @@ func TestLogger(t *testing.T) {
 		assert.Equal(t, []string{
 			`level=DEBUG msg="resilienthttp: retried" host=api.test method=GET attempt=1 status=503 reason=status delay=0s`,
 			`level=DEBUG msg="resilienthttp: retry withheld" host=api.test method=GET attempt=2 status=503 reason=attempts`,
-			`level=WARN msg="resilienthttp: breaker changed state" host=api.test from=closed to=open`,
-			`level=INFO msg="resilienthttp: breaker changed state" host=api.test from=open to=half_open`,
-			`level=INFO msg="resilienthttp: breaker changed state" host=api.test from=half_open to=closed`,
+			`level=WARN msg="resilienthttp: breaker changed state" host=api.test from=closed to=open rule=Breaker.Failures why="1 failure in a row"`,
+			`level=INFO msg="resilienthttp: breaker changed state" host=api.test from=open to=half_open rule=Breaker.Failures why="1 failure in a row"`,
+			`level=INFO msg="resilienthttp: breaker changed state" host=api.test from=half_open to=closed rule=recovered why="the host answers again"`,
 		}, got)
 	})
 }

@@ -93,8 +93,8 @@ func WithObserver(observer transport.Observer) Option {
 }
 
 // WithLogger logs a failed reload at Error; a breaker that opens, an endpoint that rests
-// and a fleet store that fails at Warn; other changes at Info; and retries, sent or
-// withheld, at Debug. Without it, the client prints nothing.
+// and a fleet store that fails at Warn; other changes at Info; and retries, refusals
+// and timeouts at Debug. A line has the context of the call that caused it. Without it, the client prints nothing.
 func WithLogger(logger *slog.Logger) Option {
 	if logger == nil {
 		return nil

@@ -38,7 +38,7 @@ func (t *Transport) newService(addr hostname.Addr) *service {
 	s.Name, s.limiter.Shared = addr.String(), &t.limiters
 	t.adopt(s, t.rules.Load().match(addr))
 	t.controls.apply(s)
-	s.Listener = t.listener
+	s.Listener, s.Followers = t.listener, t.observers.followers()
 	return s
 }
 
@@ -61,9 +61,9 @@ func (t *Transport) compile(s *service, r *route, gate *breaker.State, limits al
 	}
 
 	chain := stack.Chain{
+		Pattern: r.route.Text,
 		Calls: []stack.CallLayer{
-			t.observeCalls(r.route.Text), // sees what the caller gets
-			respond, stale,               // cover every failure and refusal below
+			respond, stale, // cover every failure and refusal below
 			t.controls.shed(p.Priority),
 			resumeFrom,   // where a request for the rest of a body starts: it gets no fallback
 			totalTimeout, // its time includes the waits below

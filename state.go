@@ -19,6 +19,18 @@ type HostState struct {
 	Partitions, PartitionsOpen int
 	// Policy is a copy of the policy in force.
 	Policy Policy
+	// Routes is those that have been called.
+	Routes []RouteState
+}
+
+// RouteState is a snapshot of one route of a host. Its breaker is the host's unless it has its own.
+type RouteState struct {
+	Pattern     string
+	Breaker     transport.BreakerState
+	BreakerRule transport.Rule
+	// These describe its own bulkhead, and are 0 if it has only the host's.
+	InFlight, Queued, Slots int
+	Policy                  Policy
 }
 
 // Hosts returns a snapshot of each host that has been called and is still
@@ -75,7 +87,7 @@ func (t *Transport) Policies() map[string]Policy {
 }
 
 func stateOf(e *hosttable.Entry[*service]) HostState {
-	s := HostState{HostStatus: statusOf(e), Port: int(e.Value.addr.Port), Policy: e.Value.policy().clone()}
+	s := HostState{HostStatus: statusOf(e), Port: int(e.Value.addr.Port), Policy: e.Value.policy().clone(), Routes: e.Value.routeStates()}
 	for _, p := range e.Value.allPartitions() {
 		if s.Partitions++; !p.Value.breaker.Closed() {
 			s.PartitionsOpen++
@@ -84,14 +96,37 @@ func stateOf(e *hosttable.Entry[*service]) HostState {
 	return s
 }
 
+func (s *service) routeStates() (states []RouteState) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	routes := s.plan.Load().routes
+	for i := 1; i < len(routes); i++ {
+		r := routes[i].Load()
+		if r == nil {
+			continue
+		}
+		gate := &s.scopeOf(r.circuit).breaker
+		state := RouteState{Pattern: r.route.Text, BreakerRule: gate.Rule(), Policy: r.policy.clone()}
+		state.Breaker, _ = gate.Status()
+		if own := r.limits[0]; own.key != "" && !own.room.Disabled {
+			load := own.scope.bulkhead.Stats()
+			state.InFlight, state.Queued, state.Slots = load.InFlight, load.Queued, load.Slots
+		}
+		states = append(states, state)
+	}
+	return states
+}
+
 func statusOf(e *hosttable.Entry[*service]) transport.HostStatus {
 	h := e.Value
 	s := transport.HostStatus{Host: h.Name, Named: h.Named.Load(), Latency: h.Evidence.Host().Latency, InFlight: e.Users()}
 	s.Endpoints = h.balance.Status(h.Name)
 	s.Breaker, s.NextProbe = h.breaker.Status()
+	s.BreakerRule = h.breaker.Rule()
 	if !h.policy().Bulkhead.Disabled {
 		load := h.bulkhead.Stats()
 		s.Slots, s.InFlight, s.Queued = load.Slots, load.InFlight, load.Queued
+		s.SlotsRule = h.bulkhead.Rule()
 		for _, p := range h.allPartitions() {
 			s.Queued += p.Value.bulkhead.Stats().Queued
 		}
@@ -104,6 +139,11 @@ func (t *Transport) status() transport.Status {
 	s := transport.Status{Hosts: make([]transport.HostStatus, len(entries)), Level: t.Level()}
 	for i, e := range entries {
 		s.Hosts[i] = statusOf(e)
+	}
+	for _, r := range *t.rules.Load() {
+		if r.exact() {
+			s.Named = append(s.Named, r.pattern.Example().String())
+		}
 	}
 	s.CacheBytes, s.CacheEntries = t.cache.Size()
 	return s

@@ -31,6 +31,9 @@ func (g *group) layer(next stack.Sender) stack.Sender {
 		}
 		t, logical := g.pick(&a), a.Req
 		a.Req, a.Tried = t.endpoint.direct(logical), a.Tried|t.bit
+		if a.Followed() {
+			a.Endpoint = t.endpoint.name(a.Service.Name)
+		}
 		if t.hasPeer {
 			a.OverdueAfter = cmp.Or(a.OverdueWithPeer, a.OverdueAfter)
 		}

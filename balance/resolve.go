@@ -7,6 +7,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 const (
@@ -55,6 +56,7 @@ func (g *group) resolve(a *stack.Attempt) {
 	}
 	g.mu.Unlock()
 	for _, l := range awaited {
+		defer a.Waited(mono.Now(), transport.ReasonLookup, transport.Rule{})
 		a.Sleep(mono.Until(min(l.waitEnd, a.Deadline)), l.first)
 	}
 }

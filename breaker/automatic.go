@@ -116,3 +116,10 @@ func (a *automatic) status() (transport.BreakerState, mono.Time) {
 	}
 	return transport.BreakerOpen, a.outage.nextProbe
 }
+
+func (a *automatic) rule() transport.Rule {
+	if a.outage == nil {
+		return transport.Rule{Name: transport.RuleRecovered}
+	}
+	return transport.Rule{Name: transport.RuleOutage, Count: a.outage.failures, Span: mono.Now().Sub(a.outage.since)}
+}

@@ -109,7 +109,7 @@ func TestFixedCooldownAndProbes(t *testing.T) {
 		r.play("fffff..........")
 		var refusal *transport.RejectedError
 		require.ErrorAs(t, r.get("/another/route").Err, &refusal)
-		assert.Equal(t, transport.RejectedError{Host: "api.test", RetryAfter: 20 * s, Err: breaker.ErrOpen}, *refusal)
+		assert.Equal(t, transport.RejectedError{Host: "api.test", RetryAfter: 20 * s, Err: breaker.ErrOpen, Rule: transport.Rule{Name: transport.RuleFailures, Count: 5}}, *refusal)
 
 		time.Sleep(20 * s)
 		r.play("ss")

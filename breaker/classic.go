@@ -37,6 +37,7 @@ type classic struct {
 
 	state    gobreaker.State // as machine last said
 	cooldown time.Duration   // the Timeout of machine
+	why      transport.Rule  // it last opened or closed
 	entered  mono.Time       // when state began
 	probes   []*place        // that hold a half-open place, oldest first
 
@@ -75,8 +76,12 @@ func (k *classic) newMachine() (machine *gobreaker.TwoStepCircuitBreaker[struct{
 }
 
 func (k *classic) enter(state gobreaker.State) {
+	if state == gobreaker.StateOpen && k.state == gobreaker.StateHalfOpen {
+		k.why = transport.Rule{Name: transport.RuleProbeFailed}
+	}
 	k.state, k.entered, k.probes = state, mono.Now(), nil
 	if state == gobreaker.StateClosed {
+		k.why = transport.Rule{Name: transport.RuleRecovered}
 		k.successes, k.failures, k.lastSuccess = window.New(k.cfg.Window), window.New(k.cfg.Window), k.entered
 	}
 }
@@ -85,11 +90,18 @@ func (k *classic) shouldOpen(counts gobreaker.Counts) bool {
 	now, least := mono.Now(), cmp.Or(k.cfg.Failures, leastFailures)
 	failures := k.failures.Sum(now)
 	overRatio := failures >= least && float64(failures) > cmp.Or(k.cfg.FailureRatio, defaultRatio)*float64(failures+k.successes.Sum(now))
+	k.why = transport.Rule{Name: transport.RuleFailureRatio, Count: failures, Span: k.cfg.Window}
 	if k.cfg.Failures == 0 && now.Sub(k.lastSuccess) < leastSpan { // a blip, unless a whole Window says otherwise
 		return overRatio && now.Sub(k.entered) >= k.cfg.Window
 	}
-	return overRatio || int(counts.ConsecutiveFailures) >= least
+	if inARow := int(counts.ConsecutiveFailures); inARow >= least {
+		k.why = transport.Rule{Name: transport.RuleFailures, Count: inARow}
+		return true
+	}
+	return overRatio
 }
+
+func (k *classic) rule() transport.Rule { return k.why }
 
 func (k *classic) admit(c stack.Call, _ bool) (ticket, *denial) {
 	if _, due := k.status(); k.probesFull() && due <= mono.Now() {

@@ -64,15 +64,17 @@ func (l *layers) watchFirst(next stack.Sender) stack.Sender {
 
 func (l *layers) try(c stack.Call, next stack.Caller) (r stack.Result) {
 	v := l.ask(c, false)
+	var waited wait
 	for v.denial != nil && !v.observed {
-		if refusal := l.wait(c, &v); refusal.Err != nil {
+		if refusal := l.wait(c, &v, &waited); refusal.Err != nil {
 			return refusal
 		}
 		v = l.ask(c, true)
 	}
 	defer func() { l.count(c, v.ticket, &r) }() // r is zero after a panic
+	waited.note(c)
 	if note(c.Service, c.Original, v.change); v.observed && !v.denial.holds {
-		c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen})
+		c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen, Rule: v.denial.rule})
 	}
 	c.Probe = v.ticket.passed
 	return next(c)
@@ -93,6 +95,9 @@ func (l *layers) ask(c stack.Call, again bool) (v ruling) {
 		if v.ticket, v.denial = s.circuit.admit(c, again); v.denial == nil {
 			return
 		}
+		if !v.denial.holds {
+			v.denial.rule = s.circuit.rule()
+		}
 		if s.changed == nil {
 			s.changed = make(chan struct{})
 		}
@@ -101,8 +106,16 @@ func (l *layers) ask(c stack.Call, again bool) (v ruling) {
 	return v
 }
 
+// wait is when a call began to wait for the breaker, if it has, and why.
+type wait struct {
+	since mono.Time
+	rule  transport.Rule
+}
+
+func (w *wait) note(c stack.Call) { c.Waited(w.since, transport.ReasonBreakerOpen, w.rule) }
+
 // wait returns a zero Result when c should ask again, or refuses c if it may not wait that long.
-func (l *layers) wait(c stack.Call, v *ruling) stack.Result {
+func (l *layers) wait(c stack.Call, v *ruling, waited *wait) stack.Result {
 	no, cutoff := v.denial, c.Cutoff(c.Start.Add(l.cfg.MaxWait))
 	if no.queue != nil {
 		defer no.queue.Add(-1)
@@ -118,12 +131,17 @@ func (l *layers) wait(c stack.Call, v *ruling) stack.Result {
 		if no.until != mono.Never {
 			retryAfter = no.until.Sub(now)
 		}
-		return c.Refuse(ErrOpen, transport.ReasonBreakerOpen, retryAfter)
+		waited.note(c)
+		return c.Refuse(ErrOpen, transport.ReasonBreakerOpen, no.rule, retryAfter)
 	}
 	if no.until > now { // a probe that is due is one that c has no time left to be
 		cutoff = min(cutoff, no.until)
 	}
+	if waited.since == 0 {
+		*waited = wait{now, no.rule}
+	}
 	if !c.Sleep(cutoff.Sub(now), v.changed) {
+		waited.note(c)
 		return c.Stopped()
 	}
 	return stack.Result{}
@@ -154,6 +172,6 @@ func (l *layers) judge(c stack.Call, r *stack.Result) outcome {
 
 func note(service *stack.Service, req *http.Request, ch change) {
 	if ch.from != ch.to {
-		service.Note(req, transport.Event{Kind: transport.KindBreaker, From: ch.from, To: ch.to})
+		service.Note(req, transport.Event{Kind: transport.KindBreaker, From: ch.from, To: ch.to, Rule: ch.rule})
 	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 const (
@@ -39,5 +40,5 @@ func (s *silence) admit(c stack.Call) *denial {
 		s.nextProbe = now.Add(probeInterval(silent))
 		return nil
 	}
-	return &denial{until: s.nextProbe, patience: until, holds: true}
+	return &denial{until: s.nextProbe, patience: until, holds: true, rule: transport.Rule{Name: transport.RuleSilence, Span: silent}}
 }

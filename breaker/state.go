@@ -44,6 +44,8 @@ type circuit interface {
 	troubled() bool
 	// status returns the state, and when the next probe is due if it is not closed.
 	status() (transport.BreakerState, mono.Time)
+	// rule returns why the circuit is not closed, or else why it last closed.
+	rule() transport.Rule
 }
 
 // ticket is a call's admission.
@@ -64,6 +66,7 @@ type denial struct {
 	// queue then counts the calls that do.
 	patience mono.Time
 	queue    *atomic.Int32
+	rule     transport.Rule
 	holds    bool // the call will be let through in the end, and not refused
 }
 
@@ -85,7 +88,10 @@ const (
 )
 
 // change is the state before and after a step, to be reported once the lock is released.
-type change struct{ from, to transport.BreakerState }
+type change struct {
+	from, to transport.BreakerState
+	rule     transport.Rule
+}
 
 // Status returns the breaker's state, and when it will next let a call probe.
 func (s *State) Status() (state transport.BreakerState, nextProbe time.Time) {
@@ -96,6 +102,16 @@ func (s *State) Status() (state transport.BreakerState, nextProbe time.Time) {
 		nextProbe = time.Now().Add(mono.Until(at))
 	}
 	return state, nextProbe
+}
+
+// Rule returns why the breaker is not closed, or no rule if it is.
+func (s *State) Rule() transport.Rule {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if state, _ := s.circuit.status(); state == transport.BreakerClosed {
+		return transport.Rule{}
+	}
+	return s.circuit.rule()
 }
 
 // Closed reports whether calls and their retries pass freely.
@@ -163,6 +179,7 @@ func (s *State) step(f func()) (ch change) {
 		s.troubled.Store(troubled)
 	}
 	if ch.from != ch.to {
+		ch.rule = s.circuit.rule()
 		s.wake()
 	}
 	return ch
@@ -199,6 +216,8 @@ func (f forced) admit(stack.Call, bool) (ticket, *denial) {
 
 func (forced) record(ticket, outcome)                  {}
 func (forced) bodyFailed(*http.Request, outcome, bool) {}
+
+func (forced) rule() transport.Rule { return transport.Rule{Name: transport.RuleOperator} }
 
 func (f forced) status() (transport.BreakerState, mono.Time) {
 	if f.mode == ForcedOpen {

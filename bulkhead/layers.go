@@ -36,6 +36,13 @@ func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.Attempt
 // Stats returns the present load.
 func (s *State) Stats() Stats { return s.pool.stats() }
 
+// Rule returns what has set the present limit.
+func (s *State) Rule() transport.Rule {
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	return s.pool.rule()
+}
+
 // TryAcquire takes a slot for a second request, if one is free and no call is waiting.
 func (s *State) TryAcquire() bool { return s.pool.tryAcquire(false) }
 
@@ -44,21 +51,27 @@ func (s *State) Release() { s.pool.release() }
 
 // hold runs c in a slot, which then stays with the response body.
 func (s *State) hold(c stack.Call, automatic bool, next stack.Caller) (r stack.Result) {
-	if !s.pool.acquire(c) {
-		return c.GiveUp(ErrFull, transport.ReasonBulkheadFull, c.Latency().Usual)
+	got, delay := s.pool.acquire(c)
+	if !got {
+		c.Waited(delay.since, transport.ReasonBulkheadFull, delay.rule)
+		return c.GiveUp(ErrFull, transport.ReasonBulkheadFull, delay.rule, c.Latency().Usual)
 	}
 	if rpc := c.Polls && body.IsRPC(c.Req); rpc || c.Polls && automatic {
 		defer s.pool.lendUntilHeaders(rpc).BodyEnded()
-		return next(c)
+	} else {
+		defer s.handOn(&r)
 	}
-	defer func() { // r is zero after a panic
-		if r.Body == body.Ordinary {
-			s.pool.lend(r.Resp, r.Ended)
-		} else {
-			s.pool.release()
-		}
-	}()
+	c.Waited(delay.since, transport.ReasonBulkheadFull, delay.rule)
 	return next(c)
+}
+
+// handOn leaves a call's slot with the body of its result, which is zero after a panic.
+func (s *State) handOn(r *stack.Result) {
+	if r.Body == body.Ordinary {
+		s.pool.lend(r.Resp, r.Ended)
+	} else {
+		s.pool.release()
+	}
 }
 
 // measure tells the controller how each attempt went.

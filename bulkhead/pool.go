@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // ceiling is the most calls in flight under an automatic limit.
@@ -20,6 +21,8 @@ const ceiling = 10_000
 type pool struct {
 	mu       sync.Mutex
 	most     int // slots, lent or not: MaxConcurrent or the ceiling
+	fixed    int // MaxConcurrent
+	isShare  bool
 	maxQueue int
 	control  controller
 
@@ -37,8 +40,17 @@ type pool struct {
 func (p *pool) configure(cfg Config) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.most, p.maxQueue = cmp.Or(cfg.MaxConcurrent, ceiling), cfg.MaxQueue
+	p.most, p.fixed, p.maxQueue = cmp.Or(cfg.MaxConcurrent, ceiling), cfg.MaxConcurrent, cfg.MaxQueue
 	p.control.configure(cfg, p.most)
+	p.dispatch()
+}
+
+// configureShare gives a partition so many of the slots that cfg allows in all.
+func (p *pool) configureShare(cfg Config, slots int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.most, p.fixed, p.maxQueue, p.isShare = slots, slots, cfg.MaxQueue, true
+	p.control.configure(Config{MaxConcurrent: slots}, slots)
 	p.dispatch()
 }
 
@@ -51,7 +63,7 @@ func (p *pool) tryAcquire(polls bool) bool {
 // take takes a slot if one is free and nobody is waiting. A long poll keeps the
 // host no busier than an idle connection does, so the controller's limit is not for it.
 func (p *pool) take(polls bool) bool {
-	free := !p.full() && (polls && p.most == ceiling || p.queue.Len() == 0 && p.awaiting < p.control.limit)
+	free := !p.full() && (polls && p.fixed == 0 || p.queue.Len() == 0 && p.awaiting < p.control.limit)
 	if free {
 		p.awaiting++
 	}
@@ -84,4 +96,30 @@ func (p *pool) stats() Stats {
 	defer p.mu.Unlock()
 	p.sweep() // an abandoned body must not make its host look busy for ever
 	return Stats{Slots: p.control.limit, InFlight: p.awaiting + len(p.loans), Queued: p.queue.Len()}
+}
+
+// rule returns what has set the limit. It needs the lock.
+func (p *pool) rule() transport.Rule {
+	name := transport.RuleDemand
+	switch c := &p.control; {
+	case p.isShare:
+		name = transport.RuleShare
+	case c.prover == &c.queueing:
+		name = transport.RuleQueueing
+	case c.prover == &c.shedding:
+		name = transport.RuleShedding
+	case p.fixed > 0:
+		name = transport.RuleMaxConcurrent
+	}
+	return transport.Rule{Name: name, Count: p.control.limit}
+}
+
+// fullRule returns why a call can have neither a slot nor a place in the queue.
+func (p *pool) fullRule() transport.Rule {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.maxQueue == 0 {
+		return p.rule()
+	}
+	return transport.Rule{Name: transport.RuleMaxQueue, Count: p.maxQueue}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // A limit that no loss has proved grows once calls have been queueing for
@@ -21,20 +22,32 @@ type waiter struct {
 	// patient keeps it in the queue past its cutoff. An automatic limit does, since
 	// refusing sooner than the host would fail it only speeds up a loop of workers.
 	patient bool
+	rule    transport.Rule // the limit that it waits for
 
 	ready chan struct{} // closed when it has been given a slot
 	place *list.Element // nil once it has left the queue
 }
 
-// acquire reports whether c has got a slot. It waits for as long as a slot would still be of use.
-func (p *pool) acquire(c stack.Call) bool {
+// acquire reports whether c has got a slot, and what it waited for if it did not get one at once.
+func (p *pool) acquire(c stack.Call) (bool, delay) {
 	if p.tryAcquire(c.Polls) {
-		return true
+		return true, delay{}
 	}
 	w, got := p.join(c, c.Cutoff(mono.Never))
 	if w == nil {
-		return got
+		return got, delay{rule: p.fullRule()}
 	}
+	return p.await(c, w), delay{w.joined, w.rule}
+}
+
+// delay is when a call began to wait, if it did, and the limit that it met.
+type delay struct {
+	since mono.Time
+	rule  transport.Rule
+}
+
+// await waits for as long as a slot would still be of use.
+func (p *pool) await(c stack.Call, w *waiter) bool {
 	if c.Sleep(mono.Until(w.grows), w.ready) {
 		c.Sleep(mono.Until(p.overstay(c, w)), w.ready)
 	}
@@ -64,7 +77,7 @@ func (p *pool) join(c stack.Call, cutoff mono.Time) (w *waiter, got bool) {
 		p.control.startReview()
 	}
 	w = &waiter{
-		joined: now, halfway: c.Start.Add(cutoff.Sub(c.Start) / 2), cutoff: cutoff, patient: p.most == ceiling,
+		joined: now, halfway: c.Start.Add(cutoff.Sub(c.Start) / 2), cutoff: cutoff, patient: p.fixed == 0, rule: p.rule(),
 		grows: min(p.queuedSince.Add(min(unprovenWait, c.Deadline.Sub(c.Start)/30)), cutoff), ready: make(chan struct{}),
 	}
 	if w.place = p.queue.PushBack(w); p.queue.Len() == 1 {

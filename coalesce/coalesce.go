@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/header"
@@ -39,8 +40,9 @@ type State struct {
 type key struct {
 	layer               *layer // which stands for the policy
 	request, conditions identity.Digest
-	replaced            bool // see stack.Origin
-	options             stack.Options
+	replaced            bool          // see stack.Origin
+	attempt, bodyIdle   time.Duration // these three are the caller's own options
+	maxAttempts         int
 }
 
 // Layer returns the layer that package resilienthttp stacks, or nil if cfg is not enabled.
@@ -64,7 +66,7 @@ func (l *layer) call(c stack.Call) stack.Result {
 	var id identity.Identity
 	id.Take(c.Req)
 	k := key{layer: l, replaced: c.Replaced, request: id.Digest(l.callers.Owner(c.Req))}
-	k.options = stack.Options{Attempt: c.Options.Attempt, BodyIdle: c.Options.BodyIdle, MaxAttempts: c.Options.MaxAttempts}
+	k.attempt, k.bodyIdle, k.maxAttempts = c.Options.Attempt, c.Options.BodyIdle, c.Options.MaxAttempts
 	if conditions := id.Conditions(); conditions != nil {
 		k.conditions = *conditions
 	}

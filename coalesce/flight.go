@@ -156,7 +156,10 @@ func (f *flight) leave(leads bool, why error) bool {
 
 // await returns the result of c, whose request is id.
 func (f *flight) await(c stack.Call, id *identity.Identity, leads bool) stack.Result {
-	c.Sleep(mono.Until(c.Deadline), f.done)
+	began := mono.Now()
+	if c.Sleep(mono.Until(c.Deadline), f.done); !leads {
+		c.Waited(began, transport.ReasonShared, transport.Rule{})
+	}
 	select {
 	case <-f.done:
 	default:

@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -22,6 +23,7 @@ import (
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/program"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/metrics"
 )
 
@@ -72,7 +74,8 @@ func TestPrometheusFollowsAClientThroughAnOutage(t *testing.T) {
 	})
 
 	s.catalog.failures.Store(0)
-	p.await(t, `resilienthttp_breaker_transitions_total{to="closed",`+host+`}`)
+	p.await(t, `resilienthttp_breaker_transitions_total{to="closed",`+host+`} > 0`)
+	p.await(t, `increase(resilienthttp_breaker_transitions_total{from="closed",`+host+`}[5m]) > 0`) // the first opening
 }
 
 func readMonitoring(t *testing.T, name string) string {
@@ -115,6 +118,12 @@ type shop struct {
 	catalogAddr, metricsAddr string
 }
 
+type brokenStore struct{}
+
+func (brokenStore) Book(context.Context, limiter.Booking) ([]time.Duration, time.Duration, error) {
+	return nil, 0, io.ErrUnexpectedEOF
+}
+
 func startShop(t *testing.T) *shop {
 	s := &shop{catalog: &faulty{HandlerFunc: hello}}
 	catalog := serve(t, s.catalog.serve)
@@ -123,6 +132,7 @@ func startShop(t *testing.T) *shop {
 		time.Sleep(20 * time.Millisecond)
 		w.Header().Set("Cache-Control", "no-store")
 	})
+	slow := serve(t, func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() })
 	cutting := serve(t, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("ETag", `"1"`)
 		w.Header().Set("Content-Length", "1") // and no byte follows
@@ -137,12 +147,16 @@ func startShop(t *testing.T) *shop {
 		resilienthttp.WithHost(catalog.URL, func(p *resilienthttp.Policy) { p.Limiter.Rate, p.Limiter.Burst = 20, 1 }),
 		resilienthttp.WithHost(broken.URL, func(p *resilienthttp.Policy) { p.Breaker.ObserveOnly, p.Retry.MaxDelay = true, time.Millisecond }),
 		resilienthttp.WithHost("balanced.test", func(p *resilienthttp.Policy) { p.Balance.Endpoints = []string{broken.URL, busy.URL} }),
+		resilienthttp.WithRoute(slow.URL, "GET /", nil),
+		resilienthttp.WithHost("shared.test", func(p *resilienthttp.Policy) { p.Balance.Endpoints, p.Coalesce.Enabled = []string{busy.URL}, true }),
+		resilienthttp.WithHost(cutting.URL, func(p *resilienthttp.Policy) { p.Limiter.Rate, p.Limiter.Fleet.Store = 1000, brokenStore{} }),
 		resilienthttp.WithHost(busy.URL, func(p *resilienthttp.Policy) {
 			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 1, 1
 			p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay = true, time.Millisecond
 		}))
+	keepCalling(t, 1, func() { stub.GetWithin(5*time.Millisecond, rt, slow.URL) })
 	require.Error(t, rt.Reload(resilienthttp.WithHost("no such/host", nil)))
-	for url, callers := range map[string]int{catalog.URL: 2, broken.URL: 1, busy.URL: 3, cutting.URL: 1, "http://balanced.test": 1} {
+	for url, callers := range map[string]int{catalog.URL: 2, broken.URL: 1, busy.URL: 3, cutting.URL: 1, "http://balanced.test": 1, "http://shared.test": 2} {
 		keepCalling(t, callers, func() {
 			stub.Get(t.Context(), rt, url)
 			time.Sleep(10 * time.Millisecond)

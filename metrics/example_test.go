@@ -25,8 +25,8 @@ func ExampleNew() {
 	}
 	families, _ := registry.Gather()
 	for _, family := range families {
-		if family.GetName() == "resilienthttp_calls_total" {
-			fmt.Println("calls:", family.GetMetric()[0].GetCounter().GetValue())
+		if family.GetName() == "resilienthttp_call_duration_seconds" {
+			fmt.Println("calls:", family.GetMetric()[0].GetHistogram().GetSampleCount())
 		}
 	}
 	// Output: calls: 1

@@ -2,7 +2,6 @@ package metrics
 
 import (
 	"slices"
-	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -16,9 +15,6 @@ type gauges struct {
 	endpointState, endpointInFlight  *prometheus.Desc
 	all                              []*prometheus.Desc
 	endpoints                        hostLabels
-
-	mu      sync.Mutex
-	clients []func() (transport.Status, bool)
 }
 
 func newGauges(client prometheus.Labels, maxEndpoints int) *gauges {
@@ -40,31 +36,10 @@ func newGauges(client prometheus.Labels, maxEndpoints int) *gauges {
 	return g
 }
 
-func (g *gauges) watch(read func() (transport.Status, bool)) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.clients = append(g.clients, read)
-}
-
 func (g *gauges) describe(ch chan<- *prometheus.Desc) {
 	for _, desc := range g.all {
 		ch <- desc
 	}
-}
-
-// read adds up the status of the clients, and forgets those that are gone.
-func (g *gauges) read() (sum transport.Status) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.clients = slices.DeleteFunc(g.clients, func(read func() (transport.Status, bool)) bool {
-		s, ok := read()
-		sum.Hosts = append(sum.Hosts, s.Hosts...)
-		sum.Level = max(sum.Level, s.Level)
-		sum.CacheBytes += s.CacheBytes
-		sum.CacheEntries += s.CacheEntries
-		return !ok
-	})
-	return sum
 }
 
 // load is the sum of the hosts that share a label.
@@ -87,11 +62,10 @@ func (l endpointLoad) plus(e transport.EndpointStatus) endpointLoad {
 
 var breakerStates = [...]transport.BreakerState{transport.BreakerClosed, transport.BreakerHalfOpen, transport.BreakerOpen}
 
-func (g *gauges) collect(ch chan<- prometheus.Metric, labels *hostLabels) {
+func (g *gauges) collect(ch chan<- prometheus.Metric, status transport.Status, labels *hostLabels) {
 	send := func(desc *prometheus.Desc, value int, labels ...string) {
 		ch <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
-	status := g.read()
 	send(g.level, int(status.Level))
 	send(g.cacheBytes, status.CacheBytes)
 	send(g.cacheEntries, status.CacheEntries)

@@ -58,18 +58,22 @@ func (c Config) Validate() error {
 // and give it to resilienthttp.WithObserver. It is safe for concurrent use. If
 // several clients share one, their figures are added up.
 type Collector struct {
-	hosts  hostLabels
-	gauges *gauges
-	policy policySeries
+	hosts   hostLabels
+	gauges  *gauges
+	policy  policySeries
+	clients transport.Clients
 
 	calls       *prometheus.CounterVec
 	duration    *prometheus.HistogramVec
 	transitions *prometheus.CounterVec
 	pacedFor    *prometheus.CounterVec
+	waitedFor   *prometheus.CounterVec
+	queueTime   *prometheus.HistogramVec
 	byReason    map[transport.Kind]*prometheus.CounterVec
 	vectors     []prometheus.Collector // all of the above
 
 	series sync.Map // callKey to callSeries, which spares each call two label look-ups
+	zeroed sync.Map // the host labels whose counters exist
 }
 
 var (
@@ -88,31 +92,23 @@ func New(edits ...func(*Config)) *Collector {
 		c.vectors = append(c.vectors, vec)
 		return vec
 	}
-	byReason := func(name, help string) *prometheus.CounterVec { return counter(name, help, "host", "reason") }
-
 	c.calls = counter("calls_total", "Calls, by what their caller got.", "host", "method", "code", "outcome")
 	c.transitions = counter("breaker_transitions_total", "Changes of a breaker's state.", "host", "from", "to")
-	c.pacedFor = byReason("paced_seconds_total", "Time that requests waited for a rate limit or a quota.")
-	c.byReason = map[transport.Kind]*prometheus.CounterVec{
-		transport.KindRetry:         byReason("retries_total", "Retries sent, by what had failed."),
-		transport.KindRetryWithheld: byReason("retries_withheld_total", "Failed attempts that were not retried."),
-		transport.KindHedge:         byReason("hedges_total", "Hedges that were due: won, lost, or why not sent."),
-		transport.KindBodyFailure:   byReason("body_failures_total", "Response bodies that the host cut or stalled."),
-		transport.KindResume:        byReason("resumes_total", "Tries at going on with a broken body: resumed, or why not."),
-		transport.KindCoalesced:     byReason("coalesced_total", "Calls that waited for another's request, by whether they shared its result."),
-		transport.KindRefusal:       byReason("refusals_total", "Local refusals, also those that a fallback then answered."),
-		transport.KindPaced:         byReason("paced_total", "Waits for a rate limit or a quota that ended in a request."),
-		transport.KindFleet:         byReason("fleet_changes_total", "Times that a fleet's store began to fail, or resumed."),
-		transport.KindFleetBypassed: byReason("fleet_bypassed_total", "Attempts sent or refused without the fleet's store, by how it fails."),
-		transport.KindEndpoint:      byReason("endpoint_changes_total", "Times that an endpoint began a rest, or resumed."),
-		transport.KindWouldRefuse:   byReason("would_refuse_total", "Calls that an observe-only breaker would have refused."),
-		transport.KindNotStored:     byReason("cache_not_stored_total", "200 answers that the stale cache did not keep."),
+	c.pacedFor = counter("paced_seconds_total", "Time that requests waited for a rate limit or a quota.", "host", "reason")
+	c.waitedFor = counter("wait_seconds_total", "Time that calls spent waiting, whatever came of it.", "host", "reason")
+	c.byReason = map[transport.Kind]*prometheus.CounterVec{}
+	for _, spec := range reasonCounters {
+		c.byReason[spec.kind] = counter(spec.name, spec.help, "host", "reason")
 	}
+	c.queueTime = prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: prefix + "queue_duration_seconds", Help: "Waits for a slot, a limit or the breaker. A call that does not wait is not counted.",
+		ConstLabels: client, Buckets: slices.Clone(cfg.Buckets),
+	}, []string{"host"})
 	c.duration = prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name: prefix + "call_duration_seconds", Help: "Time from the start of a call to its response headers or error.",
 		ConstLabels: client, Buckets: slices.Clone(cfg.Buckets),
 	}, []string{"host", "outcome"})
-	c.vectors = append(c.vectors, c.duration)
+	c.vectors = append(c.vectors, c.duration, c.queueTime)
 	c.vectors = append(c.vectors, c.policy.init(client, slices.Clone(cfg.Buckets))...)
 	return c
 }
@@ -138,16 +134,19 @@ func (c *Collector) Observe(e transport.Event) {
 		c.transitions.WithLabelValues(host, string(e.From), string(e.To)).Inc()
 	case transport.KindPaced:
 		c.pacedFor.WithLabelValues(host, string(e.Reason)).Add(max(e.Duration, 0).Seconds())
-		fallthrough
-	default:
-		if vec := c.byReason[e.Kind]; vec != nil {
-			vec.WithLabelValues(host, string(e.Reason)).Inc()
+	case transport.KindWait:
+		c.waitedFor.WithLabelValues(host, string(e.Reason)).Add(max(e.Duration, 0).Seconds())
+		if slices.Contains(queues, e.Reason) {
+			c.queueTime.WithLabelValues(host).Observe(e.Duration.Seconds())
 		}
+	}
+	if e.Kind != transport.KindCall && c.byReason[e.Kind] != nil {
+		c.byReason[e.Kind].WithLabelValues(host, string(e.Reason)).Inc()
 	}
 }
 
 // Watch implements [transport.Watcher].
-func (c *Collector) Watch(read func() (transport.Status, bool)) { c.gauges.watch(read) }
+func (c *Collector) Watch(read func() (transport.Status, bool)) { c.clients.Watch(read) }
 
 // Describe implements prometheus.Collector.
 func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
@@ -159,10 +158,17 @@ func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector.
 func (c *Collector) Collect(ch chan<- prometheus.Metric) {
+	status := c.clients.Status()
+	for _, name := range status.Named {
+		c.zero(name)
+	}
+	for _, h := range status.Hosts {
+		c.zero(c.hosts.label(h.Host, h.Named))
+	}
 	for _, vec := range c.vectors {
 		vec.Collect(ch)
 	}
-	c.gauges.collect(ch, &c.hosts)
+	c.gauges.collect(ch, status, &c.hosts)
 }
 
 type callKey struct {
@@ -185,6 +191,7 @@ func (c *Collector) seriesFor(key callKey) callSeries {
 		duration: c.duration.WithLabelValues(key.host, string(key.outcome)),
 	}
 	c.series.Store(key, s)
+	c.zeroCalls(key.host, key.method)
 	return s
 }
 

@@ -24,6 +24,17 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls from {{ $labels.job }} to {{ $labels.host }} get a stale answer."
 
+      # A host that is slow for some calls and answers others opens no breaker.
+      - alert: ResilientHTTPTimingOut
+        expr: |
+          sum by (job, client, host) (rate(resilienthttp_calls_total{outcome="timeout"}[5m]))
+          / sum by (job, client, host) (rate(resilienthttp_calls_total[5m])) > 0.05
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of calls from {{ $labels.job }} to {{ $labels.host }} time out."
+
       - alert: ResilientHTTPRetryBudgetSpent
         expr: |
           sum by (job, client, host) (rate(resilienthttp_retries_withheld_total{reason="budget"}[5m]))

@@ -103,6 +103,25 @@ tests:
       - {eval_time: 20m, alertname: ResilientHTTPRetryBudgetSpent}
       - {eval_time: 20m, alertname: ResilientHTTPQueueRefusing}
 
+  - name: a host that times out for one call in ten, and one that does for one in a hundred
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", outcome="fresh"}'
+        values: 0+90x20
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", outcome="timeout"}'
+        values: 0+10x20
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="search.test", outcome="fresh"}'
+        values: 0+99x20
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="search.test", outcome="timeout"}'
+        values: 0+1x20
+    alert_rule_test:
+      - {eval_time: 3m, alertname: ResilientHTTPTimingOut}
+      - eval_time: 15m
+        alertname: ResilientHTTPTimingOut
+        exp_alerts:
+          - exp_labels: {job: shop, client: default, host: pay.test, severity: warning}
+            exp_annotations: {summary: "10% of calls from shop to pay.test time out."}
+
   - name: an endpoint that keeps resting
     interval: 1m
     input_series:

@@ -41,7 +41,8 @@ func jitter(ceiling time.Duration) time.Duration {
 // holds a copy of a short failed response, which frees the connection and yet leaves
 // the response whole.
 func (s *series) backOff(delay time.Duration) (withheld transport.Reason) {
-	c, until := s.call, mono.Now().Add(delay)
+	c, began := s.call, mono.Now()
+	defer c.Waited(began, transport.ReasonBackoff, transport.Rule{})
 	if resp := s.latest.Resp; s.latest.Body != body.Untouchable {
 		resp.Body = body.Prefetch(c.Req.Context(), resp.Body, holdBytes, min(holdWait, mono.Until(c.Deadline)/2))
 		s.latest.Tail = nil // it is being read, so it is too late to follow it
@@ -49,7 +50,7 @@ func (s *series) backOff(delay time.Duration) (withheld transport.Reason) {
 	switch {
 	case !s.mayResend(): // the body of a 503 can show that a gateway sent it
 		return transport.ReasonUnsafe
-	case !c.Sleep(mono.Until(until), nil):
+	case !c.Sleep(mono.Until(began.Add(delay)), nil):
 		return stopped
 	}
 	return s.awaitUpload()

@@ -15,10 +15,15 @@ type RejectedError struct {
 	// Err says who refused: breaker.ErrOpen, limiter.ErrLimited,
 	// bulkhead.ErrFull or degrade.ErrShed.
 	Err error
+	// Rule says why.
+	Rule Rule
 }
 
 func (e *RejectedError) Error() string {
 	msg := fmt.Sprintf("resilienthttp: call to %q refused: %v", e.Host, e.Err)
+	if e.Rule.Name != "" {
+		msg += fmt.Sprintf(" (%v)", e.Rule)
+	}
 	if e.RetryAfter > 0 {
 		msg += fmt.Sprintf("; try again in %v", max(e.RetryAfter.Round(time.Millisecond), time.Millisecond))
 	}

@@ -2,19 +2,6 @@ package transport
 
 import "time"
 
-// Observer is told what a client does. Observe is called from many goroutines at
-// once, under no lock of the client's. The call concerned waits for it, so it
-// should return quickly.
-type Observer interface {
-	Observe(Event)
-}
-
-// ObserverFunc makes a function an [Observer].
-type ObserverFunc func(Event)
-
-// Observe calls f.
-func (f ObserverFunc) Observe(e Event) { f(e) }
-
 // Event is one thing that happened. Its [Kind] says which fields are set beside
 // Host, Named and Method. It never holds a path, query, header or error text.
 type Event struct {
@@ -26,12 +13,14 @@ type Event struct {
 	// Method is a standard method in upper case, or "OTHER". It is empty for an
 	// event that no call caused.
 	Method string
-	// Route is the pattern of the route that a KindCall matched, if any.
+	// Route is the pattern of the route that the call matched, if any. Events that come from its body have none.
 	Route string
 	// Status is the response's status code, or 0 if there is none.
-	Status   int
-	Outcome  Outcome
-	Reason   Reason
+	Status  int
+	Outcome Outcome
+	Reason  Reason
+	// Rule is what decided a refusal, a timeout, a wait for the breaker or a slot, or a breaker's change.
+	Rule     Rule
 	Attempt  int
 	Duration time.Duration
 	From, To BreakerState
@@ -45,6 +34,13 @@ const (
 	// KindCall is a call that returned to its caller: Status, Outcome, Attempt
 	// (the number sent) and Duration (until the response headers).
 	KindCall Kind = "call"
+	// KindAttempt is an attempt that has ended, and only a [CallObserver] is told: its number,
+	// Endpoint, Duration, and its Status or the Reason why it has none.
+	KindAttempt Kind = "attempt"
+	// KindWait is a wait that has ended, whatever came of it: its Duration, and as the Reason
+	// ReasonBreakerOpen, ReasonRateLimited, ReasonQuota, ReasonBulkheadFull, ReasonShared,
+	// ReasonLookup or ReasonBackoff.
+	KindWait Kind = "wait"
 	// KindRetry is a retry that was sent: the Status, Reason and number of
 	// the Attempt that failed, and the Duration that was waited.
 	KindRetry Kind = "retry"
@@ -123,6 +119,13 @@ const (
 	ReasonFailing    Reason = "failing"     // the host is failing, so a hedge would only add load
 )
 
+// What a call waited for, or why an attempt has no status, beside the reasons above.
+const (
+	ReasonBackoff  Reason = "backoff"  // the delay before a retry
+	ReasonLookup   Reason = "lookup"   // the first addresses for Balance.Spread
+	ReasonCanceled Reason = "canceled" // the caller's own cancellation
+)
+
 // How a hedge ended.
 const (
 	ReasonWon  Reason = "won"  // its answer was used
@@ -171,5 +174,5 @@ const (
 	ReasonTooLarge    Reason = "too_large"    // it is over the limit for one entry
 	ReasonStream      Reason = "stream"       // it is a stream, or has trailers
 	ReasonIncomplete  Reason = "incomplete"   // its body was not read to the end
-	ReasonSuperseded  Reason = "superseded"   // a write or a newer answer overtook it
+	ReasonSuperseded  Reason = "superseded"   // a write or a newer answer overtook it; also of an attempt
 )

@@ -1,6 +1,8 @@
 package transport
 
 import (
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/degrade"
@@ -29,6 +31,8 @@ type Watcher interface {
 // Status is a snapshot of a client.
 type Status struct {
 	Hosts []HostStatus
+	// Named is the hosts that a pattern names exactly, whether or not they have been called.
+	Named []string
 	Level degrade.Level
 	// CacheBytes and CacheEntries are the size of the stale cache.
 	CacheBytes, CacheEntries int
@@ -41,6 +45,8 @@ type HostStatus struct {
 	// Named is true if a pattern names the host exactly.
 	Named   bool
 	Breaker BreakerState
+	// BreakerRule is why a breaker is not closed.
+	BreakerRule Rule
 	// NextProbe is when a breaker that is not closed lets its next call through.
 	// It is zero while the breaker is closed or forced open.
 	NextProbe time.Time
@@ -48,6 +54,8 @@ type HostStatus struct {
 	InFlight, Queued int
 	// Slots is the bulkhead's present limit, or 0 if it is disabled.
 	Slots int
+	// SlotsRule is what set that limit.
+	SlotsRule Rule
 	// Latency is the recent time from sending to response headers, over
 	// successful attempts. It is 0 until there has been one.
 	Latency time.Duration
@@ -64,4 +72,33 @@ type EndpointStatus struct {
 	Resting bool
 	// InFlight attempts await their response headers.
 	InFlight int
+}
+
+// Clients is the Watch half of a [Watcher] that any number of clients may share.
+// The zero value has none. It is safe for concurrent use.
+type Clients struct {
+	mu    sync.Mutex
+	reads []func() (Status, bool)
+}
+
+// Watch adds a client.
+func (c *Clients) Watch(read func() (Status, bool)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reads = append(c.reads, read)
+}
+
+// Status adds up the status of the clients, and forgets those that are gone.
+func (c *Clients) Status() (sum Status) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reads = slices.DeleteFunc(c.reads, func(read func() (Status, bool)) bool {
+		s, ok := read()
+		sum.Hosts, sum.Named = append(sum.Hosts, s.Hosts...), append(sum.Named, s.Named...)
+		sum.Level = max(sum.Level, s.Level)
+		sum.CacheBytes += s.CacheBytes
+		sum.CacheEntries += s.CacheEntries
+		return !ok
+	})
+	return sum
 }

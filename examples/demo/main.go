@@ -24,10 +24,11 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/metrics"
+	"github.com/resilienthttp/resilienthttp/status"
 )
 
 func main() {
-	serve := flag.String("serve", "", "repeat until interrupted, and serve /metrics at this `address`, such as 127.0.0.1:2112")
+	serve := flag.String("serve", "", "repeat until interrupted, and serve /metrics and /status at this `address`, such as 127.0.0.1:2112")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := run(ctx, os.Stdout, phases(), *serve)
@@ -39,14 +40,14 @@ func main() {
 
 // run plays the phases once, or until ctx ends if there is an address to serve at.
 func run(ctx context.Context, w io.Writer, phases []phase, serve string) error {
-	m := metrics.New()
-	client := resilienthttp.NewClient(resilienthttp.WithObserver(m)) // all defaults: the observer only counts
+	m, page := metrics.New(), status.New()
+	client := resilienthttp.NewClient(resilienthttp.WithObserver(m), resilienthttp.WithObserver(page)) // all defaults: observers only watch
 
 	listener, err := net.Listen("tcp", cmp.Or(serve, "127.0.0.1:0"))
 	if err != nil {
 		return fmt.Errorf("serve metrics: %w", err)
 	}
-	exporter := &httptest.Server{Listener: listener, Config: &http.Server{Handler: metricsHandler(m)}}
+	exporter := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler(m, page)}}
 	exporter.Start()
 	defer exporter.Close()
 	metricsURL := exporter.URL + "/metrics"
@@ -58,7 +59,7 @@ func run(ctx context.Context, w io.Writer, phases []phase, serve string) error {
 	resilient := &caller{name: "resilient", client: client, url: server.URL}
 
 	out := report{log.New(w, "", 0)}
-	out.intro(metricsURL)
+	out.intro(metricsURL, exporter.URL+"/status")
 	for again := true; again; again = serve != "" {
 		for _, p := range phases {
 			shop.enter(p)
@@ -78,11 +79,12 @@ func run(ctx context.Context, w io.Writer, phases []phase, serve string) error {
 	return out.scrape(metricsURL)
 }
 
-func metricsHandler(m *metrics.Collector) http.Handler {
+func handler(m *metrics.Collector, page *status.Page) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.Handle("/status", page)
 	return mux
 }
 

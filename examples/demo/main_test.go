@@ -51,6 +51,7 @@ func TestServeRepeatsUntilInterrupted(t *testing.T) {
 		rounds += strings.Count(lines.Text(), "HEALTHY")
 	}
 	assert.Contains(t, stub.Get(ctx, http.DefaultTransport, url).Content, "resilienthttp_calls_total")
+	assert.Contains(t, stub.Get(ctx, http.DefaultTransport, strings.TrimSuffix(url, "metrics")+"status").Content, "1 of 1 hosts")
 
 	interrupt()
 	_, err := io.Copy(io.Discard, r)

@@ -14,7 +14,7 @@ type report struct{ *log.Logger }
 
 const columns = "  %-10s %6v %6v %7v %8v %8v %12v   %v"
 
-func (r report) intro(metricsURL string) {
+func (r report) intro(metricsURL, statusURL string) {
 	r.Printf(`Two clients call one server, which is about to have a bad 20 seconds.
 Each asks for %d pages in turn, %d times a second, and waits at most %v.
 
@@ -26,9 +26,10 @@ answer, marked as such, which this server allows with stale-if-error. p50 and
 p99 are how long callers waited. "Server got" counts requests, retries
 included; an open breaker lets only a few through.
 
+Status:  %s
 Metrics: %s
 
-`, pages, callsPerSecond, millis(patience), metricsURL)
+`, pages, callsPerSecond, millis(patience), statusURL, metricsURL)
 	r.Printf(columns, "client", "fresh", "stale", "failed", "p50", "p99", "server got", "breaker")
 }
 
@@ -55,7 +56,7 @@ func (r report) scrape(url string) error {
 	defer resp.Body.Close()
 
 	r.Print("\nFrom /metrics, without the client and host labels:")
-	wanted := regexp.MustCompile(`^resilienthttp_(calls|retries|refusals|breaker_transitions)_total`)
+	wanted := regexp.MustCompile(`^resilienthttp_(calls|retries|refusals|breaker_transitions)_total.* [1-9]\d*$`)
 	sameOnAll := regexp.MustCompile(`(client|host)="[^"]*",`)
 	lines := bufio.NewScanner(resp.Body)
 	for lines.Scan() {

@@ -67,6 +67,8 @@ type Attempt struct {
 	Replaces io.Closer
 	// Tried is the endpoints of the call's earlier attempts. The balancer adds this one's.
 	Tried Endpoints
+	// Endpoint is the name of the one that the balancer has picked.
+	Endpoint string
 
 	// Guard, if set, says on what terms net/http may send the request again by itself.
 	Guard *delivery.Terms
@@ -96,7 +98,10 @@ type Overdue interface {
 }
 
 // Note reports a wait, a refusal or a decision about c. No lock may be held.
-func (c Call) Note(e transport.Event) { c.Service.Note(c.Original, e) }
+func (c Call) Note(e transport.Event) {
+	e.Route = c.route.pattern
+	c.Service.tell(c.Original.Context(), c.Options, c.Original, e)
+}
 
 // OnlyReads reports whether c changes nothing, by its method or by the caller's word.
 func (c Call) OnlyReads() bool { return IsRead(c.Req) || c.Options.MarkedSafe(c.Req) }

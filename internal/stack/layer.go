@@ -34,6 +34,7 @@ func Once(next Sender) Caller {
 // Chain is the layers of a route, outermost first. Those that are nil are left
 // out, and a nil Adapter is [Once].
 type Chain struct {
+	Pattern  string // of the route, for its events
 	Calls    []CallLayer
 	Adapter  Adapter
 	Attempts []AttemptLayer

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // Options are the changes that a context makes to its calls. A zero field
@@ -15,6 +16,7 @@ type Options struct {
 	MaxAttempts              int
 	NoFallback               bool
 	Priority                 *degrade.Priority
+	Followers                []transport.CallObserver // of the calls made with this context
 	safeMethod, safeURL      string
 }
 

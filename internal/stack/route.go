@@ -16,13 +16,17 @@ import (
 type Route struct {
 	service *Service
 	base    http.RoundTripper
-	call    Caller
+	pattern string
+	// noteCall is call, and then a note of its result.
+	call, noteCall Caller
 }
 
 // NewRoute returns the route that runs chain, sends through base and judges each result by classify.
 func NewRoute(service *Service, chain Chain, base http.RoundTripper, classify transport.Classifier) *Route {
 	w := &wire{courier: delivery.NewCourier(base), base: base, classify: classify}
-	return &Route{service: service, base: base, call: chain.around(w.send)}
+	r := &Route{service: service, base: base, pattern: chain.Pattern, call: chain.around(w.send)}
+	r.noteCall = r.callAndNote
+	return r
 }
 
 // origins holds zeroed records, so it carries nothing from one call or client to another.
@@ -34,15 +38,24 @@ func (r *Route) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL == nil {
 		return r.base.RoundTrip(req) // for net/http's own error
 	}
-	result := r.Run(r.call, req)
+	var result Result
+	if options := OptionsFrom(req.Context()); r.service.Listener == nil && options.Followers == nil {
+		result = r.run(r.call, req, options)
+	} else {
+		result = r.observed(req, options)
+	}
 	return result.Resp, result.Err
 }
 
 // Run makes a call of req and gives it to part, which is the chain or the lower part
 // of it. A layer uses it for a request that outlives the layer's own call.
 func (r *Route) Run(part Caller, req *http.Request) Result {
+	return r.run(part, req, OptionsFrom(req.Context()))
+}
+
+func (r *Route) run(part Caller, req *http.Request, options *Options) Result {
 	o, ctx := origins.Get().(*Origin), req.Context()
-	o.Service, o.Original, o.Options, o.Start = r.service, req, OptionsFrom(ctx), mono.Now()
+	o.Service, o.Original, o.Options, o.Start = r.service, req, options, mono.Now()
 	o.route, o.Replaced = r, Replaced(r.base)
 	o.PollsFor, o.Polls = longpoll.Waits(req)
 	if o.Polls = o.Polls || body.IsRPC(req); !o.Polls {
@@ -54,11 +67,7 @@ func (r *Route) Run(part Caller, req *http.Request) Result {
 		*o = Origin{}
 		origins.Put(o)
 	}()
-	c := Call{Origin: o, Req: req, Deadline: deadlineOf(ctx, o.Start)}
-	result := part(c)
-	if r.service.Listener != nil {
-		c.Follow(&result) // so that a failure of the body is noted, whichever layers are off
-	}
+	result := part(Call{Origin: o, Req: req, Deadline: deadlineOf(ctx, o.Start)})
 	returned = true
 	return result
 }

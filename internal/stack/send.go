@@ -55,11 +55,11 @@ func (w *wire) send(a Attempt) (r Result) {
 			(*wrote)(a.Original.URL.Path)
 		}
 	}()
-	result := w.exchange(&a, req)
-	if a.Beside {
-		a.custody.latestBeside = result.Resp
+	var result Result
+	if a.Followed() {
+		result = w.followed(&a, req)
 	} else {
-		a.custody.latest = result.Resp
+		result = w.exchange(&a, req)
 	}
 	result.Class = w.judge(&a, &result)
 	return result
@@ -104,6 +104,11 @@ func (w *wire) exchange(a *Attempt, req *http.Request) Result {
 	}
 	if r.Resp, r.Err = w.accept(a.Original, req, resp, err); r.Err == nil {
 		r.Body = body.KindOf(req, r.Resp)
+	}
+	if a.Beside {
+		a.custody.latestBeside = r.Resp
+	} else {
+		a.custody.latest = r.Resp
 	}
 	return r
 }

@@ -18,7 +18,9 @@ type Service struct {
 	Named atomic.Bool // a pattern names it exactly
 	// Listener hears every note, with the context of the call concerned. It may be nil.
 	Listener func(context.Context, transport.Event)
-	Evidence evidence.Record
+	// Followers are those of the listeners that want to be told when a call or an attempt begins.
+	Followers []transport.CallObserver
+	Evidence  evidence.Record
 	// AfterWrite, if set, is given the path of each write as its attempt ends, on any route.
 	AfterWrite atomic.Pointer[func(path string)]
 }
@@ -26,15 +28,33 @@ type Service struct {
 // Note reports a wait, a refusal or a decision that concerns req, or no request
 // if req is nil. The listener is a user's code, so no lock may be held.
 func (s *Service) Note(req *http.Request, e transport.Event) {
-	if s.Listener == nil {
-		return
-	}
 	ctx := context.Background()
 	if req != nil {
-		ctx, e.Method = req.Context(), methodLabel(req.Method)
+		ctx = req.Context()
 	}
+	s.tell(ctx, OptionsFrom(ctx), req, e)
+}
+
+func (s *Service) tell(ctx context.Context, options *Options, req *http.Request, e transport.Event) {
+	if s.Listener == nil && options.Followers == nil {
+		return
+	}
+	e = s.stamp(req, e)
+	for _, f := range options.Followers {
+		f.ObserveContext(ctx, e)
+	}
+	if s.Listener != nil {
+		s.Listener(ctx, e)
+	}
+}
+
+// stamp fills in the fields that every event has.
+func (s *Service) stamp(req *http.Request, e transport.Event) transport.Event {
 	e.Host, e.Named = s.Name, s.Named.Load()
-	s.Listener(ctx, e)
+	if req != nil {
+		e.Host, e.Method = s.NameFor(req), methodLabel(req.Method)
+	}
+	return e
 }
 
 // NameFor returns the name by which errors call req's host.

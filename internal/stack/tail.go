@@ -91,7 +91,7 @@ func (t *Tail) After(err error) io.ReadCloser {
 		if IsTimeout(err) || Expired(t.Req.Context()) {
 			why = transport.ReasonTimeout
 		}
-		t.Service().Note(t.Req, transport.Event{Kind: transport.KindBodyFailure, Reason: why})
+		t.Service().Note(t.Req, transport.Event{Kind: transport.KindBodyFailure, Reason: why, Rule: timeoutRule(t.Req.Context(), err)})
 	}
 	for _, a := range t.auditors {
 		if a != nil {

@@ -61,16 +61,16 @@ func (c Call) Stopped() Result {
 
 // GiveUp returns the result of a call that has waited in vain: why it was stopped,
 // if it was, and otherwise a refusal.
-func (c Call) GiveUp(cause error, why transport.Reason, retryAfter time.Duration) Result {
+func (c Call) GiveUp(cause error, why transport.Reason, rule transport.Rule, retryAfter time.Duration) Result {
 	if c.Req.Context().Err() != nil || mono.Now() >= c.Deadline {
 		return c.Stopped()
 	}
-	return c.Refuse(cause, why, retryAfter)
+	return c.Refuse(cause, why, rule, retryAfter)
 }
 
 // Refuse notes a local refusal, and returns its result.
-func (c Call) Refuse(cause error, why transport.Reason, retryAfter time.Duration) Result {
+func (c Call) Refuse(cause error, why transport.Reason, rule transport.Rule, retryAfter time.Duration) Result {
 	retryAfter = max(retryAfter, 0)
-	c.Note(transport.Event{Kind: transport.KindRefusal, Reason: why, Duration: retryAfter})
-	return Result{Err: &transport.RejectedError{Host: c.Service.NameFor(c.Req), RetryAfter: retryAfter, Err: cause}}
+	c.Note(transport.Event{Kind: transport.KindRefusal, Reason: why, Rule: rule, Duration: retryAfter})
+	return Result{Err: &transport.RejectedError{Host: c.Service.NameFor(c.Req), RetryAfter: retryAfter, Err: cause, Rule: rule}}
 }

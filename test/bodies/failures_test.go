@@ -143,7 +143,9 @@ func TestMetricsCountBrokenAndResumedBodies(t *testing.T) {
 	families, err := registry.Gather()
 	require.NoError(t, err)
 	for _, family := range families {
-		counted[family.GetName()] = family.GetMetric()[0].GetCounter().GetValue()
+		for _, series := range family.GetMetric() {
+			counted[family.GetName()] += series.GetCounter().GetValue()
+		}
 	}
 	assert.Subset(t, counted, map[string]float64{"resilienthttp_body_failures_total": 1, "resilienthttp_resumes_total": 1})
 }

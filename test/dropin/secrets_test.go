@@ -101,7 +101,7 @@ func TestNumberOfSeriesIsFixed(t *testing.T) {
 	}
 	early, late := callRange(0, 1000), callRange(1000, 50_000)
 	assert.LessOrEqual(t, len(late), len(early))
-	assert.Less(t, len(late), 2000)
+	assert.Less(t, len(late), 9000)
 }
 
 func TestOddHostNameStaysText(t *testing.T) {

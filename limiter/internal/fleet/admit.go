@@ -64,7 +64,7 @@ func (s *State) admitAttempt(cfg *Config, a *stack.Attempt, t *ticket) (refusal 
 	// turn. So refuse if the store was failing at any time during the wait.
 	if strict && (before.fault != "" || after.outages != before.outages) {
 		cause := fmt.Errorf("%w: the fleet's store is failing (%s)", pace.ErrLimited, cmp.Or(after.fault, before.fault, transport.ReasonError))
-		return new(c.Refuse(cause, transport.ReasonFleetDown, time.Until(after.probeAt)))
+		return new(c.Refuse(cause, transport.ReasonFleetDown, transport.Rule{Name: transport.RuleStrict}, time.Until(after.probeAt)))
 	}
 	s.gate.Attempts.Report(c, delay)
 	return nil

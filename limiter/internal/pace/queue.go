@@ -61,13 +61,21 @@ func (q *Queue) Await(c stack.Call, maxWait time.Duration, fetch func() bool) (d
 	if admitted {
 		return delay, nil
 	}
-	return 0, new(c.GiveUp(ErrLimited, q.reason, wait))
+	if queued {
+		c.Waited(began, q.reason, transport.Rule{})
+	}
+	rule := transport.Rule{Name: transport.RuleLateTurn, Span: wait}
+	if cutoff == began.Add(maxWait) {
+		rule.Name = transport.RuleMaxWait
+	}
+	return 0, new(c.GiveUp(ErrLimited, q.reason, rule, wait))
 }
 
 // Report tells the observer of a delay that Await returned. An observer may
 // panic, so first defer the release of whatever Await granted.
 func (q *Queue) Report(c stack.Call, delay time.Duration) {
 	if delay > 0 {
+		c.Note(transport.Event{Kind: transport.KindWait, Reason: q.reason, Duration: delay})
 		c.Note(transport.Event{Kind: transport.KindPaced, Reason: q.reason, Duration: delay})
 	}
 }

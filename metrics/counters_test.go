@@ -1,0 +1,63 @@
+package metrics_test
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/metrics"
+)
+
+// counters returns the value of each counter series of a host, by its name and its other labels.
+func counters(t *testing.T, registry *prometheus.Registry, host string) map[string]float64 {
+	families, err := registry.Gather()
+	require.NoError(t, err)
+	values := map[string]float64{}
+	for _, family := range families {
+		for _, series := range family.GetMetric() {
+			key, ours := strings.TrimPrefix(family.GetName(), "resilienthttp_"), false
+			for _, label := range series.GetLabel() {
+				if ours = ours || label.GetValue() == host; label.GetName() != "host" && label.GetName() != "client" {
+					key += " " + label.GetValue()
+				}
+			}
+			if ours && series.GetCounter() != nil {
+				values[key] = series.GetCounter().GetValue()
+			} else if ours && series.GetHistogram() != nil && family.GetName() == "resilienthttp_queue_duration_seconds" {
+				values[key] = series.GetHistogram().GetSampleSum()
+			}
+		}
+	}
+	return values
+}
+
+func TestCountersExistBeforeTheirFirstEventAndTimeInQueuesIsCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, registry := metrics.New(), prometheus.NewPedanticRegistry()
+		registry.MustRegister(m)
+		host := stub.NewHost(stub.After(time.Second, stub.Status(200)))
+		rt := resilienthttp.New(host, resilienthttp.WithObserver(m), resilienthttp.WithHost("pay.test", nil),
+			resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Bulkhead.MaxConcurrent, p.Breaker.Failures = 1, 1 }))
+		assert.Contains(t, counters(t, registry, "pay.test"), "breaker_transitions_total closed open", "a named host, before its first call")
+
+		stub.Together(3, func(int) stub.Result { return stub.Get(t.Context(), rt, stub.URL) })
+		before := counters(t, registry, "api.test")
+		assert.Subset(t, before, map[string]float64{"waits_total bulkhead_full": 2, "wait_seconds_total bulkhead_full": 3, "queue_duration_seconds": 3})
+
+		host.Play(stub.Reset())
+		stub.Get(t.Context(), rt, stub.URL)
+		stub.Get(t.Context(), rt, stub.URL)
+		after := counters(t, registry, "api.test")
+		assert.Subset(t, after, map[string]float64{"breaker_transitions_total closed open": 1, "calls_total none GET refused": 1})
+		assert.ElementsMatch(t, slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after)))
+	})
+}

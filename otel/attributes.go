@@ -1,0 +1,98 @@
+package otel
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"go.opentelemetry.io/otel/attribute"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+const (
+	outcomeKey  attribute.Key = "resilienthttp.outcome"
+	attemptsKey attribute.Key = "resilienthttp.attempts"
+	reasonKey   attribute.Key = "resilienthttp.reason"
+	ruleKey     attribute.Key = "resilienthttp.rule"
+	endpointKey attribute.Key = "resilienthttp.endpoint"
+	durationKey attribute.Key = "resilienthttp.duration" // in seconds
+	messageKey  attribute.Key = "resilienthttp.message"
+	stateKey    attribute.Key = "resilienthttp.state"
+)
+
+// otherMethod is what an event calls a method that is not standard.
+const otherMethod = "OTHER"
+
+func requestAttributes(e transport.Event, host string, port int) []attribute.KeyValue {
+	method := semconv.HTTPRequestMethodKey.String(e.Method)
+	if e.Method == otherMethod {
+		method = semconv.HTTPRequestMethodOther
+	}
+	attrs := append(make([]attribute.KeyValue, 0, 8), method, semconv.ServerAddress(strings.ToValidUTF8(host, "\uFFFD")))
+	if port != 0 {
+		attrs = append(attrs, semconv.ServerPort(port))
+	}
+	if template := templateOf(e.Route); template != "" {
+		attrs = append(attrs, semconv.URLTemplate(template))
+	}
+	return attrs
+}
+
+// resultAttributes describes the end of a call or an attempt.
+func resultAttributes(e transport.Event) (attrs []attribute.KeyValue) {
+	if e.Status != 0 {
+		attrs = append(attrs, semconv.HTTPResponseStatusCode(e.Status))
+	}
+	if kind := errorType(e); kind != "" {
+		attrs = append(attrs, semconv.ErrorTypeKey.String(kind))
+	}
+	return attrs
+}
+
+// errorType returns "" for a result that is no error. By the conventions a cancellation is none.
+func errorType(e transport.Event) string {
+	switch {
+	case e.Status >= http.StatusBadRequest:
+		return strconv.Itoa(e.Status)
+	case e.Status != 0, e.Outcome == transport.OutcomeCanceled, e.Reason == transport.ReasonCanceled, e.Reason == transport.ReasonSuperseded:
+		return ""
+	}
+	return cmp.Or(string(e.Outcome), string(e.Reason))
+}
+
+func eventAttributes(e transport.Event) []attribute.KeyValue {
+	attrs := []attribute.KeyValue{messageKey.String(e.String())}
+	for _, attr := range []attribute.KeyValue{
+		reasonKey.String(string(e.Reason)), ruleKey.String(string(e.Rule.Name)), endpointKey.String(e.Endpoint), stateKey.String(string(e.To)),
+	} {
+		if attr.Value.AsString() != "" {
+			attrs = append(attrs, attr)
+		}
+	}
+	if e.Duration > 0 {
+		attrs = append(attrs, durationKey.Float64(e.Duration.Seconds()))
+	}
+	return attrs
+}
+
+// templateOf returns the path of a route's pattern.
+func templateOf(route string) string {
+	if i := strings.IndexByte(route, '/'); i >= 0 {
+		return route[i:]
+	}
+	return ""
+}
+
+func portOf(u *url.URL) int {
+	if port, err := strconv.Atoi(u.Port()); err == nil {
+		return port
+	}
+	if strings.EqualFold(u.Scheme, "https") {
+		return 443
+	}
+	return 80
+}

@@ -1,0 +1,91 @@
+// Package otel reports what resilienthttp clients do to OpenTelemetry: a span for each
+// call, a client span for each of its attempts, and metrics.
+//
+// It follows the HTTP semantic conventions, except that it leaves out url.full. No
+// span or metric holds a path, query, header, partition key or error text.
+package otel
+
+import (
+	"context"
+
+	global "go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+const scope = "github.com/resilienthttp/resilienthttp/otel"
+
+// Config says where the telemetry goes. A provider or propagator that is nil is the global one.
+type Config struct {
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+	// Propagator puts each attempt's span in its headers. It is given no baggage, which
+	// can name a tenant and so must be added above the stale cache.
+	Propagator propagation.TextMapPropagator
+
+	// NoAttempts leaves the span and the metric of each attempt to a transport
+	// underneath, such as that of otelhttp. See [MarkResends].
+	NoAttempts bool
+
+	// MaxHosts is how many hosts have metrics of their own, beside those that a pattern
+	// names exactly. Later ones share the server.address "other". The default is 100.
+	MaxHosts int
+}
+
+// Observer is a [transport.CallObserver]: give it to resilienthttp.WithObserver. It is
+// safe for concurrent use. If several clients share one, their figures are added up.
+type Observer struct {
+	tracer     trace.Tracer
+	propagator propagation.TextMapPropagator
+	noAttempts bool
+	meters     *meters
+}
+
+var (
+	_ transport.CallObserver = (*Observer)(nil)
+	_ transport.Watcher      = (*Observer)(nil)
+)
+
+// New returns an Observer. Errors in making the instruments go to OpenTelemetry's error handler.
+func New(edits ...func(*Config)) *Observer {
+	cfg := Config{MaxHosts: 100}
+	for _, edit := range edits {
+		if edit != nil {
+			edit(&cfg)
+		}
+	}
+	if cfg.TracerProvider == nil {
+		cfg.TracerProvider = global.GetTracerProvider()
+	}
+	if cfg.MeterProvider == nil {
+		cfg.MeterProvider = global.GetMeterProvider()
+	}
+	if cfg.Propagator == nil {
+		cfg.Propagator = global.GetTextMapPropagator()
+	}
+	return &Observer{
+		tracer: cfg.TracerProvider.Tracer(scope), propagator: cfg.Propagator, noAttempts: cfg.NoAttempts,
+		meters: newMeters(cfg.MeterProvider.Meter(scope), cfg.MaxHosts),
+	}
+}
+
+// Observe implements [transport.Observer].
+func (o *Observer) Observe(e transport.Event) { o.ObserveContext(context.Background(), e) }
+
+// ObserveContext implements [transport.ContextObserver].
+func (o *Observer) ObserveContext(ctx context.Context, e transport.Event) {
+	if e.Kind == transport.KindAttempt && o.noAttempts {
+		return
+	}
+	c, _ := ctx.Value(o).(*call)
+	o.meters.record(ctx, e, c)
+	if c != nil {
+		c.trace(ctx, e)
+	}
+}
+
+// Watch implements [transport.Watcher].
+func (o *Observer) Watch(read func() (transport.Status, bool)) { o.meters.clients.Watch(read) }

@@ -1,0 +1,199 @@
+package otel_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/baggage"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/otel"
+)
+
+func Example() {
+	http.DefaultClient = resilienthttp.NewClient(resilienthttp.WithObserver(otel.New()))
+}
+
+func ExampleMarkResends() {
+	observer := otel.New(func(c *otel.Config) { c.NoAttempts = true })
+	below := otelhttp.NewTransport(otel.MarkResends(http.DefaultTransport))
+	http.DefaultClient = &http.Client{Transport: resilienthttp.New(below, resilienthttp.WithObserver(observer))}
+}
+
+// rig is the SDK, with exporters that keep what they are given.
+type rig struct {
+	spans   *tracetest.InMemoryExporter
+	reader  *sdkmetric.ManualReader
+	tracing trace.TracerProvider
+	option  resilienthttp.Option
+}
+
+func newRig(edit func(*otel.Config)) *rig {
+	r := &rig{spans: tracetest.NewInMemoryExporter(), reader: sdkmetric.NewManualReader()}
+	r.tracing = sdktrace.NewTracerProvider(sdktrace.WithSyncer(r.spans))
+	r.option = resilienthttp.WithObserver(otel.New(func(c *otel.Config) {
+		c.TracerProvider, c.MeterProvider = r.tracing, sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))
+		c.Propagator = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
+	}, edit))
+	return r
+}
+
+func attr(attrs []attribute.KeyValue, key attribute.Key) any {
+	set := attribute.NewSet(attrs...)
+	if value, ok := set.Value(key); ok {
+		return value.AsInterface()
+	}
+	return nil
+}
+
+// points returns the count or value of each point of a metric, by the value of one attribute.
+func (r *rig) points(t *testing.T, name string, by attribute.Key) map[any]int64 {
+	var all metricdata.ResourceMetrics
+	require.NoError(t, r.reader.Collect(t.Context(), &all))
+	assert.NotContains(t, fmt.Sprintf("%+v", all), "secret")
+	points := map[any]int64{}
+	for _, m := range all.ScopeMetrics[0].Metrics {
+		var plain []metricdata.DataPoint[int64]
+		switch data := m.Data.(type) {
+		case metricdata.Histogram[float64]:
+			for _, p := range data.DataPoints {
+				plain = append(plain, metricdata.DataPoint[int64]{Attributes: p.Attributes, Value: int64(p.Count)})
+			}
+		case metricdata.Sum[int64]:
+			plain = data.DataPoints
+		case metricdata.Gauge[int64]:
+			plain = data.DataPoints
+		}
+		for _, p := range plain {
+			if m.Name == name {
+				points[attr(p.Attributes.ToSlice(), by)] += p.Value
+			}
+		}
+	}
+	return points
+}
+
+const itemURL = "https://me:secret@api.test/items/secret?key=secret"
+
+func TestThree503sAndAStaleAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(nil)
+		host := stub.NewHost(stub.Reply(200, "x", "Cache-Control", "public, max-age=60"), stub.Status(503))
+		rt := resilienthttp.New(host, r.option, resilienthttp.WithRoute("api.test", "GET /items/{id}", nil))
+		stub.Get(t.Context(), rt, itemURL)
+		r.spans.Reset()
+		tenant, err := baggage.Parse("tenant=secret")
+		require.NoError(t, err)
+		req := stub.Request(baggage.ContextWithBaggage(t.Context(), tenant), "GET", itemURL, "")
+		require.Equal(t, "x", stub.Do(rt, req).Content)
+		assert.Empty(t, req.Header, "the caller's request is not changed")
+
+		spans := r.spans.GetSpans()
+		require.Len(t, spans, 4)
+		assert.NotContains(t, fmt.Sprintf("%+v", spans), "secret")
+		call := spans[3]
+		assert.Equal(t, "resilienthttp GET /items/{id}", call.Name)
+		assert.Equal(t, "stale", attr(call.Attributes, "resilienthttp.outcome"))
+		var events []string
+		for _, e := range call.Events {
+			events = append(events, strings.TrimPrefix(e.Name, "resilienthttp."))
+		}
+		assert.Equal(t, []string{"wait", "retry", "wait", "retry", "retry_withheld", "fallback"}, events)
+
+		for i, resends := range []any{nil, int64(1), int64(2)} {
+			attempt, sent := spans[i], host.Seen()[i+1].Header
+			assert.Equal(t, trace.SpanKindClient, attempt.SpanKind)
+			assert.Equal(t, call.SpanContext.SpanID(), attempt.Parent.SpanID())
+			assert.Equal(t, resends, attr(attempt.Attributes, "http.request.resend_count"))
+			assert.Equal(t, "503", attr(attempt.Attributes, "error.type"))
+			assert.Equal(t, int64(443), attr(attempt.Attributes, "server.port"))
+			assert.Equal(t, codes.Error, attempt.Status.Code)
+			assert.Contains(t, sent.Get("Traceparent"), attempt.SpanContext.SpanID().String())
+			assert.Empty(t, sent.Get("Baggage"))
+		}
+
+		assert.Equal(t, map[any]int64{"fresh": 1, "stale": 1}, r.points(t, "resilienthttp.call.duration", "resilienthttp.outcome"))
+		assert.Equal(t, map[any]int64{int64(200): 1, int64(503): 3}, r.points(t, "http.client.request.duration", "http.response.status_code"))
+		assert.Equal(t, map[any]int64{"status": 2}, r.points(t, "resilienthttp.retries", "resilienthttp.reason"))
+		assert.Equal(t, map[any]int64{"backoff": 2}, r.points(t, "resilienthttp.wait.duration", "resilienthttp.reason"))
+	})
+}
+
+func TestTimeoutIsAnErrorAndCancellationIsNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(nil)
+		rt := resilienthttp.New(stub.Hang(), r.option)
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second, cancel)
+		stub.Get(ctx, rt, itemURL)
+		stub.Get(resilienthttp.WithTotalTimeout(t.Context(), time.Second), rt, itemURL)
+
+		spans := r.spans.GetSpans()
+		require.Len(t, spans, 4)
+		for i := range 2 {
+			assert.Equal(t, sdktrace.Status{}, spans[i].Status)
+			assert.Equal(t, sdktrace.Status{Code: codes.Error, Description: "Timeout.Total is 1s"}, spans[2+i].Status)
+			assert.Equal(t, "timeout", attr(spans[2+i].Attributes, "error.type"))
+		}
+	})
+}
+
+func TestItComposesWithOtelhttp(t *testing.T) {
+	t.Run("above", func(t *testing.T) {
+		r := newRig(nil)
+		rt := resilienthttp.New(stub.NewHost(stub.Status(503), stub.Status(200)), r.option)
+		stub.Get(t.Context(), otelhttp.NewTransport(rt, otelhttp.WithTracerProvider(r.tracing)), stub.URL)
+		spans := r.spans.GetSpans()
+		require.Len(t, spans, 4)
+		assert.Equal(t, spans[3].SpanContext.SpanID(), spans[2].Parent.SpanID())
+	})
+	t.Run("below", func(t *testing.T) {
+		r := newRig(func(c *otel.Config) { c.NoAttempts = true })
+		below := otelhttp.NewTransport(otel.MarkResends(stub.NewHost(stub.Status(503), stub.Status(200))), otelhttp.WithTracerProvider(r.tracing))
+		stub.Get(t.Context(), resilienthttp.New(below, r.option), stub.URL)
+		var resends []any
+		var call trace.SpanID
+		for _, span := range r.spans.GetSpans() {
+			if span.SpanKind == trace.SpanKindClient {
+				resends, call = append(resends, attr(span.Attributes, "http.request.resend_count")), span.Parent.SpanID()
+			}
+		}
+		assert.Equal(t, []any{nil, int64(1)}, resends)
+		assert.True(t, call.IsValid())
+		assert.Empty(t, r.points(t, "http.client.request.duration", ""))
+	})
+}
+
+func TestGaugesAndTheLimitOnHosts(t *testing.T) {
+	r := newRig(func(c *otel.Config) { c.MaxHosts = 1 })
+	rt := resilienthttp.New(stub.Status(200), r.option, resilienthttp.WithHost("pay.test", nil))
+	for _, name := range []string{"a", "b", "c", "pay"} {
+		stub.Get(t.Context(), rt, "https://"+name+".test:8443/")
+	}
+	require.NoError(t, rt.SetBreaker("*.test", breaker.ForcedOpen))
+	want := map[any]int64{"a.test": 1, "other": 2, "pay.test": 1}
+	for _, name := range []string{"call.duration", "breakers.open", "breaker.transitions"} {
+		assert.Equal(t, want, r.points(t, "resilienthttp."+name, "server.address"), name)
+	}
+	runtime.KeepAlive(rt)
+}

@@ -1,0 +1,108 @@
+package otel
+
+import (
+	"context"
+	"net/http"
+
+	"go.opentelemetry.io/otel/baggage"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// call is the span of one call, which its context holds under the Observer as a key.
+type call struct {
+	span trace.Span
+	port int
+}
+
+type resendsKey struct{}
+
+// BeginCall implements [transport.CallObserver]. The span is internal, since the
+// conventions keep client spans for what is sent.
+func (o *Observer) BeginCall(req *http.Request, e transport.Event) *http.Request {
+	name := "resilienthttp " + spanName(e)
+	c := &call{port: portOf(req.URL)}
+	attrs := requestAttributes(e, req.URL.Hostname(), c.port)
+	ctx, span := o.tracer.Start(req.Context(), name, trace.WithSpanKind(trace.SpanKindInternal), trace.WithAttributes(attrs...))
+	c.span = span
+	return req.WithContext(context.WithValue(ctx, o, c))
+}
+
+// BeginAttempt implements [transport.CallObserver].
+func (o *Observer) BeginAttempt(req *http.Request, e transport.Event) *http.Request {
+	if o.noAttempts {
+		return req.WithContext(context.WithValue(req.Context(), resendsKey{}, e.Attempt-1))
+	}
+	attrs := requestAttributes(e, req.URL.Hostname(), portOf(req.URL))
+	if e.Attempt > 1 {
+		attrs = append(attrs, semconv.HTTPRequestResendCount(e.Attempt-1))
+	}
+	if e.Endpoint != "" {
+		attrs = append(attrs, endpointKey.String(e.Endpoint))
+	}
+	ctx, _ := o.tracer.Start(req.Context(), spanName(e), trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(attrs...))
+	if req = req.WithContext(ctx); req.Header != nil { // net/http has its own error for a nil one
+		req.Header = req.Header.Clone()
+		o.propagator.Inject(baggage.ContextWithoutBaggage(ctx), propagation.HeaderCarrier(req.Header))
+	}
+	return req
+}
+
+// MarkResends returns a transport that sets http.request.resend_count on the span of each
+// request that it is given. With [Config.NoAttempts], put it under the one that makes those spans.
+func MarkResends(next http.RoundTripper) http.RoundTripper { return resendMarker{next} }
+
+type resendMarker struct{ next http.RoundTripper }
+
+func (m resendMarker) RoundTrip(req *http.Request) (*http.Response, error) {
+	if n, _ := req.Context().Value(resendsKey{}).(int); n > 0 {
+		trace.SpanFromContext(req.Context()).SetAttributes(semconv.HTTPRequestResendCount(n))
+	}
+	return m.next.RoundTrip(req)
+}
+
+// trace ends the span that e is the end of, or adds e to the call's.
+func (c *call) trace(ctx context.Context, e transport.Event) {
+	switch e.Kind {
+	case transport.KindAttempt:
+		end(trace.SpanFromContext(ctx), e)
+	case transport.KindCall:
+		if e.Outcome == transport.OutcomeStale || e.Outcome == transport.OutcomeFallback {
+			c.span.AddEvent("resilienthttp.fallback", trace.WithAttributes(outcomeKey.String(string(e.Outcome))))
+		}
+		c.span.SetAttributes(outcomeKey.String(string(e.Outcome)), attemptsKey.Int(e.Attempt))
+		end(c.span, e)
+	case transport.KindPaced: // its wait says as much
+	default:
+		if c.span.IsRecording() {
+			c.span.AddEvent("resilienthttp."+string(e.Kind), trace.WithAttributes(eventAttributes(e)...))
+		}
+	}
+}
+
+func end(span trace.Span, e transport.Event) {
+	span.SetAttributes(resultAttributes(e)...)
+	if e.Rule.Name != "" {
+		span.SetAttributes(ruleKey.String(string(e.Rule.Name)))
+	}
+	if errorType(e) != "" {
+		span.SetStatus(codes.Error, e.Rule.String())
+	}
+	span.End()
+}
+
+// spanName is the method, and the path of the route's pattern if there is one.
+func spanName(e transport.Event) string {
+	name := e.Method
+	if name == otherMethod {
+		name = "HTTP"
+	}
+	if template := templateOf(e.Route); template != "" {
+		name += " " + template
+	}
+	return name
+}

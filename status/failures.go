@@ -1,0 +1,63 @@
+package status
+
+import (
+	"container/list"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/window"
+)
+
+const (
+	// The log keeps keptCalls failed calls for each of the keptHosts that failed last.
+	keptCalls = 3
+	keptHosts = 1000
+	// recently is how far back failed calls are counted.
+	recently = 5 * time.Minute
+)
+
+// failureLog is the latest failed calls, by host.
+type failureLog struct {
+	mu     sync.Mutex
+	byHost map[string]*list.Element
+	order  list.List // of *hostFailures, the latest to fail first
+}
+
+type hostFailures struct {
+	host   string
+	recent window.Counter
+	calls  []*resilienthttp.Explanation // newest first
+}
+
+func (l *failureLog) add(host string, why *resilienthttp.Explanation) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.byHost == nil {
+		l.byHost = map[string]*list.Element{}
+	}
+	if l.byHost[host] == nil {
+		l.byHost[host] = l.order.PushFront(&hostFailures{host: host, recent: window.New(recently)})
+	}
+	if l.order.MoveToFront(l.byHost[host]); l.order.Len() > keptHosts {
+		delete(l.byHost, l.order.Remove(l.order.Back()).(*hostFailures).host)
+	}
+	if h := l.byHost[host].Value.(*hostFailures); !slices.Contains(h.calls, why) { // a body can break more than once
+		h.recent.Add(mono.Now())
+		h.calls = slices.Insert(h.calls[:min(len(h.calls), keptCalls-1)], 0, why)
+	}
+}
+
+// of returns how many of a host's calls have recently failed, and the latest of them.
+func (l *failureLog) of(host string) (recent int, latest []*resilienthttp.Explanation) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e := l.byHost[host]
+	if e == nil {
+		return 0, nil
+	}
+	h := e.Value.(*hostFailures)
+	return h.recent.Sum(mono.Now()), slices.Clone(h.calls)
+}

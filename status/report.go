@@ -1,0 +1,140 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// The most hosts that are listed, and the most routes or endpoints for each.
+const (
+	mostHosts = 50
+	mostRows  = 20
+)
+
+// report is what the page shows, in either form.
+type report struct {
+	Time  time.Time `json:"time"`
+	Level string    `json:"level"`
+	// Total counts the hosts that match Filter, of which the worst are in Hosts.
+	Filter string `json:"filter"`
+	Total  int    `json:"total"`
+	Hosts  []host `json:"hosts"`
+}
+
+type host struct {
+	State  resilienthttp.HostState `json:"state"`
+	Failed int                     `json:"failed_in_5m"`
+	Calls  []string                `json:"latest_failed_calls"`
+
+	latest  []*resilienthttp.Explanation
+	trouble int // the parts of it that are shut off or resting
+}
+
+func (p *Page) report(filter string) report {
+	var hosts []*host
+	level := degrade.Normal
+	for _, client := range p.live() {
+		level = max(level, client.Level())
+		for _, state := range client.Hosts() {
+			if strings.Contains(state.Host, filter) {
+				h := &host{State: state, trouble: troubleOf(&state)}
+				h.Failed, h.latest = p.failures.of(state.Host)
+				hosts = append(hosts, h)
+			}
+		}
+	}
+	slices.SortStableFunc(hosts, worstFirst)
+
+	r := report{Time: time.Now(), Level: level.String(), Filter: filter, Total: len(hosts), Hosts: []host{}}
+	for _, h := range hosts[:min(len(hosts), mostHosts)] {
+		h.Calls = []string{}
+		for _, why := range h.latest {
+			call := why.Calls()[0] // any others were made on its behalf
+			h.Calls = append(h.Calls, call.Start.Format(time.DateTime+" ")+call.String())
+		}
+		r.Hosts = append(r.Hosts, *h)
+	}
+	return r
+}
+
+func troubleOf(s *resilienthttp.HostState) int {
+	n := s.PartitionsOpen
+	for _, e := range s.Endpoints {
+		n += count(e.Resting)
+	}
+	for _, r := range s.Routes {
+		n += count(r.Breaker != transport.BreakerClosed)
+	}
+	return n
+}
+
+func worstFirst(a, b *host) int {
+	return cmp.Or(
+		cmp.Compare(count(b.Open()), count(a.Open())),
+		cmp.Compare(b.Failed, a.Failed),
+		cmp.Compare(b.trouble, a.trouble),
+		cmp.Compare(b.State.Queued, a.State.Queued),
+		cmp.Compare(count(b.State.Named), count(a.State.Named)),
+		cmp.Compare(b.State.InFlight, a.State.InFlight),
+	)
+}
+
+func count(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// The methods below are for the template.
+
+// Open reports whether the host's breaker is anything but closed.
+func (h host) Open() bool { return h.State.Breaker != transport.BreakerClosed }
+
+// Strained reports whether anything else is amiss.
+func (h host) Strained() bool { return h.Failed+h.trouble+h.State.Queued > 0 }
+
+// Latency returns the host's recent latency, rounded.
+func (h host) Latency() time.Duration { return h.State.Latency.Round(100 * time.Microsecond) }
+
+// Endpoints returns the first of the host's endpoints, those that rest before the others.
+func (h host) Endpoints() []transport.EndpointStatus {
+	return worst(h.State.Endpoints, func(e transport.EndpointStatus) bool { return e.Resting })
+}
+
+// Routes does the same for the routes that have been called.
+func (h host) Routes() []resilienthttp.RouteState {
+	return worst(h.State.Routes, func(r resilienthttp.RouteState) bool { return r.Breaker != transport.BreakerClosed })
+}
+
+func worst[T any](rows []T, bad func(T) bool) []T {
+	slices.SortStableFunc(rows, func(a, b T) int { return count(bad(b)) - count(bad(a)) })
+	return rows[:min(len(rows), mostRows)]
+}
+
+// Limits returns the main limits of a policy in words.
+func (host) Limits(p resilienthttp.Policy) string {
+	var limits []string
+	add := func(set bool, format string, values ...any) {
+		if set {
+			limits = append(limits, fmt.Sprintf(format, values...))
+		}
+	}
+	add(!p.Timeout.Disabled && p.Timeout.Total == 0, "automatic time limit")
+	add(!p.Timeout.Disabled && p.Timeout.Total > 0, "%v a call", p.Timeout.Total)
+	add(!p.Timeout.Disabled && p.Timeout.Attempt > 0, "%v an attempt", p.Timeout.Attempt)
+	add(!p.Retry.Disabled && p.Retry.MaxAttempts > 1, "up to %d attempts", p.Retry.MaxAttempts)
+	add(!p.Limiter.Disabled && p.Limiter.Rate > 0, "%v requests a second", p.Limiter.Rate)
+	for _, w := range p.Limiter.Windows {
+		add(!p.Limiter.Disabled, "%d requests in %v", w.Count, w.Per)
+	}
+	add(!p.Limiter.Disabled && p.Limiter.FollowServer, "the host's own quota")
+	return cmp.Or(strings.Join(limits, ", "), "none")
+}

@@ -1,0 +1,120 @@
+// Package status serves a read-only page on what a client is doing: its worst
+// hosts first, each with its breaker, load, limits and latest failed calls.
+//
+// The page shows host names, endpoints and the patterns of routes. It shows no path,
+// query, header, partition key or error text. It checks no credentials, so mount it
+// where you would mount pprof.
+package status
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"html/template"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"weak"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+//go:embed page.html
+var pageText string
+
+var page = template.Must(template.New("").Parse(pageText))
+
+// Page is an http.Handler and a [transport.CallObserver]: give it to
+// resilienthttp.WithObserver, and mount it at any path. Several clients may share one.
+// It is safe for concurrent use.
+//
+// It answers in JSON if the query has format=json or the request accepts only that. It
+// lists at most 50 hosts, and host=text in the query keeps those whose name contains text.
+type Page struct {
+	failures failureLog
+
+	mu      sync.Mutex
+	clients []weak.Pointer[resilienthttp.Transport]
+}
+
+var _ transport.CallObserver = (*Page)(nil)
+
+// New returns a Page that no client has been given yet.
+func New() *Page { return new(Page) }
+
+// Attach is called by each client that the page is given to. The page does not keep it alive.
+func (p *Page) Attach(client *resilienthttp.Transport) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.clients = append(p.clients, weak.Make(client))
+}
+
+// BeginCall implements [transport.CallObserver]. It records every call, since any may fail.
+func (p *Page) BeginCall(req *http.Request, _ transport.Event) *http.Request {
+	ctx, why := resilienthttp.Explain(req.Context())
+	return req.WithContext(context.WithValue(ctx, p, why))
+}
+
+// BeginAttempt implements [transport.CallObserver].
+func (*Page) BeginAttempt(req *http.Request, _ transport.Event) *http.Request { return req }
+
+// Observe implements [transport.Observer].
+func (*Page) Observe(transport.Event) {}
+
+// ObserveContext implements [transport.ContextObserver].
+func (p *Page) ObserveContext(ctx context.Context, e transport.Event) {
+	if !failed(e) {
+		return
+	}
+	if why, ok := ctx.Value(p).(*resilienthttp.Explanation); ok {
+		p.failures.add(e.Host, why)
+	}
+}
+
+func failed(e transport.Event) bool {
+	switch {
+	case e.Kind != transport.KindCall:
+		return e.Kind == transport.KindBodyFailure
+	case e.Outcome == transport.OutcomeFresh:
+		return e.Status >= 500 || e.Status == http.StatusTooManyRequests || e.Status == http.StatusRequestTimeout
+	}
+	return e.Outcome != transport.OutcomeCanceled
+}
+
+// ServeHTTP answers GET and HEAD.
+func (p *Page) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if req.Method != http.MethodGet && req.Method != http.MethodHead {
+		w.Header().Set("Allow", "GET, HEAD")
+		http.Error(w, "the status page is read-only", http.StatusMethodNotAllowed)
+		return
+	}
+	query, h := req.URL.Query(), w.Header()
+	r := p.report(strings.ToLower(strings.TrimSpace(query.Get("host"))))
+	h.Set("Cache-Control", "no-store")
+	h.Set("X-Content-Type-Options", "nosniff")
+	h.Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'")
+	// Either write can fail only because the reader has left.
+	if strings.EqualFold(query.Get("format"), "json") || strings.HasPrefix(strings.ToLower(req.Header.Get("Accept")), "application/json") {
+		h.Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(r)
+	} else {
+		h.Set("Content-Type", "text/html; charset=utf-8")
+		_ = page.Execute(w, r)
+	}
+}
+
+// live returns the clients that have not been garbage collected.
+func (p *Page) live() (clients []*resilienthttp.Transport) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.clients = slices.DeleteFunc(p.clients, func(ref weak.Pointer[resilienthttp.Transport]) bool {
+		client := ref.Value()
+		if client != nil {
+			clients = append(clients, client)
+		}
+		return client == nil
+	})
+	return clients
+}

@@ -1,0 +1,164 @@
+package status_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/status"
+)
+
+type policy = resilienthttp.Policy
+
+func Example() {
+	page := status.New()
+	http.DefaultClient = resilienthttp.NewClient(resilienthttp.WithObserver(page))
+	http.Handle("/debug/resilienthttp", page)
+}
+
+// byName is hosts that answer as their names say.
+var byName = stub.Func(func(req *http.Request) (*http.Response, error) {
+	switch name, _, _ := strings.Cut(req.URL.Host, "."); {
+	case name == "down", name == "127", req.URL.Path == "/export/secret":
+		return nil, errors.New("secret error")
+	case name == "busy":
+		return stub.Status(429)(req)
+	}
+	return stub.Status(200, "X-Secret", "secret")(req)
+})
+
+func fetch(page http.Handler, target string, header ...string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	page.ServeHTTP(w, stub.Request(context.Background(), "GET", target, "", header...))
+	return w
+}
+
+type report struct {
+	Total int
+	Hosts []struct {
+		State struct {
+			Host, Breaker string
+			Why           string `json:"breaker_rule"`
+		}
+		Failed int      `json:"failed_in_5m"`
+		Calls  []string `json:"latest_failed_calls"`
+	}
+}
+
+func read(t *testing.T, page http.Handler, target string, header ...string) (r report) {
+	require.NoError(t, json.Unmarshal(fetch(page, target, header...).Body.Bytes(), &r))
+	return r
+}
+
+func TestWorstHostsComeFirstWithTheirFailedCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		page := status.New()
+		rt := resilienthttp.New(byName, resilienthttp.WithObserver(page))
+		for range 7 {
+			for _, name := range []string{"a", "busy", "down"} {
+				stub.Get(resilienthttp.WithMaxAttempts(t.Context(), 1), rt, "https://"+name+".test/")
+			}
+			time.Sleep(time.Second)
+		}
+		r := read(t, page, "/?format=json")
+		require.Len(t, r.Hosts, 3)
+		for i, want := range []struct {
+			host          string
+			failed, shown int
+		}{{"down.test", 7, 3}, {"busy.test", 7, 3}, {"a.test", 0, 0}} {
+			assert.Equal(t, want.host, r.Hosts[i].State.Host)
+			assert.Equal(t, want.failed, r.Hosts[i].Failed)
+			assert.Len(t, r.Hosts[i].Calls, want.shown)
+		}
+		assert.Equal(t, "7 failures and no success in 7s", r.Hosts[0].State.Why)
+		assert.Contains(t, r.Hosts[1].Calls[0], "attempt 1: 429")
+
+		time.Sleep(time.Hour)
+		r = read(t, page, "/?host=+BUSY", "Accept", "application/json")
+		require.Len(t, r.Hosts, 1)
+		assert.Zero(t, r.Hosts[0].Failed)
+		runtime.KeepAlive(rt)
+	})
+}
+
+func TestPageShowsRoutesEndpointsAndLimitsButNoSecrets(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		page := status.New()
+		rt := resilienthttp.New(byName, resilienthttp.WithObserver(page),
+			resilienthttp.WithHost("api.test", func(p *policy) { p.Limiter.Rate = 100 }),
+			resilienthttp.WithRoute("api.test", "GET /export/{id}", func(p *policy) { p.Breaker.Failures, p.Bulkhead.MaxConcurrent = 1, 4 }),
+			resilienthttp.WithHost("catalog.test", func(p *policy) {
+				p.Balance.Endpoints = []string{"http://127.0.0.1:8080", "http://replica.test"}
+				p.Partition = func(*http.Request) string { return "secret" }
+			}))
+		stub.Get(t.Context(), rt, "https://me:secret@api.test/export/secret?secret", "Authorization", "secret")
+		for range 20 {
+			stub.Get(t.Context(), rt, "https://catalog.test/secret")
+		}
+		req := stub.Request(t.Context(), "GET", stub.URL, "")
+		req.URL.Host = "down.<script>alert(1)</script>"
+		stub.Do(rt, req)
+
+		html := fetch(page, "/").Body.String()
+		for _, want := range []string{
+			"GET /export/{id}", "<b>open</b>: 1 failure in a row", "100 requests a second", "0 of 4 slots",
+			"http://127.0.0.1:8080<td><b>resting</b>", "0 of 1 partitions", "down.&lt;script&gt;",
+		} {
+			assert.Contains(t, html, want)
+		}
+		assert.NotContains(t, html+fetch(page, "/?host=%22%3E%3Cscript%3E").Body.String(), "<script>")
+		assert.NotContains(t, html+fetch(page, "/?format=json").Body.String(), "secret")
+		runtime.KeepAlive(rt)
+	})
+}
+
+func TestPageIsReadOnly(t *testing.T) {
+	w := httptest.NewRecorder()
+	status.New().ServeHTTP(w, stub.Request(t.Context(), "POST", "/", ""))
+	assert.Equal(t, http.StatusMethodNotAllowed, w.Code)
+}
+
+// crowded returns a page whose client has called n hosts, of which every other fails.
+func crowded(tb testing.TB, n int) *status.Page {
+	page := status.New()
+	rt := resilienthttp.New(byName, resilienthttp.WithObserver(page))
+	for i := range n {
+		stub.Get(tb.Context(), rt, fmt.Sprintf("https://%s.%d.test/", []string{"a", "down"}[i%2], i))
+	}
+	tb.Cleanup(func() { runtime.KeepAlive(rt) })
+	return page
+}
+
+func TestPageStaysShortWithManyHosts(t *testing.T) {
+	page := crowded(t, 10_000)
+	r := read(t, page, "/?format=json")
+	assert.Equal(t, 10_000, r.Total)
+	require.Len(t, r.Hosts, 50)
+	assert.Equal(t, 1, r.Hosts[49].Failed)
+	assert.Less(t, fetch(page, "/").Body.Len(), 50<<10)
+}
+
+func BenchmarkPage(b *testing.B) {
+	for _, hosts := range []int{10, 10_000} {
+		b.Run(strconv.Itoa(hosts), func(b *testing.B) {
+			page := crowded(b, hosts)
+			for b.Loop() {
+				fetch(page, "/")
+			}
+		})
+	}
+}
