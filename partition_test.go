@@ -144,7 +144,13 @@ func BenchmarkAMillionKeys(b *testing.B) {
 }
 
 // The host does 400 calls a second, also for callers that have left, and the flood is of 1,000.
-func TestAnAdaptiveLimitIsSharedFairly(t *testing.T) {
+func TestALimitThatOverloadHasCutIsSharedFairly(t *testing.T) {
+	t.Run("adaptive", func(t *testing.T) { shareAnOverload(t, true, 4000) })
+	t.Run("by default", func(t *testing.T) { shareAnOverload(t, false, 8000) })
+}
+
+// shareAnOverload gives the bulkhead so many milliseconds to find its limit, and counts the next 4,000.
+func shareAnOverload(t *testing.T, adaptive bool, settle int) {
 	synctest.Test(t, func(t *testing.T) {
 		var mu sync.Mutex
 		var busyUntil time.Time
@@ -154,7 +160,7 @@ func TestAnAdaptiveLimitIsSharedFairly(t *testing.T) {
 			busyUntil = time.Now().Add(wait)
 			mu.Unlock()
 			return stub.After(wait+50*time.Millisecond, stub.Status(204))(r)
-		}), onHost(byTenant), onHost(total(time.Second)), onHost(func(p *policy) { p.Bulkhead.Adaptive = true }))
+		}), onHost(byTenant), onHost(total(time.Second)), onHost(func(p *policy) { p.Bulkhead.Adaptive = adaptive }))
 		var wg sync.WaitGroup
 		var flood, quiet atomic.Int32
 		call := func(tenant string, answers *atomic.Int32, counts bool) {
@@ -164,10 +170,10 @@ func TestAnAdaptiveLimitIsSharedFairly(t *testing.T) {
 				}
 			})
 		}
-		for ms := range 8000 { // the first half is for the bulkhead to find the limit
+		for ms := range settle + 4000 {
 			time.Sleep(time.Millisecond)
-			if call("flood", &flood, ms >= 4000); ms%50 == 0 {
-				call("quiet", &quiet, ms >= 4000)
+			if call("flood", &flood, ms >= settle); ms%50 == 0 {
+				call("quiet", &quiet, ms >= settle)
 			}
 		}
 		wg.Wait()

@@ -82,7 +82,7 @@ func (q *queueing) prove(s sample) (limit int) {
 	if lower := *q.latencyAt(crowd); lower > 0.7*latency || lower < 0.25*latency {
 		return 0
 	}
-	q.cut = &cut{level: float64(crowd), top: 2 * float64(crowd), atTop: float64(latency), from: s.ended}
+	q.cut = &cut{first: crowd, level: float64(crowd), top: 2 * float64(crowd), atTop: float64(latency), from: s.ended}
 	return q.cut.limit()
 }
 
@@ -95,10 +95,7 @@ func (q *queueing) steer(s sample, _ int, binding bool) int {
 		q.restUntil = s.ended.Add(rest)
 		return 0
 	}
-	// The host has room again if answers are quick. Even one that is far quicker than
-	// the rest shows that, since a queue delays them all.
-	quick := q.cut.latency < goal/2 || s.kind == answered && float64(s.took) < q.cut.latency/4
-	if q.cut.drained && binding && quick {
+	if binding && q.cut.hasRoom(s, goal) {
 		return 0
 	}
 	return q.cut.limit()
@@ -107,6 +104,7 @@ func (q *queueing) steer(s sample, _ int, binding bool) int {
 // cut is a limit that follows the latency. It falls by half at most, until the
 // answers at that level show whether halving has helped.
 type cut struct {
+	first   int // the level that it began at, which was known to be slow
 	level   float64
 	latency float64 // a moving average of the answers
 	floor   float64 // a latency that no halving could lower, or 0
@@ -120,6 +118,17 @@ type cut struct {
 }
 
 func (c *cut) limit() int { return max(int(c.level+0.5), 1) }
+
+// hasRoom reports whether the host has stopped queueing. Only an answer from a crowd
+// can show that, since the first answers after any pause are quick.
+func (c *cut) hasRoom(s sample, goal float64) bool {
+	if !c.drained || s.kind != answered {
+		return false
+	}
+	took, crowd := float64(s.took), s.crowd*9/8
+	return crowd >= c.first && max(took, c.latency) < goal/2 ||
+		crowd >= min(c.first, c.limit()) && took < c.latency/4 // a queue would delay every answer
+}
 
 // follow moves the level after one attempt, and reports whether the limit should stay.
 func (c *cut) follow(s sample, goal float64, binding bool) bool {
