@@ -46,6 +46,9 @@ func (w *watchdog) awaitHeaders(a stack.Attempt) stack.Attempt {
 	if a.PerAttempt > 0 {
 		at = min(at, a.Began.Add(a.PerAttempt))
 	}
+	if a.Overdue != nil { // which comes sooner, and setting it later would move the timer
+		at = min(at, a.Began.Add(a.OverdueAfter))
+	}
 	w.Timer.Set(alarm.Limit, (*headerAlarm)(w), max(at, a.Began), a.Began)
 	return a
 }
