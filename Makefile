@@ -1,11 +1,13 @@
 MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod))
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/$(LINT_VERSION)/golangci-lint
+PROGRAMS := $(CURDIR)/bin/programs
+export PATH := $(PROGRAMS)/bin:$(PATH)
 
 # each runs a command in every module and stops at the first failure.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: bench demo soak test lint vet
+.PHONY: bench demo programs soak test lint vet
 
 demo:
 	go run ./examples/demo
@@ -13,8 +15,15 @@ demo:
 bench:
 	cd bench && go test -timeout 1h -run 'Tables|Chart' -tables -write
 
+# programs installs the servers that the tests need and Debian lacks.
+programs:
+	@command -v micromamba >/dev/null || { echo "Consul and MinIO come from conda-forge: install micromamba first" >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(PROGRAMS)" --override-channels --channel conda-forge \
+		consul=1.7.3 minio-server=2025.01.20.14.49.07
+
 soak:
 	go test -count=1 -v -timeout 30m ./test/soak -size 1000000
+	cd interop && go test -count=1 -v -timeout 30m -run ConsulLockIsHeld -hold 6m
 
 test:
 	$(call each,go test -race ./...)

@@ -25,13 +25,24 @@ const (
 // package pkg. If it is not on PATH the test is skipped, or fails when CI=true.
 func Find(t testing.TB, name, pkg string) string {
 	t.Helper()
+	return find(t, name, "on Debian, run: apt-get install "+pkg)
+}
+
+// FindConda is [Find] for a program that `make programs` installs from conda-forge.
+func FindConda(t testing.TB, name string) string {
+	t.Helper()
+	return find(t, name, "with micromamba installed, run: make programs (make test then finds it; for go test, add bin/programs/bin to PATH)")
+}
+
+func find(t testing.TB, name, howToInstall string) string {
+	t.Helper()
 	path, err := exec.LookPath(name)
 	if err != nil {
 		missing := t.Skipf
 		if os.Getenv("CI") == "true" {
 			missing = t.Fatalf
 		}
-		missing("%s is not on PATH; on Debian, run: apt-get install %s", name, pkg)
+		missing("%s is not on PATH; %s", name, howToInstall)
 	}
 	return path
 }
@@ -64,6 +75,12 @@ type Process struct {
 // is, and its output is logged if the test failed.
 func Start(t testing.TB, addr, path string, args ...string) *Process {
 	t.Helper()
+	return StartWithEnv(t, nil, addr, path, args...)
+}
+
+// StartWithEnv is [Start] with env as the program's whole environment, unless env is nil.
+func StartWithEnv(t testing.TB, env []string, addr, path string, args ...string) *Process {
+	t.Helper()
 	dir := t.TempDir()
 	output, err := os.Create(filepath.Join(dir, "output.log"))
 	require.NoError(t, err)
@@ -71,7 +88,7 @@ func Start(t testing.TB, addr, path string, args ...string) *Process {
 
 	ctx, end := context.WithCancel(context.Background())
 	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, output, output, stopLimit
+	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = env, dir, output, output, stopLimit
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // so that it ends its workers
 	t.Cleanup(end)
 	require.NoError(t, cmd.Start())
