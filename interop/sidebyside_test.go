@@ -1,0 +1,109 @@
+package interop
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/Shopify/toxiproxy/v2"
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/program"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// side is one of the two clients that a test of an SDK must pass with. Both get the same assertions.
+type side string
+
+const (
+	plainSide side = "plain"
+	ourSide   side = "ours"
+)
+
+// client returns a new client for a real server.
+func (s side) client(t *testing.T) *http.Client {
+	c := &http.Client{Transport: http.DefaultTransport.(*http.Transport).Clone()}
+	if s == ourSide {
+		c = resilienthttp.NewClient()
+	}
+	t.Cleanup(c.CloseIdleConnections)
+	return c
+}
+
+// sideBySide runs test for both sides at once, whatever -parallel is: they mostly wait.
+func sideBySide(t *testing.T, test func(t *testing.T, s side)) {
+	var wg sync.WaitGroup
+	for _, s := range []side{plainSide, ourSide} {
+		wg.Go(func() { t.Run(string(s), func(t *testing.T) { test(t, s) }) })
+	}
+	wg.Wait()
+}
+
+// linkTo starts a Toxiproxy in front of a real server.
+func linkTo(t *testing.T, server string) *link {
+	addr, api := program.FreeAddr(t), toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
+	l := &link{t: t, url: "http://" + addr, proxy: toxiproxy.NewProxy(api, "link", addr, server)}
+	require.NoError(t, l.proxy.Start())
+	t.Cleanup(l.proxy.Stop)
+	return l
+}
+
+// mockURL is where an SDK finds its mock. No socket is opened to it.
+const mockURL = "https://127.0.0.1"
+
+// mockServer starts a TLS server, and returns a client whose every dial leads to
+// it. The connections are in memory, since a socket would stop the virtual clock.
+type mockServer func(h http.HandlerFunc) *http.Client
+
+// againstMocks runs test in virtual time, for each side over each protocol.
+func againstMocks(t *testing.T, test func(t *testing.T, s side, start mockServer)) {
+	for _, protocol := range []string{"HTTP1", "HTTP2"} {
+		for _, s := range []side{plainSide, ourSide} {
+			t.Run(protocol+"/"+string(s), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					test(t, s, func(h http.HandlerFunc) *http.Client { return s.mockClient(t, h, protocol == "HTTP2") })
+				})
+			})
+		}
+	}
+}
+
+func (s side) mockClient(t *testing.T, h http.Handler, http2 bool) *http.Client {
+	listener := bufconn.Listen(64 << 10)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: h}, EnableHTTP2: http2}
+	server.StartTLS()
+	base := server.Client().Transport.(*http.Transport)
+	base.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return listener.DialContext(ctx) }
+	c := &http.Client{Transport: base}
+	if s == ourSide {
+		c.Transport = resilienthttp.New(transport.NewBase(base, 64))
+	}
+	t.Cleanup(func() {
+		time.Sleep(time.Hour) // so that handlers and our timers end
+		c.CloseIdleConnections()
+		server.Close()
+	})
+	return c
+}
+
+func reply(w http.ResponseWriter, status int, json string) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	flush(w, json)
+}
+
+func flush(w http.ResponseWriter, text string) {
+	_, _ = w.Write([]byte(text)) // the client may have left
+	w.(http.Flusher).Flush()
+}
+
+// loseAnswer ends a handler by closing its connection, or by resetting its HTTP/2 stream.
+func loseAnswer() { panic(http.ErrAbortHandler) }
