@@ -31,15 +31,13 @@ func TestAutomaticTotal(t *testing.T) {
 		each         time.Duration // how long those took
 		limit        time.Duration
 	}{
-		"a read":                          {"GET", "/a", 0, 0, 30 * s},
-		"a read of a quick kind":          {"GET", "/a", 1, s / 2, 30 * s},
-		"a read of a slow kind":           {"GET", "/a", 1, 5 * s, 150 * s},
-		"a write":                         {"POST", "/a", 0, 0, 15 * minute},
-		"a write with too short a record": {"POST", "/a", 9, s / 2, 15 * minute},
-		"a write of a quick kind":         {"POST", "/a", 10, s / 2, 30 * s},
-		"a write of a slower kind":        {"POST", "/a", 10, 2 * s, minute},
-		"a poll that says how long":       {"GET", "/a?wait=2m", 10, s / 2, 150 * s},
-		"a poll that does not":            {"GET", "/a?index=7", 10, s / 2, 15 * minute},
+		"a read":                    {"GET", "/a", 0, 0, 30 * s},
+		"a read of a quick kind":    {"GET", "/a", 1, s / 2, 30 * s},
+		"a read of a slow kind":     {"GET", "/a", 1, 5 * s, 150 * s},
+		"a write":                   {"POST", "/a", 0, 0, 15 * minute},
+		"a write of a quick kind":   {"POST", "/a", 50, s / 2, 15 * minute},
+		"a poll that says how long": {"GET", "/a?wait=2m", 10, s / 2, 150 * s},
+		"a poll that does not":      {"GET", "/a?index=7", 10, s / 2, 15 * minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -59,47 +57,32 @@ func TestCallersDeadlineIsTheLimitHoweverLong(t *testing.T) {
 	})
 }
 
-func TestRecordOfOneKindDoesNotCutAnother(t *testing.T) {
+func TestRecordOfOneKindDoesNotMoveTheLimitOfAnother(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		host := stub.NewHost(ok)
+		host := stub.NewHost(stub.After(2*s, ok))
 		rt := timeout.New(host)
 		for i := range 20 {
-			send(rt, "POST", fmt.Sprint("/v1/embeddings/", i))
+			send(rt, "GET", fmt.Sprint("/v1/reports/", i))
 		}
-		host.Play(stub.Status(400))
+		host.Play(stub.After(2*s, stub.Status(400)))
 		for range 20 {
-			send(rt, "POST", "/v1/completions")
+			send(rt, "GET", "/v1/models")
 		}
-		host.Play(stub.After(35*s, ok))
-		assert.Equal(t, 200, send(rt, "POST", "/v1/completions").Status, "quick errors make no record")
-		assertCutBy(t, "Timeout.Total", 30*s, send(rt, "POST", "/v1/embeddings/99"))
+		host.Play(stub.Hang())
+		assertCutBy(t, "Timeout.Total", 30*s, send(rt, "GET", "/v1/models")) // errors make no record
+		assertCutBy(t, "Timeout.Total", minute, send(rt, "GET", "/v1/reports/99"))
 	})
 }
 
 func TestIdsThatAreWordsShareARecord(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		host := stub.NewHost(ok)
+		host := stub.NewHost(stub.After(2*s, ok))
 		rt := timeout.New(host)
 		for letter := 'a'; letter <= 'z'; letter++ {
-			send(rt, "PUT", "/users/"+string(letter))
+			send(rt, "GET", "/users/"+string(letter))
 		}
 		host.Play(stub.Hang())
-		assertCutBy(t, "Timeout.Total", 30*s, send(rt, "PUT", "/users/ann"))
-	})
-}
-
-func TestQuickKindOfWriteIsNotCutWhileTheHostAnswersOthers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		host := stub.NewHost(ok)
-		rt := timeout.New(host)
-		for range 10 {
-			send(rt, "POST", "/a")
-		}
-		host.Play(stub.Hang(), ok)
-		for _, at := range []time.Duration{20 * s, 40 * s} {
-			time.AfterFunc(at, func() { send(rt, "GET", "/b") })
-		}
-		assertCutBy(t, "Timeout.Total", 70*s, send(rt, "POST", "/a"))
+		assertCutBy(t, "Timeout.Total", minute, send(rt, "GET", "/users/ann"))
 	})
 }
 

@@ -19,7 +19,7 @@ type Config struct {
 	//
 	// Zero is automatic. A caller's deadline is then the only limit. With no deadline,
 	// a read gets 30 s, or up to 15 minutes if its kind has been slow. A write gets 15
-	// minutes, unless its kind is known to be quick and the host answers nothing else.
+	// minutes, however quick its kind has been, since a cut leaves its outcome unknown.
 	// A long poll gets what it asks for and 30 s more, and an RPC stream has no limit.
 	Total time.Duration
 

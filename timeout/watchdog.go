@@ -82,19 +82,14 @@ func (h *headerAlarm) Ring(now mono.Time) mono.Time {
 	return mono.Never
 }
 
-// total returns the call's limit, or 0 if only the caller's deadline applies. An
+// total returns the call's limit, or 0 if only the caller's deadline applies. A read's
 // automatic limit goes by the evidence as it is now, and not as it was at the start.
 func (w *watchdog) total() time.Duration {
 	c := w.call
-	if c.Total == 0 || w.setTotal(c) > 0 || c.Polls || c.Resumes != 0 {
+	if c.Total == 0 || w.setTotal(c) > 0 || c.Polls || !c.OnlyReads() || c.Resumes != 0 {
 		return c.Total
 	}
-	record := &c.Service.Evidence
-	alive := w.LastInterim()
-	limit := timelimit.Read(record.Latency(c.Kind))
-	if !c.OnlyReads() { // a write is cut early only while the host answers nothing else
-		limit, alive = timelimit.Write(record.Latency(c.Kind)), max(alive, record.Host().LastSuccess)
-	}
+	limit, alive := timelimit.Read(c.Service.Evidence.Latency(c.Kind)), w.LastInterim()
 	return max(limit, min(alive.Sub(c.Start)+timelimit.Short, timelimit.Long), w.least(c))
 }
 

@@ -16,8 +16,6 @@ const (
 	// margin is how many times its kind's slowest answer a request may take. A host
 	// that is overloaded but working can be twenty times slower than usual.
 	margin = 30
-	// quickAnswers is how many answers make a record that a write may be cut by.
-	quickAnswers = 10
 	// longest keeps sums of durations from overflowing.
 	longest = 365 * 24 * time.Hour
 )
@@ -32,14 +30,6 @@ func Least(attempt, wait time.Duration) time.Duration {
 // otherwise well gets 2 minutes the next time.
 func Read(l evidence.Latency) time.Duration {
 	return min(max(Short, margin*l.Slowest, 4*l.Cut), Long)
-}
-
-// Write returns how long a write is given while the host answers nothing else.
-func Write(l evidence.Latency) time.Duration {
-	if l.Answers < quickAnswers {
-		return Long
-	}
-	return Read(l)
 }
 
 // Poll returns the limit of a request that asks the host to wait for so long, or
