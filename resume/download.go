@@ -131,9 +131,7 @@ func (d *download) request() *http.Request {
 	switch {
 	case d.asksAgain():
 		return req
-	case !content.HasStrongTag() && !content.HasStrongDate(), d.end >= 0 && d.at >= d.end:
-		return nil
-	case content.Decoded, content.Encoding != "" && d.size < 0: // compressed on the fly, and perhaps never alike twice
+	case !content.HasRanges(), d.end >= 0 && d.at >= d.end:
 		return nil
 	}
 	span := "bytes=" + strconv.FormatInt(d.at, 10) + "-"

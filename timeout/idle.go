@@ -18,6 +18,10 @@ const usualIdle = 30 * time.Second
 // idleLimits say how long one Read of a response body may block.
 type idleLimits struct {
 	stall time.Duration // 0 is no limit
+	// automatic says that the limit is [AutomaticIdle], which yields to a caller's deadline.
+	automatic bool
+	// resumed says that the body is the rest of an earlier one.
+	resumed bool
 	// lenient allows a far longer pause at the start and after a newline, where a
 	// stream that does not declare itself may be between two messages.
 	lenient bool
@@ -47,7 +51,8 @@ func (l *layers) idleLimits(c stack.Call, r *stack.Result) idleLimits {
 	case r.Body == body.Stream, l.cfg.StreamIdle > 0 && longpoll.Watches(c.Req):
 		return idleLimits{stall: l.cfg.StreamIdle, stream: true}
 	default:
-		return idleLimits{stall: limit, watchable: true, lenient: l.cfg.BodyIdle == AutomaticIdle && r.Resp.ContentLength < 0}
+		automatic := l.cfg.BodyIdle == AutomaticIdle
+		return idleLimits{stall: limit, watchable: true, automatic: automatic, resumed: c.Resumes != 0, lenient: automatic && r.Resp.ContentLength < 0}
 	}
 }
 
@@ -85,11 +90,15 @@ func (b *bodyAlarm) Ring(now mono.Time) mono.Time {
 	began, blocked := w.body.LastRead()
 	began = max(began, w.upload.Progress().Last) // a host may answer only when it has the whole upload
 	limit := w.idle.stall
-	if w.idle.lenient && !w.body.MidLine() {
-		if _, hasDeadline := w.Request().Context().Deadline(); hasDeadline {
-			return mono.Never
-		}
+	betweenMessages := w.idle.lenient && !w.body.MidLine()
+	if betweenMessages {
 		limit = timelimit.Long
+	}
+	// Within a caller's deadline, a cut helps only if the download can then be resumed.
+	// The layers above have finished with the body once a Read is blocked on it.
+	if _, hasDeadline := w.Request().Context().Deadline(); hasDeadline && blocked && w.idle.automatic &&
+		(betweenMessages || !w.idle.resumed && !w.body.Content.HasRanges()) {
+		return mono.Never
 	}
 	switch {
 	case blocked && now < began.Add(limit):

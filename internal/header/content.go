@@ -58,6 +58,13 @@ func (c *Content) HasStrongDate() bool {
 	return ok && dated && date.Sub(modified) >= time.Second
 }
 
+// HasRanges reports whether a range that is fetched later could be proved to fit this
+// body. What is compressed on the fly may never be alike twice.
+func (c *Content) HasRanges() bool {
+	onTheFly := c.Decoded || c.Encoding != "" && c.Length < 0 && c.Range == ""
+	return !onTheFly && (c.HasStrongTag() || c.HasStrongDate())
+}
+
 // Span returns the offset of the body's first byte, the offset past its last, and the
 // size of the whole resource. Each of the last two is -1 if unknown.
 func (c *Content) Span() (start, end, size int64, ok bool) {
