@@ -1,7 +1,6 @@
 package interop
 
 import (
-	"context"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -13,7 +12,6 @@ import (
 	"github.com/Shopify/toxiproxy/v2"
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/program"
@@ -60,7 +58,7 @@ func linkTo(t *testing.T, server string) *link {
 const mockURL = "https://127.0.0.1"
 
 // mockServer starts a TLS server, and returns a client whose every dial leads to
-// it. The connections are in memory, since a socket would stop the virtual clock.
+// it, in memory.
 type mockServer func(h http.HandlerFunc) *http.Client
 
 // againstMocks runs test in virtual time, for each side over each protocol.
@@ -77,11 +75,11 @@ func againstMocks(t *testing.T, test func(t *testing.T, s side, start mockServer
 }
 
 func (s side) mockClient(t *testing.T, h http.Handler, http2 bool) *http.Client {
-	listener := bufconn.Listen(64 << 10)
+	listener := &memory{conns: make(chan net.Conn)}
 	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: h}, EnableHTTP2: http2}
 	server.StartTLS()
 	base := server.Client().Transport.(*http.Transport)
-	base.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return listener.DialContext(ctx) }
+	base.DialContext = listener.dial
 	c := &http.Client{Transport: base}
 	if s == ourSide {
 		c.Transport = resilienthttp.New(transport.NewBase(base, 64))
