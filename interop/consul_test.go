@@ -182,7 +182,7 @@ func TestAConsulCommandWhoseAnswerIsLostRunsOnce(t *testing.T) {
 	addr := startConsul(t)
 	sideBySide(t, func(t *testing.T, s side) {
 		l := linkTo(t, addr)
-		l.poison("limit_data", `"bytes": 1`)
+		l.poison("limit_data", `"bytes": 0`)
 		_, _, err := consulClient(t, s, l.url).Session().Create(&consul.SessionEntry{Name: t.Name()}, nil) // a PUT
 		assert.Error(t, err)
 
