@@ -6,6 +6,7 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -24,7 +25,10 @@ var (
 	oursOnly    = flag.Bool("ours", false, "play the scenarios without the peers")
 )
 
-// tables are named as their places in the manual are. Each row is a subtest.
+// inManual names the tables that have a place in the manual. The others are only printed.
+var inManual = []string{"worlds", "faults", "harm", "replicas", "cost", "machine"}
+
+// tables lists all that can be measured. Each row is a subtest.
 var tables = []struct {
 	name    string
 	measure func(*testing.T, *table)
@@ -58,17 +62,17 @@ func TestTables(t *testing.T) {
 			continue
 		}
 		fmt.Printf("\n## %s\n\n%s", spec.name, &tab)
-		if *write && !t.Failed() {
+		if *write && !t.Failed() && slices.Contains(inManual, spec.name) {
 			before, after := around(t, spec.name)
 			require.NoError(t, os.WriteFile(manual, []byte(before+tab.String()+after), 0o644))
 		}
 	}
 }
 
-func TestManualHasAPlaceForEveryTable(t *testing.T) {
-	for _, spec := range tables {
-		before, after := around(t, spec.name)
-		assert.True(t, strings.HasSuffix(before, spec.name+" -->\n") && strings.HasPrefix(after, "<!-- end -->"), spec.name)
+func TestManualHasAPlaceForItsTables(t *testing.T) {
+	for _, name := range inManual {
+		before, after := around(t, name)
+		assert.True(t, strings.HasSuffix(before, name+" -->\n") && strings.HasPrefix(after, "<!-- end -->"), name)
 	}
 }
 

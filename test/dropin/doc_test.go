@@ -1,5 +1,5 @@
 // Package dropin_test shows that resilienthttp breaks no call that worked
-// without it. It holds the tests that docs/guarantees.md cites: the
+// without it. It tests the promises in docs/guarantees.md: the
 // http.RoundTripper contract, and one file for each kind of harm that HTTP
 // middleware can do.
 package dropin_test
