@@ -12,6 +12,8 @@ const (
 	firstLimit = 96
 	// longestSilence is how long the limit goes on growing for a host that answers nothing.
 	longestSilence = 30 * time.Second
+	// After that it adds one slot for every thirtieth of the silence so far: one in 4 s after 2 minutes.
+	probesPerSilence = 30
 	// A proven limit that no call has needed for this long says nothing of the host any more.
 	proofLasts = time.Minute
 	// soonestReview is the least time that a proven limit is given to turn over.
@@ -63,6 +65,7 @@ type controller struct {
 	answers     int           // since the last review
 	reviewed    mono.Time
 	silentSince mono.Time // when the limit first grew after the latest answer; zero if it has not
+	nextProbe   mono.Time // when a silent host may be given one more call
 }
 
 func (c *controller) configure(cfg Config, most int) {
@@ -121,6 +124,9 @@ func (c *controller) grow(demand int, slowest time.Duration) bool {
 		return true
 	}
 	if c.silentSince = cmp.Or(c.silentSince, now); now.Sub(c.silentSince) > max(longestSilence, 2*slowest) {
+		if now >= c.nextProbe { // hung calls may hold every slot, and only a new call can find the host back
+			c.limit, c.nextProbe = c.limit+1, now.Add(now.Sub(c.silentSince)/probesPerSilence)
+		}
 		return false
 	}
 	c.limit = min(max(c.limit, 2*demand), c.most)
