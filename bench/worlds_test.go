@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	firstSeed  = flag.Int("seed", 1001, "the first seed of the drawn worlds; the library's tests use those from 1")
+	firstSeed  = flag.Int("seed", 5001, "the first seed of the drawn worlds; the library's tests use those from 1")
 	worldCount = flag.Int("worlds", 300, "how many worlds to draw")
 )
 

@@ -24,14 +24,6 @@ const (
 	lateDelay = time.Second
 )
 
-// A host that mixes 503s with answers overloadSlowdown times slower than before is
-// overloaded. Each of its answers pays for half a retry after a 503.
-const (
-	overloadSlowdown = 3
-	shedPerSuccess   = 0.5
-	mostShedDebt     = 3
-)
-
 // budget bounds the retries to one host, so that they cannot multiply the load
 // on a host that is already failing. The zero budget holds budgetStart.
 type budget struct {
@@ -40,35 +32,24 @@ type budget struct {
 	settled   mono.Time // when the balance last took in what time earns
 	successes window.Counter
 	late      atomic.Int32 // retries that are waiting to go for free
-
-	shedRetries float64   // after 503s, since the last success
-	shedDebt    float64   // such retries that answers have not yet paid for
-	shedUntil   mono.Time // when the debt lapses, if nothing is answered
+	overload  overload
 }
 
-// earn takes in a success. Slowed says that it took far longer than its kind used to.
-func (b *budget) earn(now mono.Time, slowed bool) {
+// earn takes in a success.
+func (b *budget) earn(now mono.Time, took time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.start(now)
 	b.spent -= earnedPerSuccess
 	b.successes.Add(now)
-	if slowed {
-		b.shedDebt = min(b.shedDebt+b.shedRetries, 2*mostShedDebt)
-	}
-	b.shedDebt, b.shedRetries, b.shedUntil = max(b.shedDebt-shedPerSuccess, 0), 0, now.Add(earningsHeld)
+	b.overload.answered(now, took)
 }
 
-// allowShed reports whether a 503 may be retried. Retries add nothing to what an
-// overloaded host can do, and many small clients, each within its budget, would be a storm.
+// allowShed reports whether a 503 may be retried.
 func (b *budget) allowShed() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.shedDebt > mostShedDebt && mono.Now() < b.shedUntil {
-		return false
-	}
-	b.shedRetries++
-	return true
+	return b.overload.allow(mono.Now())
 }
 
 // spend pays for one retry, if it can.

@@ -72,8 +72,7 @@ func (s *series) took(r stack.Result) {
 	s.latest, s.number, s.left = r, s.number+1, s.left-1
 	s.sends, s.arrived, s.tried = s.sends+r.Sends, s.arrived || r.MayHaveArrived, s.tried|r.Tried
 	if r.Class == transport.Success {
-		calm := s.call.Expected.Calm
-		s.budget.earn(r.Ended, calm > 0 && r.Took > overloadSlowdown*calm)
+		s.budget.earn(r.Ended, r.Took)
 		s.refundUnsent() // a retry that succeeds is free
 	}
 	s.paid = false

@@ -35,7 +35,7 @@ type Kind struct {
 	newestAnswer         mono.Time // when it was sent
 	inFlight, unanswered int       // attempts; the second counts from the last success
 
-	epochSlowest, epochCalm time.Duration // since the count of answers was last a multiple of epoch
+	epochSlowest time.Duration // since the count of answers was last a multiple of epoch
 }
 
 // Latency is how long one kind of request takes, from its sending to its response headers.
@@ -44,8 +44,6 @@ type Latency struct {
 	Answers int
 	// Usual is a moving average, and Slowest the longest of the last 128 to 256 answers.
 	Usual, Slowest time.Duration
-	// Calm is the lowest that Usual has been over those answers.
-	Calm time.Duration
 	// Cut is the longest recent wait that we ended while the host was otherwise well.
 	Cut time.Duration
 	// SilentSince is when the eighth attempt since the last success was sent, if at
@@ -56,9 +54,7 @@ type Latency struct {
 func (k *Kind) add(took time.Duration) {
 	l := &k.latency
 	l.Usual, l.Slowest, k.epochSlowest = average(l.Usual, took), max(l.Slowest, took), max(k.epochSlowest, took)
-	l.Calm, k.epochCalm = min(cmp.Or(l.Calm, l.Usual), l.Usual), min(cmp.Or(k.epochCalm, l.Usual), l.Usual)
 	if l.Answers++; l.Answers%epoch == 0 {
-		l.Calm, k.epochCalm = k.epochCalm, 0
 		l.Slowest, l.Cut, k.epochSlowest = k.epochSlowest, 0, 0
 	}
 }
