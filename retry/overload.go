@@ -7,10 +7,10 @@ import (
 )
 
 // A host that mixes 503s with answers overloadSlowdown times slower than before is
-// overloaded. Each of its answers then pays for half a retry after a 503.
+// overloaded. It then gets two retries after a 503 for every five answers.
 const (
 	overloadSlowdown = 3
-	shedPerAnswer    = 0.5
+	shedPerAnswer    = 0.4
 	mostShedDebt     = 3
 	// overloadLasts is how long a 503 or an answer counts as recent.
 	overloadLasts = 10 * time.Second
