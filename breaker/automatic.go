@@ -2,6 +2,7 @@ package breaker
 
 import (
 	"container/list"
+	"math"
 	"net/http"
 	"time"
 
@@ -103,8 +104,21 @@ func (a *automatic) fail(req *http.Request, o outcome) {
 	down := now.Sub(out.since)
 	if !out.open && out.failures >= leastFailures && down >= leastSpan && now.Sub(a.lastSuccess) >= silentGaps*a.gap && !out.mayBeWorking(now) {
 		out.open, out.nextProbe = true, now.Add(probeInterval(down))
-		out.callers = newCallers(float64(a.calls), down, a.gap, a.crowd)
+		out.callers = newCallers(a.callRate(out, down), a.crowd)
 	}
+}
+
+// callRate returns how many calls a second would come if none were refused.
+func (a *automatic) callRate(out *outage, down time.Duration) float64 {
+	calls := float64(a.calls)
+	perSecond := (calls + 2*math.Sqrt(calls)) / down.Seconds() // a small count may be low by chance
+	if out.onlyDeadlines {                                     // the calls that are still out came within one deadline
+		perSecond = max(calls-float64(out.failures), 1) / out.slowest.Seconds()
+	}
+	if a.gap > 0 {
+		perSecond = min(perSecond, 1/a.gap.Seconds())
+	}
+	return perSecond
 }
 
 func (a *automatic) status() (transport.BreakerState, mono.Time) {

@@ -234,6 +234,24 @@ func TestLoopThatItsDeadlinesSlowIsLetThrough(t *testing.T) {
 	})
 }
 
+func TestFewSlowWorkersAreSeenToSpeedUpInAHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, start := newRig(), time.Now()
+		r.host.Play(stub.After(1400*ms, ok))
+		time.AfterFunc(time.Minute, func() { r.host.Play(stub.Hang()) })
+		var item, refused atomic.Int64
+		stub.Together(4, func(worker int) stub.Result {
+			for time.Sleep(time.Duration(worker) * 500 * ms); time.Since(start) < 10*time.Minute; time.Sleep(1500 * ms) {
+				if errors.Is(stub.GetWithin(4*s, r, fmt.Sprint(stub.URL, "/", item.Add(1))).Err, breaker.ErrOpen) {
+					refused.Add(1)
+				}
+			}
+			return stub.Result{}
+		})
+		assert.Less(t, refused.Load(), int64(300))
+	})
+}
+
 func TestIndependentCallersAreRefusedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()

@@ -1,7 +1,6 @@
 package breaker
 
 import (
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -43,13 +42,8 @@ type callers struct {
 	waiting     atomic.Int32
 }
 
-// newCallers is given the calls that came while the host was down, and from when it
-// was well, the time between successes and the number of calls in flight.
-func newCallers(calls float64, down, gap time.Duration, crowd float64) *callers {
-	perSecond := (calls + 2*math.Sqrt(calls)) / down.Seconds() // a small count may be low by chance
-	if gap > 0 {
-		perSecond = min(perSecond, 1/gap.Seconds())
-	}
+// newCallers is given the callers' usual rate, and how many calls were in flight while the host was well.
+func newCallers(perSecond, crowd float64) *callers {
 	k := &callers{
 		tight:       rate.NewLimiter(rate.Limit(tightSpeedUp*perSecond), tightSpare),
 		slack:       rate.NewLimiter(rate.Limit(slackSpeedUp*perSecond), slackSpare),

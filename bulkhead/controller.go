@@ -82,7 +82,10 @@ func (c *controller) observe(s sample, demand int) {
 	if s.kind == answered {
 		c.latency = cmp.Or(c.latency, s.took)
 		c.latency += (s.took - c.latency) / 8
-		c.answers, c.silentSince = c.answers+1, 0
+		if c.nextProbe != 0 && !c.proven() { // the silence is over
+			c.lift(demand)
+		}
+		c.answers, c.silentSince, c.nextProbe = c.answers+1, 0, 0
 	}
 	c.queueing.learn(s)
 	if !c.proven() {

@@ -123,7 +123,7 @@ func TestProvenLimitIsLiftedOnceAnswersAreQuickAgain(t *testing.T) {
 		host := stub.NewHost(newServer(t, 20, 100*ms).RoundTrip)
 		rt := overloaded(t, host)
 		host.Play(stub.After(200*ms, ok))
-		time.AfterFunc(300*ms, func() { assert.Zero(t, rt.Stats().Queued, "after one round of answers") })
+		time.AfterFunc(500*ms, func() { assert.Zero(t, rt.Stats().Queued, "after two rounds of answers") })
 		assert.Equal(t, 3000, rush(rt, 3000, s))
 	})
 }
@@ -162,6 +162,35 @@ func TestHostThatSlowsInOneStepProvesNoLimit(t *testing.T) {
 			host.Play(drawn(func(luck float64) stub.Func { return stub.After(900*ms+time.Duration(luck*float64(s)), ok) }))
 		})
 		assert.Equal(t, 96, lowestLimit(rt, func() { offer(rt, 100, 10*s, s) }))
+	})
+}
+
+func TestBurstsAtAHostThatHasSlowedProveNoLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.After(100*ms, ok))
+		rt := bulkhead.New(host)
+		assert.Equal(t, 96, lowestLimit(rt, func() {
+			for burst := range 8 {
+				if burst == 2 {
+					host.Play(drawn(func(luck float64) stub.Func { return stub.After(900*ms+time.Duration(luck*float64(s)), ok) }))
+				}
+				rush(rt, 40, s)
+			}
+		}))
+	})
+}
+
+func TestBurstAfterALongSilenceFollowsItsProbe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Hang())
+		rt := bulkhead.New(host)
+		for range 5 {
+			go rush(rt, 100, time.Hour)
+			time.Sleep(40 * s)
+		}
+		host.Play(stub.After(100*ms, ok))
+		assert.Equal(t, 100, rush(rt, 100, time.Hour))
+		time.Sleep(time.Hour)
 	})
 }
 

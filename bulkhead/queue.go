@@ -13,6 +13,9 @@ import (
 // unprovenWait, or for a thirtieth of a waiting call's time if that is less.
 const unprovenWait = 25 * time.Millisecond
 
+// silentWait is how long a call waits for a slot at a host that has long been silent.
+const silentWait = time.Second
+
 // waiter is a call in the queue.
 type waiter struct {
 	joined  mono.Time
@@ -91,8 +94,11 @@ func (p *pool) join(c stack.Call, cutoff mono.Time) (w *waiter, got bool) {
 func (p *pool) overstay(c stack.Call, w *waiter) mono.Time {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if w.place == nil || !p.grow(c) {
+	if w.place == nil {
 		return 0
+	}
+	if !p.grow(c) { // a probe may be about to find the host back
+		return min(w.joined.Add(silentWait), w.cutoff)
 	}
 	until := w.cutoff
 	if w.patient {

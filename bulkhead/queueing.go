@@ -45,8 +45,10 @@ func (q *queueing) latencyAt(crowd int) *float32 {
 
 func (q *queueing) learn(s sample) {
 	if at := q.latencyAt(s.crowd); s.kind != shed {
-		old := cmp.Or(*at, float32(s.took))
-		*at = old + (float32(s.took)-old)/4
+		// It rises at once. Small crowds are rare, and their old quick answers would
+		// make a host that has slowed for everyone look like a queue.
+		took := float32(s.took)
+		*at = max(took, *at+(took-*at)/4)
 	}
 }
 
@@ -136,6 +138,9 @@ func (c *cut) follow(s sample, goal float64, binding bool) bool {
 		return true
 	}
 	took := float64(s.took + 1)
+	if s.kind == timedOut { // it may have had little time left, which must not pass for a quick answer
+		took = float64(s.allowed)
+	}
 	if !c.drained { // until now, the host was working off the calls whose callers had left
 		c.drained, c.from, c.latency = true, s.ended, took
 	}
