@@ -154,6 +154,18 @@ func TestCallWaitsForTheResultOfAYoungProbe(t *testing.T) {
 	})
 }
 
+func TestCallWaitsOnlyBrieflyForAProbeOfAHostThatNeverAnswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.Hang())
+		var waited time.Duration
+		for _, got := range r.offer(3000, 10*ms, 10*s)[2000:] {
+			waited += got.Took
+		}
+		assert.Less(t, waited/1000, s)
+	})
+}
+
 func TestDeadlinesOnAnUnknownRouteSayNothingOfAPatientCaller(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()

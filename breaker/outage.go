@@ -20,6 +20,10 @@ const (
 	refusalsPerProbe = 50
 )
 
+// unknownLatency is the most that is assumed of a host that has never answered. Its
+// failures may have taken as long as a caller's whole deadline.
+const unknownLatency = 250 * time.Millisecond
+
 // longestWork is how long an attempt with no answer may go on passing for work.
 const longestWork = 30 * time.Second
 
@@ -113,7 +117,7 @@ func (o *outage) deny(c stack.Call, now mono.Time) *denial {
 		o.nextProbe = min(o.nextProbe, now.Add(loopProbe))
 		no.until = o.nextProbe
 	} else if o.newestFailure < min(o.lastProbe, c.Start) { // a probe is about to say whether c would succeed
-		usual := cmp.Or(c.Expected.Usual, c.Service.Evidence.Host().Latency, o.slowest)
+		usual := cmp.Or(c.Expected.Usual, c.Service.Evidence.Host().Latency, min(o.slowest, unknownLatency))
 		no.patience = c.Cutoff(min(o.lastProbe, c.Start).Add(usual * 5 / 4))
 	}
 	return no
