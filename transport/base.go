@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"runtime"
+	"weak"
 
 	"golang.org/x/net/http2"
 
@@ -25,7 +26,13 @@ func NewBase(from *http.Transport, idle int) http.RoundTripper {
 	template.MaxIdleConns, template.MaxIdleConnsPerHost = idle, idle
 	template.OnProxyConnectResponse = reportingProxyFaults(template.OnProxyConnectResponse)
 	b := &base{from: from, hosts: &hosts{template: template, http2: from.TLSNextProto["h2"] != nil, dialer: newDialer(template)}}
-	runtime.AddCleanup(b, (*hosts).abandon, b.hosts)
+	// net/http's queues can keep a request's context, which leads back to b. A strong
+	// pointer here would then keep b for ever. Open connections keep their hosts alive.
+	runtime.AddCleanup(b, func(ref weak.Pointer[hosts]) {
+		if hs := ref.Value(); hs != nil {
+			hs.abandon()
+		}
+	}, weak.Make(b.hosts))
 	return b
 }
 
