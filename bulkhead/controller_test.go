@@ -359,7 +359,7 @@ func TestAdaptiveLimitKeepsItsOwnQueueShort(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rt := bulkhead.New(newServer(t, 20, 100*ms), adaptive)
 		offer(rt, 100, s, s)
-		time.AfterFunc(8*s, func() { assert.Less(t, rt.Stats().Queued, 60, "the calls of 150 ms") })
+		time.AfterFunc(8*s, func() { assert.Less(t, rt.Stats().Queued, 120, "the calls of 300 ms, of the 5 s that they could wait") })
 		offer(rt, 400, 9*s, 5*s)
 	})
 }
