@@ -61,15 +61,15 @@ func (o *outage) add(req *http.Request, failure outcome) {
 
 // admit returns a denial, or reports whether c goes as a probe.
 func (o *outage) admit(c stack.Call, again bool) (probe bool, no *denial) {
-	now := mono.Now()
-	if !again && o.likeTheFailed(c) {
+	now, alike := mono.Now(), o.likeTheFailed(c)
+	if !again && alike {
 		o.callers.arrive()
 	}
 	switch due := now >= o.nextProbe || o.refusals >= refusalsPerProbe; {
 	case due && now <= c.Cutoff(mono.Never):
 		o.probe(now)
 		return true, nil
-	case !o.likeTheFailed(c), o.mayBeWorking(now):
+	case !alike, o.mayBeWorking(now):
 		return false, nil
 	case o.callers.looping && o.onlyDeadlines && o.inFlight.Len() < int(o.callers.mostWaiting):
 		return false, nil // a loop whose calls hang until their deadline is slowed by that, and gains nothing by waiting here

@@ -20,9 +20,9 @@ const ceiling = 10_000
 // caller that holds a body open while it calls the host again never waits for itself.
 type pool struct {
 	mu       sync.Mutex
-	most     int // slots, lent or not: MaxConcurrent or the ceiling
-	fixed    int // MaxConcurrent
-	isShare  bool
+	most     int  // slots, lent or not: MaxConcurrent or the ceiling
+	fixed    int  // MaxConcurrent
+	isShare  bool // the slots are one partition's part of another pool
 	maxQueue int
 	control  controller
 
@@ -42,15 +42,6 @@ func (p *pool) configure(cfg Config) {
 	defer p.mu.Unlock()
 	p.most, p.fixed, p.maxQueue = cmp.Or(cfg.MaxConcurrent, ceiling), cfg.MaxConcurrent, cfg.MaxQueue
 	p.control.configure(cfg, p.most)
-	p.dispatch()
-}
-
-// configureShare gives a partition so many of the slots that cfg allows in all.
-func (p *pool) configureShare(cfg Config, slots int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.most, p.fixed, p.maxQueue, p.isShare = slots, slots, cfg.MaxQueue, true
-	p.control.configure(Config{MaxConcurrent: slots}, slots)
 	p.dispatch()
 }
 

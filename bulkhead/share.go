@@ -24,13 +24,16 @@ func Share(cfg Config, whole, own *Shared) stack.CallLayer {
 	if cfg.Disabled {
 		return nil
 	}
+	own.pool.mu.Lock()
+	own.pool.isShare = true
+	own.pool.mu.Unlock()
 	resize := func(arrivals int) {
 		whole.mu.Lock()
 		defer whole.mu.Unlock()
 		// Claims cover the calls on their way to a slot, and InFlight the response bodies that hold one.
 		others := max(whole.claimed-own.claimed, whole.Stats().InFlight-own.Stats().InFlight)
 		share := max(int(0.8*float64(whole.shareable()-others)), 1)
-		own.pool.configureShare(cfg, share)
+		own.pool.configure(Config{MaxConcurrent: share, MaxQueue: cfg.MaxQueue})
 		own.demand += arrivals
 		claim := min(own.demand, max(share, own.Stats().InFlight))
 		whole.claimed, own.claimed = whole.claimed+claim-own.claimed, claim
