@@ -136,6 +136,8 @@ func TestHandlersShareTheirCountsByHash(t *testing.T) {
 	}
 	assert.Equal(t, map[int]int{http.StatusNotFound: 10, http.StatusTooManyRequests: 20}, statuses)
 
+	// The store's answers to a burst can come out of order, so the replica may not know yet.
+	require.Equal(t, http.StatusTooManyRequests, get(urls[0], "s3cret").Status)
 	before, refused := server.Scripts(), get(urls[0], "s3cret").Resp.Header
 	assert.Regexp(t, `^"10-in-1h0m0s";r=0;t=3[56]\d\d;`, refused.Get("RateLimit"))
 	assert.Regexp(t, `^3[56]\d\d$`, refused.Get("Retry-After"))
