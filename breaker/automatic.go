@@ -32,8 +32,8 @@ type automatic struct {
 	gap           time.Duration // the usual time between two successes
 	gaps          time.Duration // how many gaps that is an average of
 
-	silence silence
-	outage  *outage // nil unless a call has failed since the last success
+	hold   hold
+	outage *outage // nil unless a call has failed since the last success
 }
 
 func (a *automatic) admit(c stack.Call, again bool) (t ticket, no *denial) {
@@ -44,13 +44,31 @@ func (a *automatic) admit(c stack.Call, again bool) (t ticket, no *denial) {
 		t.probe, no = a.outage.admit(c, again)
 	}
 	if no == nil && !t.probe {
-		no = a.silence.admit(c)
+		no = a.holdBack(c)
 	}
 	if no != nil {
 		return ticket{}, no
 	}
 	t.issuer, a.inFlight = a, a.inFlight+1
 	return t, nil
+}
+
+// holdBack returns a denial if c should wait for more evidence. A run of plain 500s
+// is more often a run of bad items than an outage, and holds nothing back.
+func (a *automatic) holdBack(c stack.Call) *denial {
+	if out := a.outage; out != nil && !out.open && !c.HasFallbackAnswer() {
+		if now := mono.Now(); a.stopped(now) && out.likeTheFailed(c) && c.Service.Evidence.Host().Streak >= leastFailures {
+			if no := a.hold.forBlip(c, out, now); no != nil {
+				return no
+			}
+		}
+	}
+	return a.hold.forSilence(c)
+}
+
+// stopped reports whether the host has stopped answering, in an outage that may be very young.
+func (a *automatic) stopped(now mono.Time) bool {
+	return a.outage.failures >= leastFailures && now.Sub(a.lastSuccess) >= silentGaps*a.gap && !a.outage.mayBeWorking(now)
 }
 
 func (a *automatic) record(t ticket, o outcome) {
@@ -102,7 +120,7 @@ func (a *automatic) fail(req *http.Request, o outcome) {
 	out, now := a.outage, mono.Now()
 	out.add(req, o)
 	down := now.Sub(out.since)
-	if !out.open && out.failures >= leastFailures && down >= leastSpan && now.Sub(a.lastSuccess) >= silentGaps*a.gap && !out.mayBeWorking(now) {
+	if !out.open && down >= leastSpan && a.stopped(now) {
 		out.open, out.nextProbe = true, now.Add(probeInterval(down))
 		out.callers = newCallers(a.callRate(out, down), a.crowd)
 	}
@@ -135,5 +153,5 @@ func (a *automatic) rule() transport.Rule {
 	if a.outage == nil {
 		return transport.Rule{Name: transport.RuleRecovered}
 	}
-	return transport.Rule{Name: transport.RuleOutage, Count: a.outage.failures, Span: mono.Now().Sub(a.outage.since)}
+	return a.outage.rule(mono.Now())
 }

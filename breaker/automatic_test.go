@@ -268,7 +268,11 @@ func TestIndependentCallersAreRefusedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
 		r.outage()
-		for _, got := range r.offer(4000, 5*ms, time.Minute) {
+		results := r.offer(4000, 5*ms, time.Minute)
+		for _, got := range results[:640] { // up to the first 1.2 s of the outage, which may yet be a blip
+			require.Less(t, got.Took, 1200*ms)
+		}
+		for _, got := range results[640:] {
 			require.Less(t, got.Took, 50*ms)
 		}
 		assert.Less(t, r.host.Count(), 1000)
@@ -290,18 +294,11 @@ func TestOnlyAsManyWaitAsALoopCanHave(t *testing.T) {
 	})
 }
 
-func TestCallsAreHeldBackFromAHostThatHasGoneSilent(t *testing.T) {
+func TestLoopLosesFewCallsToProbes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
-		r.host.Play(stub.After(20*ms, ok))
-		time.AfterFunc(s, func() { r.host.Play(stub.Hang()) })
-		time.AfterFunc(9*s, func() { r.host.Play(stub.After(20*ms, ok)) })
-		lost := 0
-		for _, got := range r.offer(1000, 10*ms, 20*s) {
-			if got.Err != nil {
-				lost++
-			}
-		}
-		assert.Less(t, lost, 200, "of the 800 that came during the hang")
+		r.outage()
+		failed := slices.DeleteFunc(r.loop(25*s, time.Minute), func(got stub.Result) bool { return got.Status != 503 })
+		assert.Less(t, len(failed), 80, "in an outage of 20 s")
 	})
 }

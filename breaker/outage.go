@@ -9,6 +9,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // A probe goes every fortieth of the outage so far, within these bounds, and after
@@ -82,7 +83,15 @@ func (o *outage) admit(c stack.Call, again bool) (probe bool, no *denial) {
 
 func (o *outage) probe(now mono.Time) {
 	o.probing, o.refusals = true, 0
-	o.lastProbe, o.nextProbe = now, now.Add(probeInterval(now.Sub(o.since)))
+	interval := probeInterval(now.Sub(o.since))
+	if o.callers.looping && !o.onlyDeadlines { // a loop loses the calls that probe, and not those that wait
+		interval = max(interval, min(now.Sub(o.since)/8, loopProbe))
+	}
+	o.lastProbe, o.nextProbe = now, now.Add(interval)
+}
+
+func (o *outage) rule(now mono.Time) transport.Rule {
+	return transport.Rule{Name: transport.RuleOutage, Count: o.failures, Span: now.Sub(o.since)}
 }
 
 // likeTheFailed reports whether the failures so far predict that c would fail. If
@@ -110,7 +119,7 @@ func (o *outage) mayBeWorking(now mono.Time) bool {
 // deny says how long c should wait before it is refused, if at all.
 func (o *outage) deny(c stack.Call, now mono.Time) *denial {
 	no := &denial{until: o.nextProbe, probing: o.probing}
-	if c.Fallback != nil && c.Fallback.HasAnswer() {
+	if c.HasFallbackAnswer() {
 		return no
 	}
 	if no.patience, no.queue = o.callers.hold(c, now); no.queue != nil {

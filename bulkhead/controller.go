@@ -116,7 +116,7 @@ func (c *controller) look(s sample) {
 	}
 }
 
-// grow makes room for twice the demand, unless the limit is proven. It reports false
+// grow makes room for the demand and a quarter more, unless the limit is proven. It reports false
 // if the host has answered nothing for too long, given the slowest answer to expect.
 func (c *controller) grow(demand int, slowest time.Duration) bool {
 	now := mono.Now()
@@ -132,7 +132,7 @@ func (c *controller) grow(demand int, slowest time.Duration) bool {
 		}
 		return false
 	}
-	c.limit = min(max(c.limit, 2*demand), c.most)
+	c.limit = min(max(c.limit, demand+demand/4), c.most)
 	return true
 }
 

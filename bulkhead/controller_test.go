@@ -76,13 +76,11 @@ func rush(rt http.RoundTripper, n int, deadline time.Duration) (answered int) {
 }
 
 func TestAutomaticLimitGrowsWithDemandUpToItsCeiling(t *testing.T) {
-	for calls, want := range map[int]time.Duration{96: s, 4000: s + 25*ms} {
-		synctest.Test(t, func(t *testing.T) {
-			start := time.Now()
-			assert.Equal(t, calls, rush(bulkhead.New(stub.After(s, ok)), calls, time.Minute))
-			assert.Equal(t, want, time.Since(start))
-		})
-	}
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		assert.Equal(t, 4000, rush(bulkhead.New(stub.After(s, ok)), 4000, time.Minute))
+		assert.Equal(t, s, time.Since(start), "no call waits")
+	})
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(stub.After(s, ok))
 		assert.Equal(t, 10_100, rush(bulkhead.New(host), 10_100, time.Minute))
@@ -94,7 +92,7 @@ func TestAutomaticLimitStopsGrowingForASilentHost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(stub.Hang())
 		offer(bulkhead.New(host), 20, 5*time.Minute, 10*time.Minute)
-		assert.Less(t, host.Peak(), 1500, "twice the calls of the first 35 s")
+		assert.Less(t, host.Peak(), 1000, "the calls of the first 35 s, and a quarter more")
 	})
 }
 
@@ -236,14 +234,14 @@ func TestCallsThatWaitForTheirOwnCallsDoNotDeadlockOnAProvenLimit(t *testing.T) 
 }
 
 // shedder answers 503 to whatever is beyond its room.
-func shedder(room *atomic.Int64) stub.Func {
+func shedder(room *atomic.Int64, takes time.Duration) stub.Func {
 	var busy atomic.Int64
 	return func(req *http.Request) (*http.Response, error) {
 		defer busy.Add(-1)
 		if busy.Add(1) > room.Load() {
 			return stub.Status(503)(req)
 		}
-		return stub.After(100*ms, ok)(req)
+		return stub.After(takes, ok)(req)
 	}
 }
 
@@ -251,12 +249,28 @@ func TestCallsWaitForRoomAtAHostThatSheds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var room atomic.Int64
 		room.Store(20)
-		rt := bulkhead.New(shedder(&room))
+		rt := bulkhead.New(shedder(&room, 100*ms))
 		assert.Greater(t, offer(rt, 500, 2*s, 10*s), 0.95, "a plain client gets 0.4")
 
 		room.Store(1000)
 		offer(rt, 500, 10*s, s)
 		assert.InDelta(t, 1, offer(rt, 500, 2*s, 200*ms), 0.001, "once it has room again")
+	})
+}
+
+func TestLimitOfASlowHostRisesSoonAfterThe503sEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var room atomic.Int64
+		room.Store(1000)
+		rt := bulkhead.New(shedder(&room, 20*s))
+		time.AfterFunc(30*s-50*ms, func() { room.Store(150) })
+		time.AfterFunc(30*s+750*ms, func() { // at 200 in flight, a few 503s in a row look like a limit
+			room.Store(1000)
+			assert.InDelta(t, 195, rt.Stats().Slots, 10)
+			rush(rt, 100, time.Minute)
+		})
+		time.AfterFunc(40*s, func() { assert.Zero(t, rt.Stats().Queued) })
+		offer(rt, 10, time.Minute, time.Minute)
 	})
 }
 

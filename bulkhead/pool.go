@@ -31,9 +31,8 @@ type pool struct {
 	spare    *loan     // the last to have ended, for reuse
 	sweepAt  mono.Time // no loan can lapse sooner
 
-	queue       list.List   // of *waiter, oldest first
-	queuedSince mono.Time   // when the queue was last empty
-	reviewer    *time.Timer // runs only while calls wait
+	queue    list.List   // of *waiter, oldest first
+	reviewer *time.Timer // runs only while calls wait
 }
 
 // configure adopts cfg. Slots in use stay in use.

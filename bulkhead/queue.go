@@ -9,20 +9,15 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// A limit that no loss has proved grows once calls have been queueing for
-// unprovenWait, or for a thirtieth of a waiting call's time if that is less.
-const unprovenWait = 25 * time.Millisecond
-
 // silentWait is how long a call waits for a slot at a host that has long been silent.
 const silentWait = time.Second
 
 // waiter is a call in the queue.
 type waiter struct {
 	joined  mono.Time
-	grows   mono.Time // when it asks the limit to grow
+	leaves  mono.Time // when it stops waiting
 	halfway mono.Time // when it has used half the time that it can spare
-	cutoff  mono.Time // when it has used all of that
-	// patient keeps it in the queue past its cutoff. An automatic limit does, since
+	// patient keeps it in the queue when it has no time left to spare. An automatic limit does, since
 	// refusing sooner than the host would fail it only speeds up a loop of workers.
 	patient bool
 	rule    transport.Rule // the limit that it waits for
@@ -51,10 +46,7 @@ type delay struct {
 
 // await waits for as long as a slot would still be of use.
 func (p *pool) await(c stack.Call, w *waiter) bool {
-	if c.Sleep(mono.Until(w.grows), w.ready) {
-		c.Sleep(mono.Until(p.overstay(c, w)), w.ready)
-	}
-	if !p.leave(w) {
+	if c.Sleep(mono.Until(w.leaves), w.ready); !p.leave(w) {
 		return false
 	}
 	if c.Req.Context().Err() != nil || !w.patient && mono.Now() >= c.Cutoff(mono.Never) { // the host has slowed meanwhile
@@ -64,53 +56,31 @@ func (p *pool) await(c stack.Call, w *waiter) bool {
 	return true
 }
 
-// join takes a slot, or else a place in the queue if there is one.
+// join lets an unproven limit grow. It then takes a slot, or else a place in the queue if there is one.
 func (p *pool) join(c stack.Call, cutoff mono.Time) (w *waiter, got bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.sweep(); p.queue.Len() >= p.maxQueue {
-		p.grow(c)
-	}
+	p.sweep()
+	answering := p.control.grow(p.awaiting+p.queue.Len()+1, c.Latency().Slowest)
+	p.dispatch()
 	if got = p.take(c.Polls); got || p.queue.Len() >= p.maxQueue {
 		return nil, got
 	}
 	now := mono.Now()
-	if p.queue.Len() == 0 {
-		p.queuedSince = now
-		p.control.startReview()
-	}
-	w = &waiter{
-		joined: now, halfway: c.Start.Add(cutoff.Sub(c.Start) / 2), cutoff: cutoff, patient: p.fixed == 0, rule: p.rule(),
-		grows: min(p.queuedSince.Add(min(unprovenWait, c.Deadline.Sub(c.Start)/30)), cutoff), ready: make(chan struct{}),
+	w = &waiter{joined: now, halfway: c.Start.Add(cutoff.Sub(c.Start) / 2), patient: p.fixed == 0, rule: p.rule(), ready: make(chan struct{})}
+	switch {
+	case !answering: // a probe may be about to find the host back
+		w.leaves = min(cutoff, now.Add(silentWait))
+	case w.patient:
+		w.leaves = min(c.LastMoment(), now.Add(p.control.patience()))
+	default:
+		w.leaves = min(cutoff, now.Add(p.control.patience()))
 	}
 	if w.place = p.queue.PushBack(w); p.queue.Len() == 1 {
+		p.control.startReview()
 		p.scheduleReview()
 	}
 	return w, false
-}
-
-// overstay is for a call that has waited a moment. It lets an unproven limit grow,
-// and returns until when the call should wait if that gives it no slot.
-func (p *pool) overstay(c stack.Call, w *waiter) mono.Time {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if w.place == nil {
-		return 0
-	}
-	if !p.grow(c) { // a probe may be about to find the host back
-		return min(w.joined.Add(silentWait), w.cutoff)
-	}
-	until := w.cutoff
-	if w.patient {
-		until = c.LastMoment()
-	}
-	return min(until, w.joined.Add(p.control.patience()))
-}
-
-// grow reports false if the host has been silent for too long to be given more calls.
-func (p *pool) grow(c stack.Call) bool {
-	defer p.dispatch()
-	return p.control.grow(p.awaiting+p.queue.Len()+1, c.Latency().Slowest)
 }
 
 // leave ends w's wait, and reports whether it has been given a slot.

@@ -15,6 +15,8 @@ const (
 	shedRest = 2 * time.Second
 	// longestCalm bounds the clean rounds between two tries at a higher limit.
 	longestCalm = 32
+	// A round is as many answers as the limit, or longestRound: even a slow host sheds at once.
+	longestRound = time.Second
 )
 
 // shedding is the rule for a host that answers 503 to whatever it has no room for.
@@ -27,9 +29,10 @@ type shedding struct {
 	// These are for a proven limit.
 	level   int // the highest limit that has been free of 503s
 	strikes int
-	answers int // since the last 503 or change of limit
-	calm    int // clean rounds to wait before the next try at a higher limit
-	step    int // of that try
+	answers int       // since the last 503 or change of limit
+	changed mono.Time // when that was
+	calm    int       // clean rounds to wait before the next try at a higher limit
+	step    int       // of that try
 }
 
 // prove returns a limit if s completes the proof that the host is shedding, and otherwise 0.
@@ -44,7 +47,7 @@ func (h *shedding) prove(s sample) (limit int) {
 	if h.count < leastSheds || h.fewest < 1 || s.ended < h.restUntil {
 		return 0
 	}
-	*h = shedding{level: h.most, calm: 1, step: 1}
+	*h = shedding{level: h.most, changed: s.ended, calm: 1, step: 1}
 	return h.level
 }
 
@@ -54,14 +57,14 @@ func (h *shedding) steer(s sample, limit int, binding bool) int {
 		if limit > h.level {
 			h.calm = min(2*h.calm, longestCalm)
 		}
-		h.answers, h.step = 0, 1
+		h.answers, h.changed, h.step = 0, s.ended, 1
 		return h.level
 	case s.kind == shed:
 		if h.strikes++; h.strikes == mostStrikes {
 			h.restUntil = s.ended.Add(shedRest)
 			return 0
 		}
-		h.answers, h.level = 0, max(s.crowd-1, h.level*7/8, 1)
+		h.answers, h.changed, h.level = 0, s.ended, max(s.crowd-1, h.level*7/8, 1)
 		return h.level
 	case s.kind != answered || !binding:
 		return limit
@@ -70,12 +73,12 @@ func (h *shedding) steer(s sample, limit int, binding bool) int {
 	if limit > h.level {
 		rounds = 1
 	}
-	if h.answers++; h.answers < rounds*max(limit, leastRound) {
+	if h.answers++; h.answers < rounds*max(limit, leastRound) && s.ended.Sub(h.changed) < time.Duration(rounds)*longestRound {
 		return limit
 	}
 	if limit > h.level { // the try went well, so the next is bolder
 		h.level, h.calm, h.step = limit, 1, 2*h.step
 	}
-	h.answers, h.strikes = 0, 0
+	h.answers, h.changed, h.strikes = 0, s.ended, 0
 	return limit + max(h.step, limit/16)
 }

@@ -20,7 +20,7 @@ const (
 // When the budget is spent, up to mostLate calls at a time may still retry, after
 // lateDelay or up to twice that.
 const (
-	mostLate  = 256
+	mostLate  = 512
 	lateDelay = time.Second
 )
 
@@ -36,13 +36,13 @@ type budget struct {
 }
 
 // earn takes in a success.
-func (b *budget) earn(now mono.Time, took time.Duration) {
+func (b *budget) earn(now mono.Time, strained bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.start(now)
 	b.spent -= earnedPerSuccess
 	b.successes.Add(now)
-	b.overload.answered(now, took)
+	b.overload.answered(now, strained)
 }
 
 // allowShed reports whether a 503 may be retried.

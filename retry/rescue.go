@@ -49,7 +49,7 @@ func (l *layer) admitRescue(c stack.Call, began, now mono.Time) (admitted bool, 
 	if needs := cmp.Or(latency.Usual, waited); now.Add(needs) > c.Deadline {
 		return false, mono.Never
 	}
-	next = now.Add(max(waited/4, time.Millisecond))
+	next = now.Add(max(waited/16, time.Millisecond))
 	if !l.breaker.Closed() || !record.Overtaken(c.Kind, began) && !l.scout(now, waited) || !l.bulkhead.TryAcquire() {
 		return false, next
 	}

@@ -72,7 +72,7 @@ func (s *series) took(r stack.Result) {
 	s.latest, s.number, s.left = r, s.number+1, s.left-1
 	s.sends, s.arrived, s.tried = s.sends+r.Sends, s.arrived || r.MayHaveArrived, s.tried|r.Tried
 	if r.Class == transport.Success {
-		s.budget.earn(r.Ended, r.Took)
+		s.budget.earn(r.Ended, r.Strained)
 		s.refundUnsent() // a retry that succeeds is free
 	}
 	s.paid = false

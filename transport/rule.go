@@ -20,7 +20,7 @@ type RuleName string
 // The rules of the breaker.
 const (
 	RuleOutage       RuleName = "outage"               // Count failures and no success in Span
-	RuleSilence      RuleName = "silence"              // no request of the call's kind has been answered for Span
+	RuleSilence      RuleName = "silence"              // the host has left requests unanswered for Span
 	RuleFailures     RuleName = "Breaker.Failures"     // Count failures in a row
 	RuleFailureRatio RuleName = "Breaker.FailureRatio" // Count failures in Span were too large a share
 	RuleProbeFailed  RuleName = "probe_failed"

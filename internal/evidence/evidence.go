@@ -12,12 +12,21 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
+const (
+	// ShedLasts is how long a 503 counts as recent.
+	ShedLasts = 10 * time.Second
+	// strain is how many times slower than before an overloaded host answers.
+	strain = 3
+)
+
 // Record is the evidence about one host. The zero value is empty. It is safe for
 // concurrent use.
 type Record struct {
 	mu    sync.Mutex
 	host  Host
 	kinds tree
+	// firstShed and lastShed are the ends of the latest run of 503s.
+	firstShed, lastShed mono.Time
 }
 
 // Host is what is known of a host as a whole.
@@ -56,11 +65,21 @@ func (r *Record) Begin(kind *Kind, now mono.Time) {
 
 // Add takes in one attempt. Its kind is nil if its latency says nothing of the
 // host, as that of a long poll does.
-func (r *Record) Add(kind *Kind, s Sample) {
+//
+// It reports whether the attempt shows overload: it was sent amid 503s, and its answer
+// took several times as long as those of its kind did before them.
+func (r *Record) Add(kind *Kind, s Sample) (strained bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	calm := s.Ended.Sub(r.lastShed) > ShedLasts
+	if s.Status == http.StatusServiceUnavailable {
+		if r.lastShed = s.Ended; calm {
+			r.firstShed = s.Ended
+		}
+	}
 	if kind != nil {
-		r.addLatency(kind, s)
+		r.addLatency(kind, s, calm)
+		strained = !calm && s.Ended.Add(-s.Took) > r.firstShed && kind.calm > 0 && s.Took > strain*kind.calm
 	}
 	switch h := &r.host; {
 	case s.Class == transport.Success:
@@ -68,9 +87,10 @@ func (r *Record) Add(kind *Kind, s Sample) {
 	case s.Class == transport.Throttled, s.Class == transport.Transient && s.Status != http.StatusInternalServerError:
 		h.Streak++
 	}
+	return strained
 }
 
-func (r *Record) addLatency(kind *Kind, s Sample) {
+func (r *Record) addLatency(kind *Kind, s Sample, calm bool) {
 	if kind.inFlight--; s.Class == transport.Success || kind.inFlight == 0 {
 		kind.unanswered, kind.latency.SilentSince = 0, 0
 	}
@@ -78,7 +98,10 @@ func (r *Record) addLatency(kind *Kind, s Sample) {
 	case s.Class == transport.Success && s.Status != 0:
 		r.host.Latency = average(r.host.Latency, s.Took)
 		if s.Status < http.StatusBadRequest { // a quick refusal says nothing of how long the work takes
-			kind.add(s.Took)
+			if kind.add(s.Took); calm {
+				kind.calmAnswers = min(kind.calmAnswers+1, 32)
+				kind.calm += (s.Took - kind.calm) / kind.calmAnswers
+			}
 			kind.newestAnswer = max(kind.newestAnswer, s.Ended.Add(-s.Took))
 		}
 	case s.Cut && s.Took >= kind.latency.Cut:

@@ -106,6 +106,9 @@ func (c Call) Note(e transport.Event) {
 // OnlyReads reports whether c changes nothing, by its method or by the caller's word.
 func (c Call) OnlyReads() bool { return IsRead(c.Req) || c.Options.MarkedSafe(c.Req) }
 
+// HasFallbackAnswer reports whether a layer above would answer c if it were refused.
+func (c Call) HasFallbackAnswer() bool { return c.Fallback != nil && c.Fallback.HasAnswer() }
+
 // Extended returns c with its deadline moved back by d, but not past the caller's own.
 func (c Call) Extended(d time.Duration) Call {
 	c.Deadline = c.Deadline.Add(d)

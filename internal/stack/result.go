@@ -23,6 +23,8 @@ type Result struct {
 	MayHaveArrived bool
 	// Resent says that net/http sent it again by itself, after a try with no answer.
 	Resent bool
+	// Strained says that the answer was slow in a way that shows overload; see [evidence.Record.Add].
+	Strained bool
 	// Untried says that the attempt failed, and that a healthy endpoint is not among Tried.
 	Untried bool
 	Tried   Endpoints // by the call so far

@@ -50,7 +50,7 @@ func (w *wire) send(a Attempt) (r Result) {
 	a.Service.Evidence.Begin(a.Kind, a.Began)
 	defer func() {
 		_, cut := r.Err.(*transport.TimeoutError) //nolint:errorlint // our own cuts are not wrapped
-		a.Service.Evidence.Add(a.Kind, evidence.Sample{Class: r.Class, Status: r.Status(), Ended: r.Ended, Took: r.Took, Cut: cut})
+		r.Strained = a.Service.Evidence.Add(a.Kind, evidence.Sample{Class: r.Class, Status: r.Status(), Ended: r.Ended, Took: r.Took, Cut: cut})
 		if wrote := a.Service.AfterWrite.Load(); wrote != nil && !a.OnlyReads() {
 			(*wrote)(a.Original.URL.Path)
 		}

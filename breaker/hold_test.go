@@ -1,0 +1,94 @@
+package breaker_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+)
+
+func lost(results []stub.Result) (n int) {
+	for _, got := range results {
+		if got.Status != 200 {
+			n++
+		}
+	}
+	return n
+}
+
+// blip has the host give the status for 600 ms, and returns how many of the 120 calls in that time were lost.
+func blip(status int, deadline time.Duration) int {
+	r := newRig()
+	r.host.Play(stub.After(2*ms, ok))
+	time.AfterFunc(s, func() { r.host.Play(stub.After(2*ms, stub.Status(status))) })
+	time.AfterFunc(1600*ms, func() { r.host.Play(stub.After(2*ms, ok)) })
+	return lost(r.offer(600, 5*ms, deadline))
+}
+
+func TestCallsWaitOutABlip(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		assert.Less(t, blip(503, 10*s), 30)
+		assert.InDelta(t, 112, blip(503, 100*ms), 4, "a call is held for half its time at most, and then sent")
+		assert.InDelta(t, 120, blip(500, 10*s), 1, "plain 500s may be bad items, which waiting does not mend")
+	})
+}
+
+func TestCallsAreHeldBackFromAHostThatHasGoneSilent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(20*ms, ok))
+		time.AfterFunc(s, func() { r.host.Play(stub.Hang()) })
+		time.AfterFunc(9*s, func() { r.host.Play(stub.After(20*ms, ok)) })
+		assert.Less(t, lost(r.offer(1000, 10*ms, 20*s)), 200, "of the 800 that came during the hang")
+	})
+}
+
+// reportsDuringHang calls a quick and a slow route for 30 s. From 10 s to 20 s the paths
+// with the given prefix hang. It returns the results of the slow route in that time.
+func reportsDuringHang(prefix string) []stub.Result {
+	start := time.Now()
+	rt := breaker.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+		switch at := time.Since(start); {
+		case at >= 10*s && at < 20*s && strings.HasPrefix(req.URL.Path, prefix):
+			return stub.Hang()(req)
+		case strings.HasPrefix(req.URL.Path, "/reports"):
+			return stub.After(3*s, ok)(req)
+		}
+		return stub.After(20*ms, ok)(req)
+	}))
+	call := func(route string) []stub.Result {
+		return stub.Together(1500, func(i int) stub.Result {
+			time.Sleep(time.Duration(i) * 20 * ms)
+			return stub.GetWithin(30*s, rt, fmt.Sprint("https://api.test/", route, "/", i))
+		})
+	}
+	quick, done := context.WithCancel(context.Background())
+	go func() { call("items"); done() }()
+	reports := call("reports")
+	<-quick.Done()
+	return reports[500:1000]
+}
+
+func TestSlowRouteIsHeldBackOnceAQuickOneHasHung(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		assert.Less(t, lost(reportsDuringHang("/")), 160, "of 500")
+	})
+}
+
+func TestRouteThatStillAnswersIsNotHeldBackByOneThatHasHung(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reports := reportsDuringHang("/items")
+		assert.Zero(t, lost(reports))
+		for _, got := range reports[200:] {
+			assert.Equal(t, 3*s, got.Took)
+		}
+	})
+}
