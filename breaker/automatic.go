@@ -57,7 +57,7 @@ func (a *automatic) admit(c stack.Call, again bool) (t ticket, no *denial) {
 // is more often a run of bad items than an outage, and holds nothing back.
 func (a *automatic) holdBack(c stack.Call) *denial {
 	if out := a.outage; out != nil && !out.open && !c.HasFallbackAnswer() {
-		if now := mono.Now(); a.stopped(now) && out.likeTheFailed(c) && c.Service.Evidence.Host().Streak >= leastFailures {
+		if now := mono.Now(); a.stopped(now) && out.likeTheFailed(c) != nil && c.Service.Evidence.Host().Streak >= leastFailures {
 			if no := a.hold.forBlip(c, out, now); no != nil {
 				return no
 			}

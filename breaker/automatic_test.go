@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -175,6 +176,25 @@ func TestDeadlinesOnAnUnknownRouteSayNothingOfAPatientCaller(t *testing.T) {
 		}
 		assert.ErrorIs(t, stub.GetWithin(s, r, stub.URL).Err, breaker.ErrOpen)
 		assert.Equal(t, stub.Result{Status: 200, Took: 3 * s}, statusOf(stub.GetWithin(10*s, r, stub.URL)))
+	})
+}
+
+func TestServerThatCallsBackThroughTheBreakerRecovers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var rt http.RoundTripper
+		start := time.Now()
+		rt = breaker.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+			time.Sleep(ms)
+			if at := time.Since(start); req.URL.Path == "/stock" && at > s && at < 5*s || req.URL.Path != "/stock" && stub.Get(req.Context(), rt, "https://api.test/stock").Status != 200 {
+				return unavailable(req)
+			}
+			return ok(req)
+		}))
+		results := stub.Together(1000, func(i int) stub.Result {
+			time.Sleep(time.Duration(i) * 10 * ms)
+			return stub.GetWithin(s, rt, stub.URL)
+		})
+		assert.Zero(t, lost(results[650:]), "from 1.5 s after the inner route is back")
 	})
 }
 

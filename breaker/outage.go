@@ -19,6 +19,8 @@ const (
 	soonestProbe     = 100 * time.Millisecond
 	latestProbe      = 30 * time.Second
 	refusalsPerProbe = 50
+	// A part of the host whose calls have missed this many probes gets one out of turn.
+	turnsMissed = 8
 )
 
 // unknownLatency is the most that is assumed of a host that has never answered. Its
@@ -63,14 +65,14 @@ func (o *outage) add(req *http.Request, failure outcome) {
 // admit returns a denial, or reports whether c goes as a probe.
 func (o *outage) admit(c stack.Call, again bool) (probe bool, no *denial) {
 	now, alike := mono.Now(), o.likeTheFailed(c)
-	if !again && alike {
+	if !again && alike != nil {
 		o.callers.arrive()
 	}
-	switch due := now >= o.nextProbe || o.refusals >= refusalsPerProbe; {
-	case due && now <= c.Cutoff(mono.Never):
-		o.probe(now)
+	switch {
+	case o.probeIsDue(alike, now) && now <= c.Cutoff(mono.Never):
+		o.probe(alike, now)
 		return true, nil
-	case !alike, o.mayBeWorking(now):
+	case alike == nil, o.mayBeWorking(now):
 		return false, nil
 	case o.callers.looping && o.onlyDeadlines && o.inFlight.Len() < int(o.callers.mostWaiting):
 		return false, nil // a loop whose calls hang until their deadline is slowed by that, and gains nothing by waiting here
@@ -81,27 +83,47 @@ func (o *outage) admit(c stack.Call, again bool) (probe bool, no *denial) {
 	return false, o.deny(c, now)
 }
 
-func (o *outage) probe(now mono.Time) {
-	o.probing, o.refusals = true, 0
-	interval := probeInterval(now.Sub(o.since))
-	if o.callers.looping && !o.onlyDeadlines { // a loop loses the calls that probe, and not those that wait
-		interval = max(interval, min(now.Sub(o.since)/8, loopProbe))
+// probeIsDue also gives a probe to a part of the host that has long had none. That
+// part may have recovered, and the rest may be failing only because we refuse it:
+// a server that calls back into this process does, as does a call that needs a login.
+func (o *outage) probeIsDue(part *suspect, now mono.Time) bool {
+	if part != nil && part.probed == 0 {
+		part.probed = now
 	}
-	o.lastProbe, o.nextProbe = now, now.Add(interval)
+	return now >= o.nextProbe || o.refusals >= refusalsPerProbe ||
+		part != nil && now.Sub(part.probed) >= turnsMissed*o.interval(now)
+}
+
+func (o *outage) probe(part *suspect, now mono.Time) {
+	if part != nil {
+		part.probed = now
+	}
+	o.probing, o.refusals = true, 0
+	o.lastProbe, o.nextProbe = now, now.Add(o.interval(now))
+}
+
+// interval returns the time between two probes. A loop loses the calls that probe
+// and not those that wait, so it probes less often.
+func (o *outage) interval(now mono.Time) time.Duration {
+	down := now.Sub(o.since)
+	if o.callers.looping && !o.onlyDeadlines {
+		return max(probeInterval(down), min(down/8, loopProbe))
+	}
+	return probeInterval(down)
 }
 
 func (o *outage) rule(now mono.Time) transport.Rule {
 	return transport.Rule{Name: transport.RuleOutage, Count: o.failures, Span: now.Sub(o.since)}
 }
 
-// likeTheFailed reports whether the failures so far predict that c would fail. If
-// all were deadlines and c's kind has never been answered, that kind may just be
+// likeTheFailed returns the failed part of the host that c is for, or nil if c may succeed. If
+// all failures were deadlines and c's kind has never been answered, that kind may just be
 // slow, which says nothing against a caller with twice as much time.
-func (o *outage) likeTheFailed(c stack.Call) bool {
+func (o *outage) likeTheFailed(c stack.Call) *suspect {
 	if o.onlyDeadlines && c.Expected.Answers == 0 && c.Deadline.Sub(c.Start) > 2*o.slowest {
-		return false
+		return nil
 	}
-	return o.suspects.condemn(c.Req)
+	return o.suspects.condemned(c.Req)
 }
 
 // mayBeWorking reports whether an attempt has outlived the failures twice over. If

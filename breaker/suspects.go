@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 )
 
 const (
@@ -19,6 +20,8 @@ const (
 	// Failures that need more nodes than this condemn the whole host.
 	maxSuspects = 512
 	maxDepth    = 12
+
+	root uint64 = 0 // every other node is odd
 )
 
 // seed is read and never written.
@@ -28,45 +31,46 @@ var seed = maphash.MakeSeed()
 // of the path, and query. If /objects/1 keeps failing, only that URL is condemned.
 // If 16 different objects have failed, all of /objects is. No guess is needed at which
 // segments are ids, and since each node is a hash, no URL is kept.
-type suspects struct{ nodes map[uint64]suspect }
+type suspects struct{ nodes map[uint64]*suspect }
 
-type suspect struct{ children, failures int }
+type suspect struct {
+	children, failures int
+	probed             mono.Time // when a request under it last went as a probe, or else was first refused
+}
 
 func (s *suspects) add(req *http.Request, status int) {
 	if s.nodes == nil {
-		s.nodes = map[uint64]suspect{}
+		s.nodes = map[uint64]*suspect{root: {}}
 	}
-	if s.condemn(req) {
+	if s.condemned(req) != nil {
 		return
 	}
-	var parent uint64
+	parent := s.nodes[root]
 	for node := range branch(req) {
-		if _, known := s.nodes[node]; !known {
-			s.nodes[node], s.nodes[parent] = suspect{}, suspect{s.nodes[parent].children + 1, 0}
+		if s.nodes[node] == nil {
+			s.nodes[node] = new(suspect)
+			parent.children++
 		}
-		parent = node
+		parent = s.nodes[node]
 	}
-	leaf := s.nodes[parent]
 	if status == http.StatusInternalServerError && body.Present(req) { // which may speak of that body alone
-		leaf.children++
+		parent.children++
 	} else {
-		leaf.failures++
+		parent.failures++
 	}
-	s.nodes[parent] = leaf
 }
 
-// condemn reports whether req lies under a node that is condemned.
-func (s *suspects) condemn(req *http.Request) bool {
-	if len(s.nodes) >= maxSuspects {
-		return true
+// condemned returns the condemned node that req lies under, or nil.
+func (s *suspects) condemned(req *http.Request) *suspect {
+	if len(s.nodes) > maxSuspects {
+		return s.nodes[root]
 	}
 	for node := range branch(req) {
-		n, known := s.nodes[node]
-		if condemned := n.children >= condemningChildren || n.failures >= condemningFailures; condemned || !known {
-			return condemned
+		if n := s.nodes[node]; n == nil || n.children >= condemningChildren || n.failures >= condemningFailures {
+			return n
 		}
 	}
-	return false
+	return nil
 }
 
 // branch yields the nodes from the top of the tree down to req's whole URL.

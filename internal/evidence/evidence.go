@@ -4,6 +4,7 @@
 package evidence
 
 import (
+	"cmp"
 	"net/http"
 	"sync"
 	"time"
@@ -27,6 +28,7 @@ type Record struct {
 	kinds tree
 	// firstShed and lastShed are the ends of the latest run of 503s.
 	firstShed, lastShed mono.Time
+	calm                baseline // over all kinds, for one that has none
 }
 
 // Host is what is known of a host as a whole.
@@ -79,7 +81,8 @@ func (r *Record) Add(kind *Kind, s Sample) (strained bool) {
 	}
 	if kind != nil {
 		r.addLatency(kind, s, calm)
-		strained = !calm && s.Ended.Add(-s.Took) > r.firstShed && kind.calm > 0 && s.Took > strain*kind.calm
+		before := cmp.Or(kind.calm.mean, r.calm.mean)
+		strained = !calm && s.Ended.Add(-s.Took) > r.firstShed && before > 0 && s.Took > strain*before
 	}
 	switch h := &r.host; {
 	case s.Class == transport.Success:
@@ -99,8 +102,8 @@ func (r *Record) addLatency(kind *Kind, s Sample, calm bool) {
 		r.host.Latency = average(r.host.Latency, s.Took)
 		if s.Status < http.StatusBadRequest { // a quick refusal says nothing of how long the work takes
 			if kind.add(s.Took); calm {
-				kind.calmAnswers = min(kind.calmAnswers+1, 32)
-				kind.calm += (s.Took - kind.calm) / kind.calmAnswers
+				kind.calm.add(s.Took)
+				r.calm.add(s.Took)
 			}
 			kind.newestAnswer = max(kind.newestAnswer, s.Ended.Add(-s.Took))
 		}
@@ -153,4 +156,12 @@ func average(old, sample time.Duration) time.Duration {
 		sample = old + (sample-old)/8
 	}
 	return max(sample, 1)
+}
+
+// baseline is the mean latency of about the last 32 answers that came while there were no 503s.
+type baseline struct{ mean, answers time.Duration }
+
+func (b *baseline) add(took time.Duration) {
+	b.answers = min(b.answers+1, 32)
+	b.mean += (took - b.mean) / b.answers
 }

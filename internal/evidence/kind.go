@@ -35,8 +35,8 @@ type Kind struct {
 	newestAnswer         mono.Time // when it was sent
 	inFlight, unanswered int       // attempts; the second counts from the last success
 
-	calm, calmAnswers time.Duration // the average answer while there were no 503s, and of how many
-	epochSlowest      time.Duration // since the count of answers was last a multiple of epoch
+	calm         baseline
+	epochSlowest time.Duration // since the count of answers was last a multiple of epoch
 }
 
 // Latency is how long one kind of request takes, from its sending to its response headers.
