@@ -41,10 +41,10 @@ func (a *automatic) admit(c stack.Call, again bool) (t ticket, no *denial) {
 		a.calls++
 	}
 	if t.passed = a.outage != nil && a.outage.open; t.passed {
-		t.probe, no = a.outage.admit(c, again)
+		t.probe, no = a.outage.admit(&c, again)
 	}
 	if no == nil && !t.probe {
-		no = a.holdBack(c)
+		no = a.holdBack(&c)
 	}
 	if no != nil {
 		return ticket{}, no
@@ -55,7 +55,7 @@ func (a *automatic) admit(c stack.Call, again bool) (t ticket, no *denial) {
 
 // holdBack returns a denial if c should wait for more evidence. A run of plain 500s
 // is more often a run of bad items than an outage, and holds nothing back.
-func (a *automatic) holdBack(c stack.Call) *denial {
+func (a *automatic) holdBack(c *stack.Call) *denial {
 	if out := a.outage; out != nil && !out.open && !c.HasFallbackAnswer() {
 		if now := mono.Now(); a.stopped(now) && out.likeTheFailed(c) != nil && c.Service.Evidence.Host().Streak >= leastFailures {
 			if no := a.hold.forBlip(c, out, now); no != nil {

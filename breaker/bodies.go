@@ -9,16 +9,19 @@ import (
 // count records the outcome of a call. A success counts at its headers, and a body that
 // then fails as a failure besides. But once one has failed, headers prove nothing, and a
 // success counts only when its body has ended.
-func (l *layers) count(c stack.Call, t ticket, r *stack.Result) {
+func (l *layers) count(c *stack.Call, t *ticket, r *stack.Result) {
+	if t.issuer == nil {
+		return
+	}
 	o, resumes := l.judge(c, r), c.Resumes != 0
 	if o.verdict == success {
 		if !l.state.doubt.Holds() && !resumes {
 			c.Audit(r, l)
-		} else if c.Audit(r, l.awaitBody(t, o, resumes)) {
+		} else if c.Audit(r, l.awaitBody(*t, o, resumes)) {
 			return
 		}
 	}
-	note(c.Service, c.Original, l.record(t, o))
+	l.record(c.Service, c.Original, t, o)
 }
 
 // Audit implements stack.Auditor, for a call that has been counted as a success.
@@ -41,7 +44,7 @@ func (l *layers) awaitBody(t ticket, o outcome, resumes bool) stack.AuditorFunc 
 		default:
 			o.verdict = neither
 		}
-		note(body.Service(), body.Req, l.record(t, o))
+		l.record(body.Service(), body.Req, &t, o)
 	}
 }
 
@@ -51,5 +54,7 @@ func (l *layers) bodyFailed(body *stack.Tail, class transport.Class, counted boo
 	s.doubt.Add(class)
 	began, _ := body.LastRead()
 	o := outcome{verdict: failure, start: body.Start, sent: began, ended: mono.Now(), timedOut: stack.Expired(body.Req.Context())}
-	note(body.Service(), body.Req, s.step(func() { s.circuit.bodyFailed(body.Req, o, counted) }))
+	s.mu.Lock()
+	s.circuit.bodyFailed(body.Req, o, counted)
+	note(body.Service(), body.Req, s.unlock())
 }

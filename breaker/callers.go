@@ -62,7 +62,7 @@ func (k *callers) arrive() {
 
 // hold returns until when c should wait, and the count that it has joined. It
 // returns no count if c is not to wait.
-func (k *callers) hold(c stack.Call, now mono.Time) (until mono.Time, queue *atomic.Int32) {
+func (k *callers) hold(c *stack.Call, now mono.Time) (until mono.Time, queue *atomic.Int32) {
 	until = min(c.Start.Add(loopWait), c.LastMoment())
 	if !k.looping || now >= until || k.waiting.Load() >= k.mostWaiting {
 		return 0, nil

@@ -29,7 +29,7 @@ type hold struct {
 }
 
 // forBlip holds c in the first second of an outage, which may still turn out to be a blip.
-func (h *hold) forBlip(c stack.Call, out *outage, now mono.Time) *denial {
+func (h *hold) forBlip(c *stack.Call, out *outage, now mono.Time) *denial {
 	spare := c.Cutoff(mono.Never).Sub(c.Start) / 2
 	until := min(c.Start.Add(spare), out.since.Add(2*leastSpan)) // by then a failed probe has opened the breaker
 	return h.deny(now, until, out.rule(now))
@@ -40,7 +40,7 @@ func (h *hold) forBlip(c stack.Call, out *outage, now mono.Time) *denial {
 // At first the host may only have slowed down, so just the silent kind is held, and
 // left time for a very slow answer. Once a kind has hung, so has every other that has
 // not been answered since, and a call needs time only for a usual answer after the recovery.
-func (h *hold) forSilence(c stack.Call) *denial {
+func (h *hold) forSilence(c *stack.Call) *denial {
 	if c.Expected.SilentSince == 0 && h.hung == nil {
 		return nil
 	}

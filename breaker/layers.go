@@ -1,6 +1,7 @@
 package breaker
 
 import (
+	"cmp"
 	"container/list"
 	"errors"
 	"net/http"
@@ -30,136 +31,134 @@ type layers struct {
 	state *State
 }
 
+// admit runs a call if the breaker lets it pass, and counts its outcome.
 func (l *layers) admit(next stack.Caller) stack.Caller {
-	return func(c stack.Call) stack.Result {
-		for {
-			if r := l.try(c, next); r.Err != errOpenedMeanwhile { //nolint:errorlint // nothing wraps it
-				return r
+	pass := func(c stack.Call) (r stack.Result) {
+		var t ticket
+		defer l.count(&c, &t, &r) // r is zero after a panic
+		if no := l.ask(&c, false, &t); no != nil {
+			if refusal := l.await(&c, no, &t); refusal.Err != nil {
+				return refusal
 			}
 		}
+		note(c.Service, c.Original, t.change)
+		c.Probe = t.passed
+		return next(c)
+	}
+	return func(c stack.Call) (r stack.Result) {
+		for r = pass(c); r.Err == errOpenedMeanwhile; { //nolint:errorlint // nothing wraps it
+			r = pass(c)
+		}
+		return r
 	}
 }
 
 func (l *layers) watchFirst(next stack.Sender) stack.Sender {
+	s := l.state
 	return func(a stack.Attempt) (r stack.Result) {
 		if a.Number > 1 {
 			return next(a)
 		}
-		if !a.Probe && !l.state.Closed() {
+		if !a.Probe && !s.Closed() {
 			return stack.Result{Err: errOpenedMeanwhile}
 		}
-		s := l.state
 		var begun *list.Element
 		if s.troubled.Load() && !a.Polls { // a long poll outlives any failure, and shows nothing by that
-			s.step(func() { begun = s.circuit.beginFirst() })
+			s.mu.Lock()
+			begun = s.circuit.beginFirst()
+			s.mu.Unlock()
 		}
 		defer func() { // r is zero after a panic
-			if o := l.judge(a.Call, &r); begun != nil || o.verdict == failure {
-				note(a.Service, a.Original, s.step(func() { s.circuit.endFirst(begun, a.Req, o) }))
+			if begun != nil || stack.Blames(r.Class) {
+				s.mu.Lock()
+				s.circuit.endFirst(begun, a.Req, l.judge(&a.Call, &r))
+				note(a.Service, a.Original, s.unlock())
 			}
 		}()
 		return next(a)
 	}
 }
 
-func (l *layers) try(c stack.Call, next stack.Caller) (r stack.Result) {
-	v := l.ask(c, false)
-	var waited wait
-	for v.denial != nil && !v.observed {
-		if refusal := l.wait(c, &v, &waited); refusal.Err != nil {
-			return refusal
-		}
-		v = l.ask(c, true)
-	}
-	defer func() { l.count(c, v.ticket, &r) }() // r is zero after a panic
-	waited.note(c)
-	if note(c.Service, c.Original, v.change); v.observed && !v.denial.holds {
-		c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen, Rule: v.denial.rule})
-	}
-	c.Probe = v.ticket.passed
-	return next(c)
-}
-
-// ruling is the breaker's answer to a call.
-type ruling struct {
-	ticket   ticket
-	change   change
-	denial   *denial
-	observed bool            // the denial is only reported
-	changed  <-chan struct{} // closed when the denial may no longer hold
-}
-
-func (l *layers) ask(c stack.Call, again bool) (v ruling) {
+// ask gives c a ticket, or returns why it may not pass now.
+func (l *layers) ask(c *stack.Call, again bool, t *ticket) (no *denial) {
 	s := l.state
-	v.change = s.step(func() {
-		if v.ticket, v.denial = s.circuit.admit(c, again); v.denial == nil {
-			return
-		}
-		if !v.denial.holds {
-			v.denial.rule = s.circuit.rule()
-		}
-		if s.changed == nil {
-			s.changed = make(chan struct{})
-		}
-		v.observed, v.changed = s.onlyObserves(), s.changed
-	})
-	return v
+	s.mu.Lock()
+	defer func() { t.change = s.unlock() }()
+	if *t, no = s.circuit.admit(*c, again); no == nil {
+		return nil
+	}
+	if !no.holds {
+		no.rule = s.circuit.rule()
+	}
+	if s.changed == nil {
+		s.changed = make(chan struct{})
+	}
+	no.observed, no.changed = s.onlyObserves(), s.changed
+	return no
 }
 
-// wait is when a call began to wait for the breaker, if it has, and why.
-type wait struct {
-	since mono.Time
-	rule  transport.Rule
-}
-
-func (w *wait) note(c stack.Call) { c.Waited(w.since, transport.ReasonBreakerOpen, w.rule) }
-
-// wait returns a zero Result when c should ask again, or refuses c if it may not wait that long.
-func (l *layers) wait(c stack.Call, v *ruling, waited *wait) stack.Result {
-	no, cutoff := v.denial, c.Cutoff(c.Start.Add(l.cfg.MaxWait))
-	if no.queue != nil {
-		defer no.queue.Add(-1)
-	}
-	if no.until > cutoff && !no.probing {
-		cutoff = 0 // a wait that cannot end in time is not begun
-	}
-	now, cutoff := mono.Now(), max(cutoff, no.patience)
-	if no.holds {
-		cutoff = no.patience
-	} else if now >= cutoff {
-		var retryAfter time.Duration
-		if no.until != mono.Never {
-			retryAfter = no.until.Sub(now)
+// await returns a zero Result once c may pass, or its refusal if it may not wait that long.
+func (l *layers) await(c *stack.Call, no *denial, t *ticket) stack.Result {
+	var since mono.Time
+	waitedFor, ok := no.rule, true
+	for ; no != nil && !no.observed; no = l.ask(c, true, t) {
+		now := mono.Now()
+		until := l.waitEnds(c, no, now)
+		if ok = until > now || no.holds; ok {
+			since = cmp.Or(since, now)
+			ok = c.Sleep(until.Sub(now), no.changed)
 		}
-		waited.note(c)
-		return c.Refuse(ErrOpen, transport.ReasonBreakerOpen, no.rule, retryAfter)
+		if no.queue != nil {
+			no.queue.Add(-1)
+		}
+		if !ok {
+			break
+		}
 	}
-	if no.until > now { // a probe that is due is one that c has no time left to be
-		cutoff = min(cutoff, no.until)
-	}
-	if waited.since == 0 {
-		*waited = wait{now, no.rule}
-	}
-	if !c.Sleep(cutoff.Sub(now), v.changed) {
-		waited.note(c)
+	switch c.Waited(since, transport.ReasonBreakerOpen, waitedFor); {
+	case !ok && since != 0 && c.Req.Context().Err() != nil:
 		return c.Stopped()
+	case !ok:
+		return c.Refuse(ErrOpen, transport.ReasonBreakerOpen, no.rule, no.retryAfter())
+	case no != nil && !no.holds:
+		c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen, Rule: no.rule})
 	}
 	return stack.Result{}
 }
 
-func (l *layers) record(t ticket, o outcome) change {
-	s := l.state
-	return s.step(func() {
-		if t.issuer == s.circuit {
-			s.circuit.record(t, o)
-		}
-		if t.passed && o.verdict != failure { // calls may be waiting for what it has found, or for its place
-			s.wake()
-		}
-	})
+// waitEnds returns when c should ask again. If that is not after now, c may not wait.
+func (l *layers) waitEnds(c *stack.Call, no *denial, now mono.Time) mono.Time {
+	end := no.patience
+	// A wait under MaxWait that cannot end in time is not begun.
+	if allowed := c.Cutoff(c.Start.Add(l.cfg.MaxWait)); !no.holds && (no.until <= allowed || no.probing) {
+		end = max(end, allowed)
+	}
+	if no.until > now { // a probe that is due is one that c has no time left to be
+		end = min(end, no.until)
+	}
+	return end
 }
 
-func (l *layers) judge(c stack.Call, r *stack.Result) outcome {
+func (no *denial) retryAfter() time.Duration {
+	if no.until == mono.Never {
+		return 0
+	}
+	return mono.Until(no.until)
+}
+
+func (l *layers) record(service *stack.Service, req *http.Request, t *ticket, o outcome) {
+	s := l.state
+	s.mu.Lock()
+	if t.issuer == s.circuit {
+		s.circuit.record(*t, o)
+	}
+	if t.passed && o.verdict != failure { // calls may be waiting for what it has found, or for its place
+		s.wake()
+	}
+	note(service, req, s.unlock())
+}
+
+func (l *layers) judge(c *stack.Call, r *stack.Result) outcome {
 	o := outcome{start: c.Start, sent: r.Ended.Add(-r.Took), ended: r.Ended, status: r.Status()}
 	switch slow := l.cfg.SlowCall; {
 	case r.Class == transport.Success && (slow == 0 || r.Took <= slow):
@@ -168,10 +167,4 @@ func (l *layers) judge(c stack.Call, r *stack.Result) outcome {
 		o.verdict, o.timedOut = failure, r.Err != nil && stack.Expired(c.Req.Context())
 	}
 	return o
-}
-
-func note(service *stack.Service, req *http.Request, ch change) {
-	if ch.from != ch.to {
-		service.Note(req, transport.Event{Kind: transport.KindBreaker, From: ch.from, To: ch.to, Rule: ch.rule})
-	}
 }

@@ -63,7 +63,7 @@ func (o *outage) add(req *http.Request, failure outcome) {
 }
 
 // admit returns a denial, or reports whether c goes as a probe.
-func (o *outage) admit(c stack.Call, again bool) (probe bool, no *denial) {
+func (o *outage) admit(c *stack.Call, again bool) (probe bool, no *denial) {
 	now, alike := mono.Now(), o.likeTheFailed(c)
 	if !again && alike != nil {
 		o.callers.arrive()
@@ -119,7 +119,7 @@ func (o *outage) rule(now mono.Time) transport.Rule {
 // likeTheFailed returns the failed part of the host that c is for, or nil if c may succeed. If
 // all failures were deadlines and c's kind has never been answered, that kind may just be
 // slow, which says nothing against a caller with twice as much time.
-func (o *outage) likeTheFailed(c stack.Call) *suspect {
+func (o *outage) likeTheFailed(c *stack.Call) *suspect {
 	if o.onlyDeadlines && c.Expected.Answers == 0 && c.Deadline.Sub(c.Start) > 2*o.slowest {
 		return nil
 	}
@@ -139,7 +139,7 @@ func (o *outage) mayBeWorking(now mono.Time) bool {
 }
 
 // deny says how long c should wait before it is refused, if at all.
-func (o *outage) deny(c stack.Call, now mono.Time) *denial {
+func (o *outage) deny(c *stack.Call, now mono.Time) *denial {
 	no := &denial{until: o.nextProbe, probing: o.probing}
 	if c.HasFallbackAnswer() {
 		return no

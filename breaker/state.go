@@ -23,8 +23,9 @@ type State struct {
 	cfg     Config
 	mode    Mode
 	circuit circuit
-	outworn bool          // circuit is from an earlier Config, and is replaced when it closes
-	changed chan struct{} // closed when a waiting call should ask again; nil if none waits
+	state   transport.BreakerState // as the circuit last said
+	outworn bool                   // circuit is from an earlier Config, and is replaced when it closes
+	changed chan struct{}          // closed when a waiting call should ask again; nil if none waits
 }
 
 // A circuit decides which calls pass. Its methods run under the State's lock.
@@ -53,6 +54,8 @@ type ticket struct {
 	issuer circuit // nil if the outcome counts for nothing
 	passed bool    // through a circuit that was not closed
 
+	change *transport.Event // that admitting the call has made; reported once its wait has been
+
 	probe bool        // of an automatic circuit
 	done  func(error) // of a classic circuit that is closed
 	place *place      // of a classic circuit that is half-open
@@ -68,6 +71,9 @@ type denial struct {
 	queue    *atomic.Int32
 	rule     transport.Rule
 	holds    bool // the call will be let through in the end, and not refused
+
+	observed bool            // the denial is only to be reported
+	changed  <-chan struct{} // closed when it may have stopped holding
 }
 
 // outcome is what a call says of its host.
@@ -86,12 +92,6 @@ const (
 	success
 	failure
 )
-
-// change is the state before and after a step, to be reported once the lock is released.
-type change struct {
-	from, to transport.BreakerState
-	rule     transport.Rule
-}
 
 // Status returns the breaker's state, and when it will next let a call probe.
 func (s *State) Status() (state transport.BreakerState, nextProbe time.Time) {
@@ -130,23 +130,24 @@ func (s *State) Refusing() bool {
 
 // SetMode sets who decides the state, and returns the states before and after.
 func (s *State) SetMode(mode Mode) (from, to transport.BreakerState) {
-	ch := s.step(func() {
-		if mode != s.mode {
-			s.mode = mode
-			s.reset()
-		}
-	})
-	return ch.from, ch.to
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if from = s.state; mode != s.mode {
+		s.mode = mode
+		s.reset()
+		s.settle()
+	}
+	return from, s.state
 }
 
 // configure adopts cfg. A breaker that is not closed keeps its old numbers until it closes.
 func (s *State) configure(cfg Config) {
-	s.step(func() {
-		s.cfg, s.outworn = cfg, s.outworn || cfg != s.cfg
-		if cfg.Disabled {
-			s.reset()
-		}
-	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.cfg, s.outworn = cfg, s.outworn || cfg != s.cfg; cfg.Disabled || s.circuit == nil {
+		s.reset()
+	}
+	s.settle()
 }
 
 func (s *State) reset() {
@@ -160,29 +161,38 @@ func (s *State) reset() {
 	}
 }
 
-// step runs f under the lock, and wakes the waiting calls if it has changed the state.
-func (s *State) step(f func()) (ch change) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.circuit == nil { // it has had no Config yet
-		s.circuit, s.outworn = forced{}, true
+// unlock ends a step of the circuit. It returns the change of state to report, or nil.
+func (s *State) unlock() (change *transport.Event) {
+	from := s.state
+	if s.settle(); from != s.state {
+		change = &transport.Event{Kind: transport.KindBreaker, From: from, To: s.state, Rule: s.circuit.rule()}
 	}
-	ch.from, _ = s.circuit.status()
-	f()
-	if ch.to, _ = s.circuit.status(); s.outworn && ch.to == transport.BreakerClosed {
+	s.mu.Unlock()
+	return change
+}
+
+func note(service *stack.Service, req *http.Request, change *transport.Event) {
+	if change != nil {
+		service.Note(req, *change)
+	}
+}
+
+// settle publishes the circuit's state, and wakes the waiting calls if that has changed.
+func (s *State) settle() {
+	state, _ := s.circuit.status()
+	if state != s.state {
+		s.state = state
+		s.wake()
+	}
+	if s.outworn && state == transport.BreakerClosed {
 		s.reset()
 	}
-	if blocking := ch.to != transport.BreakerClosed && !s.onlyObserves(); blocking != s.blocking.Load() {
+	if blocking := state != transport.BreakerClosed && !s.onlyObserves(); blocking != s.blocking.Load() {
 		s.blocking.Store(blocking)
 	}
 	if troubled := s.circuit.troubled(); troubled != s.troubled.Load() {
 		s.troubled.Store(troubled)
 	}
-	if ch.from != ch.to {
-		ch.rule = s.circuit.rule()
-		s.wake()
-	}
-	return ch
 }
 
 func (s *State) onlyObserves() bool { return s.cfg.ObserveOnly && s.mode != ForcedOpen }

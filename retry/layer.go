@@ -39,7 +39,8 @@ func (unguarded) Release()         {}
 
 // The terms on which net/http may resend a request by itself. They are read and never written.
 var (
-	readTerms       = delivery.Terms{Read: true, Repeatable: true}
+	readTerms       = delivery.Terms{Read: true, Interim: true, Repeatable: true}
+	markedTerms     = delivery.Terms{Interim: true, Repeatable: true}
 	safeWriteTerms  = delivery.Terms{Repeatable: true}
 	plainWriteTerms = delivery.Terms{}
 )
@@ -68,8 +69,8 @@ type layer struct {
 
 // retry makes attempts until one has a result that stands.
 func (l *layer) retry(c stack.Call) stack.Result {
-	s := l.newSeries(c)
-	s.took(s.send(s.nextAttempt()))
+	s := series{layer: l, call: c}
+	s.begin()
 	for s.worthRetrying() {
 		delay, withheld := s.plan()
 		if withheld == "" {
@@ -83,28 +84,36 @@ func (l *layer) retry(c stack.Call) stack.Result {
 		}
 		s.refundUnsent()
 		if withheld == stopped {
-			return s.abandon()
+			s.abandon()
+		} else {
+			s.note(transport.KindRetryWithheld, withheld, 0)
 		}
-		s.note(transport.KindRetryWithheld, withheld, 0)
 		break
 	}
-	return s.result()
+	if s.history != nil {
+		s.latest = s.history.best(s.latest, s.read)
+	}
+	s.latest.Sends, s.latest.MayHaveArrived = s.sends, s.arrived
+	return s.latest
 }
 
 // once makes a single attempt. Since no retry of ours will follow, net/http may
 // resend a request that is safe to repeat about as often as we would have.
 func (l *layer) once(c stack.Call) stack.Result {
-	terms := termsFor(c, l.cfg.repeatable(c))
+	terms := termsFor(&c, l.cfg.repeatable(&c))
 	if terms.Repeatable {
-		terms = &delivery.Terms{Read: terms.Read, Repeatable: true, Resends: defaultAttempts - 1}
+		terms = new(*terms)
+		terms.Resends = defaultAttempts - 1
 	}
 	return l.next(stack.Attempt{Call: c, Number: 1, Guard: terms})
 }
 
-func termsFor(c stack.Call, repeatable bool) *delivery.Terms {
+func termsFor(c *stack.Call, repeatable bool) *delivery.Terms {
 	switch {
 	case stack.IsRead(c.Req):
 		return &readTerms
+	case c.OnlyReads():
+		return &markedTerms
 	case repeatable:
 		return &safeWriteTerms
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
@@ -26,11 +27,13 @@ const (
 // wins. A request that fails never ends the other.
 type race struct {
 	*layer
-	first stack.Attempt
+	call   stack.Call
+	number int // of the first request
+	guard  *delivery.Terms
 	// hedge and rescue are how long after the sending each is due, or 0 if it is not.
 	hedge, rescue time.Duration
 
-	// These are set while first is in flight, and read once it has returned.
+	// These are set while the first request is in flight, and read once it has returned.
 	second        *second
 	hedgeWithheld transport.Reason
 }
@@ -51,33 +54,33 @@ type second struct {
 // races holds zeroed records. Nearly every read needs one, and nearly none starts a second request.
 var races = sync.Pool{New: func() any { return new(race) }}
 
-// race makes the attempt a, and reports whether that took a rescue. Both requests
-// have ended by the time it returns.
-func (l *layer) race(a stack.Attempt, hedge, rescue time.Duration) (result stack.Result, rescued bool) {
+// race makes the attempt a, leaves its result in result, and reports whether that took
+// a rescue. Both requests have ended by the time it returns.
+func (l *layer) race(a *stack.Attempt, hedge, rescue time.Duration, result *stack.Result) (rescued bool) {
 	r := races.Get().(*race)
 	defer r.end()
-	r.layer, r.first, r.hedge, r.rescue = l, a, hedge, rescue
+	r.layer, r.call, r.number, r.guard, r.hedge, r.rescue = l, a.Call, a.Number, a.Guard, hedge, rescue
 	a.Overdue, a.OverdueAfter = r, cmp.Or(hedge, rescue)
 	if hedge == 0 && a.Expected.Answers >= peerAnswers {
 		a.OverdueWithPeer = min(rescue, max(2*a.Expected.Slowest, peerOverdue))
 	}
-	result = l.next(a)
+	*result = l.next(*a)
 	if r.hedgeWithheld != "" {
 		a.Note(transport.Event{Kind: transport.KindHedge, Reason: r.hedgeWithheld})
 	}
 	if s := r.second; s != nil {
-		result = r.settle(result)
+		*result = r.settle(*result)
 		rescued = s.rescue && s.result.Sends > 0
 	}
-	return result, rescued
+	return rescued
 }
 
 // Overdue implements stack.Overdue. It starts the second request, if that is allowed.
-func (r *race) Overdue(late *stack.Scope, began, now mono.Time) (next mono.Time) {
-	admitted, isRescue := false, r.hedge == 0 || r.hedgeWithheld != ""
+func (r *race) Overdue(late *stack.Scope, now mono.Time) (next mono.Time) {
+	began, admitted, isRescue := late.Began, false, r.hedge == 0 || r.hedgeWithheld != ""
 	if isRescue {
-		admitted, next = r.admitRescue(r.first.Call, began, now)
-	} else if r.hedgeWithheld = r.admitHedge(r.first.Call); r.hedgeWithheld == "" {
+		admitted, next = r.admitRescue(&r.call, began, now)
+	} else if r.hedgeWithheld = r.admitHedge(&r.call); r.hedgeWithheld == "" {
 		admitted = true
 	} else if next = mono.Never; r.rescue > 0 {
 		next = max(began.Add(r.rescue), now.Add(time.Millisecond))
@@ -85,12 +88,13 @@ func (r *race) Overdue(late *stack.Scope, began, now mono.Time) (next mono.Time)
 	if !admitted {
 		return next
 	}
-	a := stack.Attempt{Call: r.first.Call, Number: r.first.Number + 1, Beside: true, Tried: late.Tried(), Guard: r.first.Guard}
+	a := stack.Attempt{Call: r.call, Number: r.number + 1, Beside: true, Tried: late.Tried(), Guard: r.guard}
 	if isRescue { // HTTP/2 would put it on the very connection that may have died in silence
 		a.Req = a.Req.WithContext(dial.WithSpare(a.Req.Context()))
 	}
 	r.second = &second{rescue: isRescue, after: now.Sub(began), done: make(chan struct{})}
-	go r.run(r.second, r.second.scope.Open(a), late)
+	r.second.scope.Open(&a)
+	go r.run(r.second, a, late)
 	return mono.Never
 }
 
@@ -118,7 +122,7 @@ func (r *race) settle(first stack.Result) stack.Result {
 	winner, loser := first, s.result
 	if s.won {
 		winner, loser = loser, winner
-		s.scope.EndWith(winner)
+		s.scope.EndWith(&winner)
 		r.second = nil
 	}
 	winner.Sends += loser.Sends
@@ -142,13 +146,13 @@ func (r *race) account(s *second) {
 	case s.rescue && !sent:
 		return
 	case s.rescue:
-		e = transport.Event{Kind: transport.KindRetry, Reason: transport.ReasonOverdue, Attempt: r.first.Number, Duration: s.after}
+		e = transport.Event{Kind: transport.KindRetry, Reason: transport.ReasonOverdue, Attempt: r.number, Duration: s.after}
 	case s.won:
 		e.Reason = transport.ReasonWon
 	case !sent:
 		e.Reason = transport.ReasonRateLimited
 	}
-	r.first.Note(e)
+	r.call.Note(e)
 }
 
 // end cancels a second request that has not won. After a panic it is still

@@ -21,7 +21,7 @@ const (
 // is joined by a second request. It returns 0 if a gets no rescue.
 func (s *series) rescueDelay(a *stack.Attempt) time.Duration {
 	switch {
-	case s.left < 2, !s.read, a.Polls, !canDouble(a.Call):
+	case s.left < 2, !s.read, a.Polls, !canDouble(&a.Call):
 		return 0
 	case a.PerAttempt > 0: // the user has said how long an attempt may take
 		return 0
@@ -33,13 +33,13 @@ func (s *series) rescueDelay(a *stack.Attempt) time.Duration {
 
 // canDouble reports whether c's request can be in flight twice. A long upload
 // cannot, since its two readers might share one file.
-func canDouble(c stack.Call) bool {
+func canDouble(c *stack.Call) bool {
 	return !body.NeedsTracking(c.Req) && len(c.Req.Header["Upgrade"]) == 0
 }
 
 // admitRescue decides on a rescue for the attempt that began at the given time. If
 // it takes no slot and pays for none now, it returns when to ask again.
-func (l *layer) admitRescue(c stack.Call, began, now mono.Time) (admitted bool, next mono.Time) {
+func (l *layer) admitRescue(c *stack.Call, began, now mono.Time) (admitted bool, next mono.Time) {
 	waited, record := now.Sub(began), &c.Service.Evidence
 	// The host may have slowed down for everyone since the attempt began.
 	latency := record.Latency(c.Kind)

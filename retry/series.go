@@ -29,47 +29,45 @@ type series struct {
 	sends   int32 // over all attempts
 	arrived bool  // any attempt may have reached the host
 	tried   stack.Endpoints
-	history history
+	history *history // nil until a result has been replaced or lost
 
 	paid      bool // the retry that is planned, or under way, was paid from the budget
 	otherPool bool // the latest attempt avoided the usual connections
 }
 
-func (l *layer) newSeries(c stack.Call) series {
-	safe := l.cfg.repeatable(c)
-	if !safe && l.cfg.GenerateKeys && !isPlainPutOrDelete(c.Req) {
-		c.Req, safe = withNewKey(c.Req), true
+// begin makes the first attempt.
+func (s *series) begin() {
+	c := &s.call
+	s.read, s.safe, s.left = c.OnlyReads(), s.cfg.repeatable(c), cmp.Or(c.Options.MaxAttempts, s.cfg.MaxAttempts)
+	if !s.safe && s.cfg.GenerateKeys && !isPlainPutOrDelete(c.Req) {
+		c.Req, s.safe = withNewKey(c.Req), true
 	}
-	return series{layer: l, call: c, read: c.OnlyReads(), safe: safe, left: cmp.Or(c.Options.MaxAttempts, l.cfg.MaxAttempts)}
+	s.send(c.Req, &s.latest)
+	s.countLatest()
 }
 
-func (s *series) nextAttempt() stack.Attempt {
-	a := stack.Attempt{Call: s.call, Number: int(s.sends) + 1, Tried: s.tried, Guard: termsFor(s.call, s.safe)}
-	if s.latest.Resp != nil {
+// send makes one attempt with req, and leaves its result in r. If that is slow, a hedge or a rescue may join it.
+func (s *series) send(req *http.Request, r *stack.Result) {
+	a := stack.Attempt{Call: s.call, Number: int(s.sends) + 1, Tried: s.tried, Guard: termsFor(&s.call, s.safe)}
+	if a.Req = req; s.latest.Resp != nil {
 		a.Replaces = s.latest.Resp.Body
 	}
-	return a
-}
-
-// send makes one attempt. If that is slow, a hedge or a rescue may join it.
-func (s *series) send(a stack.Attempt) (r stack.Result) {
-	hedge, rescue := s.hedgeDelay(a.Call), s.rescueDelay(&a)
-	if s.hedgeable(a.Call) {
-		defer s.hedges.observe(mono.Now(), &r)
+	var hedge time.Duration
+	if s.hedgeable(&s.call) {
+		hedge = s.hedges.next(s.cfg.Hedge.Delay)
+		defer s.hedges.observe(mono.Now(), r)
 	}
-	if hedge == 0 && rescue == 0 {
-		return s.next(a)
-	}
-	r, rescued := s.race(a, hedge, rescue)
-	if rescued {
+	if rescue := s.rescueDelay(&a); hedge == 0 && rescue == 0 {
+		*r = s.next(a)
+	} else if rescued := s.race(&a, hedge, rescue, r); rescued {
 		s.left--
 	}
-	return r
 }
 
-// took makes r the latest result.
-func (s *series) took(r stack.Result) {
-	s.latest, s.number, s.left = r, s.number+1, s.left-1
+// countLatest adds the latest result to the series.
+func (s *series) countLatest() {
+	r := &s.latest
+	s.number, s.left = s.number+1, s.left-1
 	s.sends, s.arrived, s.tried = s.sends+r.Sends, s.arrived || r.MayHaveArrived, s.tried|r.Tried
 	if r.Class == transport.Success {
 		s.budget.earn(r.Ended, r.Strained)
@@ -77,11 +75,18 @@ func (s *series) took(r stack.Result) {
 	}
 	s.paid = false
 	if r.Resent && s.safe && !s.read {
-		s.history.keep(stack.Result{Err: errAnswerLost, Class: transport.Transient})
+		s.past().keep(stack.Result{Err: errAnswerLost, Class: transport.Transient})
 	}
 	if r.Upload != nil && s.call.Total > 0 { // the time for which an upload moves is not counted
-		s.call = s.call.Extended(r.Upload.Progress().Span())
+		s.call.Extend(r.Upload.Progress().Span())
 	}
+}
+
+func (s *series) past() *history {
+	if s.history == nil {
+		s.history = new(history)
+	}
+	return s.history
 }
 
 func (s *series) worthRetrying() bool {
@@ -98,7 +103,7 @@ func (s *series) failsOver() bool {
 // stillRunning reports whether the host has answered a keyed request with a 409,
 // which means that it is still working on an earlier attempt.
 func (s *series) stillRunning() bool {
-	return s.history.processed && s.latest.Status() == http.StatusConflict && hasKey(s.call.Req)
+	return s.history != nil && s.history.processed && s.latest.Status() == http.StatusConflict && hasKey(s.call.Req)
 }
 
 // mayResend reports whether another attempt cannot make the request take effect twice.
@@ -155,18 +160,19 @@ func (s *series) sendAgain(delay time.Duration) (withheld transport.Reason) {
 	if s.latest.Resp != nil {
 		s.call.Req = withRenewedCookies(s.call.Req, s.latest.Resp)
 	}
-	a := s.nextAttempt()
+	req := s.call.Req
 	// HTTP/2 would put the retry on the very connection that may have died in silence.
 	if s.otherPool = !s.otherPool && stack.IsTimeout(s.latest.Err); s.otherPool {
-		a.Req = a.Req.WithContext(dial.WithSpare(a.Req.Context()))
+		req = req.WithContext(dial.WithSpare(req.Context()))
 	}
-	r := s.send(a)
-	if r.Sends == 0 {
+	var r stack.Result
+	if s.send(req, &r); r.Sends == 0 {
 		return s.whyUnsent(r.Err)
 	}
 	s.note(transport.KindRetry, whyRetried(&s.latest), delay)
-	s.history.replace(s.latest)
-	s.took(r)
+	s.past().replace(s.latest)
+	s.latest = r
+	s.countLatest()
 	return ""
 }
 
@@ -189,18 +195,10 @@ func (s *series) refundUnsent() {
 	}
 }
 
-// abandon returns the result of a call whose context ended between two attempts.
-func (s *series) abandon() stack.Result {
+// abandon ends a call whose context ended between two attempts.
+func (s *series) abandon() {
 	body.Discard(s.latest.Resp)
-	return s.summed(s.call.Stopped())
-}
-
-// result returns what the caller gets when no more attempts are made.
-func (s *series) result() stack.Result { return s.summed(s.history.best(s.latest, s.read)) }
-
-func (s *series) summed(r stack.Result) stack.Result {
-	r.Sends, r.MayHaveArrived = s.sends, s.arrived
-	return r
+	s.latest, s.history = s.call.Stopped(), nil
 }
 
 func (s *series) note(kind transport.Kind, why transport.Reason, delay time.Duration) {

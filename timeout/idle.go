@@ -35,14 +35,14 @@ type idleLimits struct {
 }
 
 // idleLimit returns the BodyIdle in force for c.
-func (l *layers) idleLimit(c stack.Call) time.Duration {
+func (l *layers) idleLimit(c *stack.Call) time.Duration {
 	if limit := cmp.Or(c.Options.BodyIdle, l.cfg.BodyIdle); limit != AutomaticIdle {
 		return limit
 	}
 	return usualIdle
 }
 
-func (l *layers) idleLimits(c stack.Call, r *stack.Result) idleLimits {
+func (l *layers) idleLimits(c *stack.Call, r *stack.Result) idleLimits {
 	switch limit := l.idleLimit(c); {
 	case r.Body == body.Empty:
 		return idleLimits{stall: cmp.Or(limit, usualIdle), empty: true}
@@ -67,7 +67,7 @@ func (w *watchdog) guardBody(r *stack.Result) {
 	if limit := w.cfg.Body; limit > 0 {
 		w.Timer.Set(alarm.Whole, (*wholeAlarm)(w), cmp.Or(w.call.Resumes, r.Ended).Add(limit), r.Ended)
 	}
-	if w.idle = w.idleLimits(w.call, r); w.idle.stall == 0 {
+	if w.idle = w.idleLimits(&w.call, r); w.idle.stall == 0 {
 		w.Timer.Clear(alarm.Limit)
 	} else {
 		w.Timer.Set(alarm.Limit, (*bodyAlarm)(w), r.Ended.Add(w.idle.stall), r.Ended)
@@ -88,7 +88,7 @@ func (b *bodyAlarm) Ring(now mono.Time) mono.Time {
 	}
 	w.body.Doze() // first, so that a Read which begins now is seen below or wakes us
 	began, blocked := w.body.LastRead()
-	began = max(began, w.upload.Progress().Last) // a host may answer only when it has the whole upload
+	began = max(began, w.Upload().Progress().Last) // a host may answer only when it has the whole upload
 	limit := w.idle.stall
 	betweenMessages := w.idle.lenient && !w.body.MidLine()
 	if betweenMessages {

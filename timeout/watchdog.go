@@ -21,11 +21,9 @@ type watchdog struct {
 	stack.Scope
 	*layers
 	service *stack.Service
-	upload  *body.Upload
 
 	// These are for the wait for headers, and must not be used after it.
 	call    stack.Call
-	began   mono.Time
 	hurried bool // the cut came sooner than the host's policy would have made it
 
 	body  stack.Tail
@@ -33,24 +31,22 @@ type watchdog struct {
 	cutBy atomic.Pointer[error] // the limit that has cut the body, if one has
 }
 
-// awaitHeaders sets the alarm for the headers, and returns the attempt to send.
-func (w *watchdog) awaitHeaders(a stack.Attempt) stack.Attempt {
-	a = w.Open(a)
-	if w.upload != nil {
-		context.AfterFunc(a.Req.Context(), w.upload.Unblock)
+// awaitHeaders changes a to run under w, and sets the alarm for its headers.
+func (w *watchdog) awaitHeaders(a *stack.Attempt) {
+	a.Upload = body.NewUpload(a.Req)
+	if w.Open(a); a.Upload != nil {
+		context.AfterFunc(a.Req.Context(), a.Upload.Unblock)
 	}
 	at := mono.Never
 	if a.Total > 0 {
 		at = min(a.Deadline, a.Start.Add(timelimit.Short)) // no automatic limit is shorter
 	}
 	if a.PerAttempt > 0 {
-		at = min(at, a.Began.Add(a.PerAttempt))
+		at = min(at, w.Began.Add(a.PerAttempt))
 	}
-	if a.Overdue != nil { // which comes sooner, and setting it later would move the timer
-		at = min(at, a.Began.Add(a.OverdueAfter))
+	if at != mono.Never {
+		w.Timer.Set(alarm.Limit, (*headerAlarm)(w), max(at, w.Began), w.Began)
 	}
-	w.Timer.Set(alarm.Limit, (*headerAlarm)(w), max(at, a.Began), a.Began)
-	return a
 }
 
 // headerAlarm cuts an attempt whose response headers are late.
@@ -58,13 +54,13 @@ type headerAlarm watchdog
 
 func (h *headerAlarm) Ring(now mono.Time) mono.Time {
 	w := (*watchdog)(h)
-	c, up := w.call, w.upload.Progress()
+	c, up := &w.call, w.Upload().Progress()
 	if up.Waiting && header.IsStream(c.Req.Header) {
 		up.Last = now // the caller has nothing to say yet, which a stream may
 	}
 	attemptEnd, totalEnd := mono.Never, mono.Never
 	if c.PerAttempt > 0 {
-		attemptEnd = w.afterUpload(w.began.Add(c.PerAttempt), up)
+		attemptEnd = w.afterUpload(w.Began.Add(c.PerAttempt), up)
 	}
 	total := w.total()
 	if total > 0 {
@@ -72,7 +68,7 @@ func (h *headerAlarm) Ring(now mono.Time) mono.Time {
 	}
 	switch {
 	case now >= totalEnd:
-		squeezed := now.Sub(w.began) < total/2 // most of the time went on our own waits
+		squeezed := now.Sub(w.Began) < total/2 // most of the time went on our own waits
 		w.hurried = w.Cut(w.timeout("Timeout.Total", total)) && (squeezed || c.Options.Total > 0)
 	case now >= attemptEnd:
 		w.hurried = w.Cut(w.timeout("Timeout.Attempt", c.PerAttempt)) && c.Options.Attempt > 0
@@ -85,7 +81,7 @@ func (h *headerAlarm) Ring(now mono.Time) mono.Time {
 // total returns the call's limit, or 0 if only the caller's deadline applies. A read's
 // automatic limit goes by the evidence as it is now, and not as it was at the start.
 func (w *watchdog) total() time.Duration {
-	c := w.call
+	c := &w.call
 	if c.Total == 0 || w.setTotal(c) > 0 || c.Polls || !c.OnlyReads() || c.Resumes != 0 {
 		return c.Total
 	}
@@ -98,7 +94,7 @@ func (w *watchdog) afterUpload(end mono.Time, up body.Progress) mono.Time {
 	end = end.Add(up.Span())
 	if up.First != 0 && !up.Brief {
 		// Socket buffers hide the end of an upload, so its last Read starts a wait of its own.
-		end = max(end, up.Last.Add(cmp.Or(w.idleLimit(w.call), usualIdle)))
+		end = max(end, up.Last.Add(cmp.Or(w.idleLimit(&w.call), usualIdle)))
 	}
 	return end
 }

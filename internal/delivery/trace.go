@@ -22,6 +22,7 @@ var errResend = fmt.Errorf("resilienthttp: stopped net/http from resending a req
 // request's context, so that a [Safe] transport underneath can find it.
 type tracer struct {
 	context.Context
+	req        http.Request // as it is sent
 	hooks      httptrace.ClientTrace
 	scope      Scope
 	maybeHTTP2 bool // a connection without TLS may speak HTTP/2
@@ -50,17 +51,19 @@ func (c *Courier) trace(req *http.Request, terms Terms, scope Scope) (*http.Resp
 	t.hooks = httptrace.ClientTrace{
 		GetConn:              func(string) { t.update(func() { t.sought = true }) },
 		GotConn:              t.gotConn,
-		WroteHeaders:         func() { t.update(func() { t.latest.written = true }) },
 		GotFirstResponseByte: func() { t.update(func() { t.latest.answered = true }) },
-		Got1xxResponse: func(int, textproto.MIMEHeader) error {
-			t.update(func() { t.latest.answered = false }) // the stream can still be reset
-			scope.Interim()
-			return nil
-		},
+	}
+	// Each hook costs an allocation, and a write over HTTP/1 has no use for these.
+	if t.maybeHTTP2 {
+		t.hooks.WroteHeaders = func() { t.update(func() { t.latest.written = true }) }
+	}
+	if t.maybeHTTP2 || terms.Interim {
+		t.hooks.Got1xxResponse = t.gotInterim
 	}
 	t.Context = httptrace.WithClientTrace(req.Context(), &t.hooks)
 
-	traced := req.WithContext(t)
+	t.req = *req.WithContext(t)
+	traced := &t.req
 	if !terms.Repeatable {
 		hideBlankKeys(traced)
 	}
@@ -80,6 +83,12 @@ func (t *tracer) update(change func()) {
 	change()
 }
 
+func (t *tracer) gotInterim(int, textproto.MIMEHeader) error {
+	t.update(func() { t.latest.answered = false }) // the stream can still be reset
+	t.scope.Interim()
+	return nil
+}
+
 // gotConn runs before anything is written, so it can still stop the new try.
 func (t *tracer) gotConn(info httptrace.GotConnInfo) {
 	if !t.beginTry(info) {
@@ -92,8 +101,8 @@ func (t *tracer) beginTry(info httptrace.GotConnInfo) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	previous := t.latest
-	// net/http passes over only a used connection without writing to it.
-	t.connected, t.latest = true, try{conn: info.Conn, begun: true, http2: t.speaksHTTP2(info.Conn), written: !info.Reused}
+	// net/http passes over only a used connection without writing to it. Without the hook, that cannot be known.
+	t.connected, t.latest = true, try{conn: info.Conn, begun: true, http2: t.speaksHTTP2(info.Conn), written: !info.Reused || !t.maybeHTTP2}
 	if !previous.begun || previous.answered { // a transport underneath may make calls of its own
 		return true
 	}

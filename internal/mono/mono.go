@@ -36,8 +36,15 @@ func (t Time) Sub(u Time) time.Duration { return time.Duration(t - u) }
 // Until returns the time left before t.
 func Until(t Time) time.Duration { return t.Sub(Now()) }
 
-// Virtual reports whether the caller runs in a synctest bubble, whose clock has no monotonic reading.
+// Read is [Now], but also reports whether the caller runs in a synctest bubble,
+// whose clock has no monotonic reading. It costs twice as much.
+func Read() (now Time, virtual bool) {
+	t := time.Now()
+	return Time(t.Sub(origin)) + offset, t == t.Round(0) //nolint:staticcheck // Equal would ignore the monotonic reading
+}
+
+// Virtual reports whether the caller runs in a synctest bubble.
 func Virtual() bool {
-	now := time.Now()
-	return now == now.Round(0) //nolint:staticcheck // Equal would ignore the monotonic reading
+	_, virtual := Read()
+	return virtual
 }

@@ -78,10 +78,9 @@ type Attempt struct {
 	// OverdueWithPeer, if set, replaces OverdueAfter when another endpoint could answer.
 	OverdueWithPeer time.Duration
 
-	// Scope, Upload and Began are set by a layer that needs them, and otherwise by send.
+	// Scope and Upload are set by a layer that needs them, and otherwise by send.
 	Scope  *Scope
 	Upload *body.Upload
-	Began  mono.Time
 }
 
 // Endpoints is a set of a host's endpoints. Beyond 64, several share a place in it.
@@ -94,42 +93,41 @@ func Endpoint(i int) Endpoints { return 1 << (uint(i) % 64) }
 // alarm does, may later cut the attempt through its scope, and returns when it
 // wants to hear again.
 type Overdue interface {
-	Overdue(late *Scope, began, now mono.Time) (next mono.Time)
+	Overdue(late *Scope, now mono.Time) (next mono.Time)
 }
 
 // Note reports a wait, a refusal or a decision about c. No lock may be held.
-func (c Call) Note(e transport.Event) {
+func (c *Call) Note(e transport.Event) {
 	e.Route = c.route.pattern
 	c.Service.tell(c.Original.Context(), c.Options, c.Original, e)
 }
 
 // OnlyReads reports whether c changes nothing, by its method or by the caller's word.
-func (c Call) OnlyReads() bool { return IsRead(c.Req) || c.Options.MarkedSafe(c.Req) }
+func (c *Call) OnlyReads() bool { return IsRead(c.Req) || c.Options.MarkedSafe(c.Req) }
 
 // HasFallbackAnswer reports whether a layer above would answer c if it were refused.
-func (c Call) HasFallbackAnswer() bool { return c.Fallback != nil && c.Fallback.HasAnswer() }
+func (c *Call) HasFallbackAnswer() bool { return c.Fallback != nil && c.Fallback.HasAnswer() }
 
-// Extended returns c with its deadline moved back by d, but not past the caller's own.
-func (c Call) Extended(d time.Duration) Call {
+// Extend moves the deadline of c back by d, but not past the caller's own.
+func (c *Call) Extend(d time.Duration) {
 	c.Deadline = c.Deadline.Add(d)
 	if own := deadlineOf(c.Original.Context(), mono.Now()); own <= c.Deadline {
 		c.Deadline, c.Total = own, 0
 	}
-	return c
 }
 
 // Route returns the route that c runs on, which may be kept.
-func (c Call) Route() *Route { return c.route }
+func (c *Call) Route() *Route { return c.route }
 
 // Latency returns what is known now of how long calls of c's kind take.
-func (c Call) Latency() evidence.Latency { return c.Service.Evidence.Latency(c.Kind) }
+func (c *Call) Latency() evidence.Latency { return c.Service.Evidence.Latency(c.Kind) }
 
 // fairWait is how long a host must be given if nothing is known of its speed.
 const fairWait = 500 * time.Millisecond
 
 // HadFairWait reports whether waited is long enough to blame the host for not
 // answering. One impatient caller must not open the breaker for all.
-func (c Call) HadFairWait(waited time.Duration) bool {
+func (c *Call) HadFairWait(waited time.Duration) bool {
 	switch usual := c.Latency().Usual; {
 	case c.PollsFor > 0:
 		return waited >= c.PollsFor+time.Second

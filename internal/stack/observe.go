@@ -73,17 +73,17 @@ func timeoutRule(ctx context.Context, err error) transport.Rule {
 }
 
 // Followed reports whether anyone wants to hear of each attempt of c.
-func (c Call) Followed() bool { return c.Service.Followers != nil || c.Options.Followers != nil }
+func (c *Call) Followed() bool { return c.Service.Followers != nil || c.Options.Followers != nil }
 
 // followed sends an attempt of a call that has followers, and notes its result.
-func (w *wire) followed(a *Attempt, req *http.Request) Result {
+func (w *wire) followed(a *Attempt, req *http.Request, began mono.Time, r *Result) {
 	e := a.Service.stamp(req, transport.Event{Kind: transport.KindAttempt, Route: a.route.pattern, Attempt: a.Number, Endpoint: a.Endpoint})
 	followers := append(slices.Clip(a.Service.Followers), a.Options.Followers...)
 	for _, f := range followers {
 		req = f.BeginAttempt(req, e)
 	}
-	r := w.exchange(a, req)
-	switch e.Status, e.Duration = r.Status(), r.Ended.Sub(a.Began); {
+	w.exchange(a, req, began, r)
+	switch e.Status, e.Duration = r.Status(), r.Ended.Sub(began); {
 	case r.Err == nil:
 	case errors.Is(r.Err, ErrSuperseded):
 		e.Reason = transport.ReasonSuperseded
@@ -97,11 +97,10 @@ func (w *wire) followed(a *Attempt, req *http.Request) Result {
 	for _, f := range followers {
 		f.ObserveContext(req.Context(), e)
 	}
-	return r
 }
 
 // Waited notes a wait that began at the given time, or does nothing if that is zero.
-func (c Call) Waited(since mono.Time, what transport.Reason, why transport.Rule) {
+func (c *Call) Waited(since mono.Time, what transport.Reason, why transport.Rule) {
 	if since == 0 {
 		return
 	}

@@ -19,6 +19,7 @@ var ErrSuperseded = dial.ErrSuperseded
 // end it, at once or with the response body.
 type Scope struct {
 	Timer alarm.Timer
+	Began mono.Time
 
 	req     http.Request
 	cancel  context.CancelCauseFunc
@@ -27,20 +28,22 @@ type Scope struct {
 	interim atomic.Int64 // when the latest 1xx response came
 
 	overdue Overdue
-	sent    mono.Time
 	tried   Endpoints
 }
 
 // settled is compared by address only.
 var settled error
 
-// Open returns a, changed to run in s.
-func (s *Scope) Open(a Attempt) Attempt {
+// Open changes a to run in s, beginning now.
+func (s *Scope) Open(a *Attempt) {
 	ctx, cancel := context.WithCancelCause(a.Req.Context())
 	s.req, s.cancel, s.upload = *a.Req.WithContext(ctx), cancel, a.Upload
+	s.Timer, s.Began = alarm.Start()
 	a.Req, a.Scope = &s.req, s
-	return a
 }
+
+// Upload returns the upload of the attempt, or nil if that is not tracked.
+func (s *Scope) Upload() *body.Upload { return s.upload }
 
 // Request returns the request that runs in s.
 func (s *Scope) Request() *http.Request { return &s.req }
@@ -80,12 +83,19 @@ func (s *Scope) BodyEnded() {
 }
 
 // EndWith ends the scope when the response body of r ends, or now if there is none to wait for.
-func (s *Scope) EndWith(r Result) {
+func (s *Scope) EndWith(r *Result) {
 	if r.Body == body.Untouchable {
 		s.Cancel()
 	} else {
 		body.Watch(r.Resp, s)
 	}
+}
+
+func (s *Scope) beganOrNow() mono.Time {
+	if s == nil {
+		return mono.Now()
+	}
+	return s.Began
 }
 
 // settle returns the cause of a cut, and rules out any later one.
@@ -103,5 +113,5 @@ func (a *overdueAlarm) Ring(now mono.Time) mono.Time {
 	if a.interim.Load() != 0 {
 		return mono.Never
 	}
-	return a.overdue.Overdue((*Scope)(a), a.sent, now)
+	return a.overdue.Overdue((*Scope)(a), now)
 }

@@ -32,9 +32,8 @@ func (w *wire) send(a Attempt) (r Result) {
 		a.Upload = body.NewUpload(a.Req)
 	}
 	if a.Scope == nil && (a.Guard != nil || a.Overdue != nil) {
-		scope := new(Scope)
-		a = scope.Open(a)
-		defer func() { scope.EndWith(r) }() // r is zero after a panic
+		new(Scope).Open(&a)
+		defer func() { a.Scope.EndWith(&r) }() // r is zero after a panic
 	}
 	req, err := withBody(&a)
 	if err != nil {
@@ -44,25 +43,25 @@ func (w *wire) send(a Attempt) (r Result) {
 		a.Replaces.Close()
 	}
 
-	if a.Began == 0 {
-		a.Began = mono.Now()
-	}
-	a.Service.Evidence.Begin(a.Kind, a.Began)
-	defer func() {
-		_, cut := r.Err.(*transport.TimeoutError) //nolint:errorlint // our own cuts are not wrapped
-		r.Strained = a.Service.Evidence.Add(a.Kind, evidence.Sample{Class: r.Class, Status: r.Status(), Ended: r.Ended, Took: r.Took, Cut: cut})
-		if wrote := a.Service.AfterWrite.Load(); wrote != nil && !a.OnlyReads() {
-			(*wrote)(a.Original.URL.Path)
-		}
-	}()
-	var result Result
+	began := a.Scope.beganOrNow()
+	a.Service.Evidence.Begin(a.Kind, began)
+	defer record(&a, &r)
 	if a.Followed() {
-		result = w.followed(&a, req)
+		w.followed(&a, req, began, &r)
 	} else {
-		result = w.exchange(&a, req)
+		w.exchange(&a, req, began, &r)
 	}
-	result.Class = w.judge(&a, &result)
-	return result
+	r.Class = w.judge(&a, &r)
+	return r
+}
+
+// record adds an attempt to the evidence, even after a panic.
+func record(a *Attempt, r *Result) {
+	_, cut := r.Err.(*transport.TimeoutError) //nolint:errorlint // our own cuts are not wrapped
+	r.Strained = a.Service.Evidence.Add(a.Kind, evidence.Sample{Class: r.Class, Status: r.Status(), Ended: r.Ended, Took: r.Took, Cut: cut})
+	if wrote := a.Service.AfterWrite.Load(); wrote != nil && !a.OnlyReads() {
+		(*wrote)(a.Original.URL.Path)
+	}
 }
 
 // withBody returns the request to send. No two attempts share a reader.
@@ -84,17 +83,16 @@ func withBody(a *Attempt) (*http.Request, error) {
 	return req, nil
 }
 
-// exchange sends req and times it.
-func (w *wire) exchange(a *Attempt, req *http.Request) Result {
-	began := a.Began
+// exchange sends req, and fills in r with all but the class.
+func (w *wire) exchange(a *Attempt, req *http.Request, began mono.Time, r *Result) {
 	if a.Overdue != nil {
-		a.Scope.overdue, a.Scope.sent, a.Scope.tried = a.Overdue, began, a.Tried
+		a.Scope.overdue, a.Scope.tried = a.Overdue, a.Tried
 		a.Scope.Timer.Set(alarm.Overdue, (*overdueAlarm)(a.Scope), began.Add(a.OverdueAfter), began)
 		defer a.Scope.Timer.Clear(alarm.Overdue)
 	}
 	resp, report, err := w.courier.Send(req, a.Guard, a.Scope)
 
-	r := Result{Sends: 1, MayHaveArrived: !report.NeverLeft, Resent: report.Resent, Ended: mono.Now(), Upload: a.Upload}
+	r.Sends, r.MayHaveArrived, r.Resent, r.Ended, r.Upload = 1, !report.NeverLeft, report.Resent, mono.Now(), a.Upload
 	r.Took = max(r.Ended.Sub(max(began, a.Upload.Progress().Last)), 0)
 	if err != nil && req.Context().Err() != nil && a.Original.Context().Err() == nil {
 		err = context.Cause(req.Context()) // HTTP/2 says only "context canceled"
@@ -110,7 +108,6 @@ func (w *wire) exchange(a *Attempt, req *http.Request) Result {
 	} else {
 		a.custody.latest = r.Resp
 	}
-	return r
 }
 
 // accept turns whatever the base transport returned for sent into an error or a

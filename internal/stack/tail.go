@@ -54,7 +54,7 @@ type Resumer interface {
 }
 
 // Follow returns the tail of r, or nil if r is no success or has no body to wait for.
-func (c Call) Follow(r *Result) *Tail {
+func (c *Call) Follow(r *Result) *Tail {
 	if r.Class != transport.Success || r.Body != body.Ordinary && r.Body != body.Stream {
 		return nil
 	}
@@ -71,7 +71,7 @@ func (c Call) Follow(r *Result) *Tail {
 }
 
 // Audit has a told of the end of r's body. It reports false if that will not happen.
-func (c Call) Audit(r *Result, a Auditor) bool {
+func (c *Call) Audit(r *Result, a Auditor) bool {
 	t := c.Follow(r)
 	if t == nil || t.stream {
 		return false

@@ -14,7 +14,7 @@ import (
 //
 // If the usual answer takes longer than c has in all, its caller expects a quicker
 // one than the record does, and c may wait for half its time.
-func (c Call) Cutoff(limit mono.Time) mono.Time {
+func (c *Call) Cutoff(limit mono.Time) mono.Time {
 	needs := c.Latency().Usual * 5 / 4
 	if has := c.Deadline.Sub(c.Start); needs >= has {
 		needs = has / 2
@@ -24,10 +24,10 @@ func (c Call) Cutoff(limit mono.Time) mono.Time {
 
 // LastMoment returns the end of the longest wait after which c can still be
 // refused, with the reason, before its deadline turns that into a timeout.
-func (c Call) LastMoment() mono.Time { return c.Deadline.Add(-c.Deadline.Sub(c.Start) / 20) }
+func (c *Call) LastMoment() mono.Time { return c.Deadline.Add(-c.Deadline.Sub(c.Start) / 20) }
 
 // Sleep waits for d, or until wake is closed. It reports false if c's context ended first.
-func (c Call) Sleep(d time.Duration, wake <-chan struct{}) bool {
+func (c *Call) Sleep(d time.Duration, wake <-chan struct{}) bool {
 	ctx := c.Req.Context()
 	// In a synctest bubble a timer that is already due runs on the goroutine that
 	// waits for it, and two of those at once can crash the race detector.
@@ -46,7 +46,7 @@ func (c Call) Sleep(d time.Duration, wake <-chan struct{}) bool {
 }
 
 // Stopped returns the result of a call whose context has ended or whose deadline has passed.
-func (c Call) Stopped() Result {
+func (c *Call) Stopped() Result {
 	ctx := c.Req.Context()
 	switch cause := context.Cause(ctx); {
 	case Canceled(ctx):
@@ -61,7 +61,7 @@ func (c Call) Stopped() Result {
 
 // GiveUp returns the result of a call that has waited in vain: why it was stopped,
 // if it was, and otherwise a refusal.
-func (c Call) GiveUp(cause error, why transport.Reason, rule transport.Rule, retryAfter time.Duration) Result {
+func (c *Call) GiveUp(cause error, why transport.Reason, rule transport.Rule, retryAfter time.Duration) Result {
 	if c.Req.Context().Err() != nil || mono.Now() >= c.Deadline {
 		return c.Stopped()
 	}
@@ -69,7 +69,7 @@ func (c Call) GiveUp(cause error, why transport.Reason, rule transport.Rule, ret
 }
 
 // Refuse notes a local refusal, and returns its result.
-func (c Call) Refuse(cause error, why transport.Reason, rule transport.Rule, retryAfter time.Duration) Result {
+func (c *Call) Refuse(cause error, why transport.Reason, rule transport.Rule, retryAfter time.Duration) Result {
 	retryAfter = max(retryAfter, 0)
 	c.Note(transport.Event{Kind: transport.KindRefusal, Reason: why, Rule: rule, Duration: retryAfter})
 	return Result{Err: &transport.RejectedError{Host: c.Service.NameFor(c.Req), RetryAfter: retryAfter, Err: cause, Rule: rule}}
