@@ -122,11 +122,5 @@ func (c *controls) apply(s *service) {
 func (c *controls) modeOf(addr hostname.Addr) breaker.Mode {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	mode, best := breaker.Automatic, 0
-	for p, m := range c.forced {
-		if p.Matches(addr) && p.Specificity() > best {
-			mode, best = m, p.Specificity()
-		}
-	}
-	return mode
+	return hostname.Lookup(c.forced, addr) // the zero Mode is Automatic
 }

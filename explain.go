@@ -51,6 +51,17 @@ type Step struct {
 	At time.Duration
 }
 
+// Add appends a step, unless the waits and attempts say as much. Past 48 steps, it drops one from the middle.
+func (t *Timeline) Add(step Step) {
+	if step.Kind == transport.KindPaced || step.Kind == transport.KindRetry && step.Reason != transport.ReasonOverdue {
+		return
+	}
+	if len(t.Steps) == maxSteps {
+		t.Steps, t.Omitted = slices.Delete(t.Steps, maxSteps/2, maxSteps/2+1), t.Omitted+1
+	}
+	t.Steps = append(t.Steps, step)
+}
+
 // Calls returns a copy of the calls so far, oldest first.
 func (x *Explanation) Calls() []Timeline {
 	x.mu.Lock()
@@ -108,14 +119,9 @@ func (*explainer) BeginAttempt(req *http.Request, _ transport.Event) *http.Reque
 func (*explainer) Observe(transport.Event) {}
 
 func (x *explainer) ObserveContext(ctx context.Context, e transport.Event) {
-	call, ok := ctx.Value(x).(*Timeline)
-	if !ok || e.Kind == transport.KindPaced || e.Kind == transport.KindRetry && e.Reason != transport.ReasonOverdue {
-		return // the waits and attempts say as much
+	if call, ok := ctx.Value(x).(*Timeline); ok {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		call.Add(Step{e, time.Since(call.Start)})
 	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if len(call.Steps) == maxSteps {
-		call.Steps, call.Omitted = slices.Delete(call.Steps, maxSteps/2, maxSteps/2+1), call.Omitted+1
-	}
-	call.Steps = append(call.Steps, Step{e, time.Since(call.Start)})
 }

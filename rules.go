@@ -11,6 +11,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/routetree"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // rule is the policy of the hosts that match a pattern, or of one route of theirs.
@@ -34,59 +35,70 @@ type rule struct {
 	opaque bool              // base may add credentials
 }
 
-// rules is the rules of hosts, with the most specific first. It ends with the default rule.
-type rules []*rule
+// rules is what a client's options come to. A reload replaces it whole.
+type rules struct {
+	others    *rule   // for the hosts that no pattern matches
+	hosts     []*rule // in the order given
+	byPattern map[hostname.Pattern]*rule
+
+	named    []string         // the hosts that a pattern names exactly
+	features []transport.Kind // as in transport.Status
+	// unnamedCritical says that a host can be critical although no pattern names it exactly.
+	unnamedCritical bool
+}
 
 // newRules runs the edits, and checks each policy.
 func newRules(o *options) (rules, error) {
-	base := &rule{edits: o.defaults}
-	if err := errors.Join(base.edit(defaultPolicy()), o.err); err != nil {
-		return nil, err
+	rs := rules{others: &rule{edits: o.defaults}, byPattern: map[hostname.Pattern]*rule{}}
+	if err := errors.Join(rs.others.edit(defaultPolicy()), o.err); err != nil {
+		return rs, err
 	}
-	all, errs := group(o.hosts)
-	for _, r := range all {
-		errs = append(errs, r.edit(base.policy))
+	errs := rs.group(o.hosts)
+	for _, r := range rs.hosts {
+		errs = append(errs, r.edit(rs.others.policy))
 	}
 	if err := errors.Join(errs...); err != nil {
-		return nil, err // which each route and heir would repeat
+		return rs, err // before each route and heir repeats it
 	}
-	for i, r := range all {
-		errs = append(errs, r.editRoutes(r.inherit(all[i:])))
+	for _, r := range rs.hosts {
+		errs = append(errs, r.editRoutes(rs.inherit(r)))
 	}
-	return append(all, base), errors.Join(errs...)
+	for _, r := range rs.withRoutes() {
+		rs.summarize(r)
+	}
+	return rs, errors.Join(errs...)
 }
 
-// group returns a rule for each host pattern, with what the options say of it.
-func group(given []hostEdit) (all rules, errs []error) {
-	byPattern := map[hostname.Pattern]*rule{}
-	find := func(p hostname.Pattern) *rule {
-		if byPattern[p] == nil {
-			byPattern[p] = &rule{pattern: p}
-			all = append(all, byPattern[p])
-		}
-		return byPattern[p]
-	}
+// group makes a rule for each host pattern, with what the options say of it.
+func (rs *rules) group(given []hostEdit) (errs []error) {
 	for _, h := range given {
 		pattern, err := parsePattern(h.pattern)
 		if err != nil {
 			errs = append(errs, err)
 			continue
 		}
-		r := find(pattern)
+		r := rs.ensure(pattern)
 		r.edits, r.given = withEdit(r.edits, h.edit), append(r.given, h.routes...)
 	}
 	// What a name with no edit inherits can depend on the port. Under
 	// "*.pay.test:8443", "eu.pay.test" gets a second rule, "eu.pay.test:8443".
-	for _, wide := range all {
-		for i := 0; wide.pattern.Wildcard && wide.pattern.Port != 0 && i < len(all); i++ {
-			p := all[i].pattern
-			if p.Port = cmp.Or(p.Port, wide.pattern.Port); len(all[i].edits) == 0 && wide.pattern.Covers(p) {
-				find(p)
+	for _, wide := range rs.hosts {
+		for i := 0; wide.pattern.Wildcard && wide.pattern.Port != 0 && i < len(rs.hosts); i++ {
+			p := rs.hosts[i].pattern
+			if p.Port = cmp.Or(p.Port, wide.pattern.Port); len(rs.hosts[i].edits) == 0 && wide.pattern.Matches(p.Example()) {
+				rs.ensure(p)
 			}
 		}
 	}
-	slices.SortStableFunc(all, func(a, b *rule) int { return cmp.Compare(b.pattern.Specificity(), a.pattern.Specificity()) })
-	return all, errs
+	return errs
+}
+
+func (rs *rules) ensure(p hostname.Pattern) *rule {
+	if rs.byPattern[p] == nil {
+		rs.byPattern[p] = &rule{pattern: p}
+		rs.hosts = append(rs.hosts, rs.byPattern[p])
+	}
+	return rs.byPattern[p]
 }
 
 func withEdit(edits []func(*Policy), edit func(*Policy)) []func(*Policy) {
@@ -106,11 +118,12 @@ func (r *rule) edit(from Policy) error {
 	return r.blame(r.policy.validate())
 }
 
-// inherit gives r the policy of the first of candidates that covers it and has an
-// edit, and returns the routes of all that cover it up to there. The first candidate is r.
-func (r *rule) inherit(candidates rules) (routes []routeEdit) {
-	for _, c := range candidates {
-		if !c.pattern.Covers(r.pattern) {
+// inherit gives r the policy of the most specific rule that covers it and has an edit,
+// which may be r. It returns the routes of that rule and of the more specific ones.
+func (rs *rules) inherit(r *rule) (routes []routeEdit) {
+	for p := range r.pattern.Covering {
+		c := rs.byPattern[p]
+		if c == nil {
 			continue
 		}
 		if routes = slices.Concat(c.given, routes); len(c.edits) > 0 {
@@ -173,16 +186,16 @@ func (r *rule) name() string { return strings.TrimSpace(r.pattern.String() + " "
 func (r *rule) exact() bool { return r.pattern.Name != "" && !r.pattern.Wildcard }
 
 // withRoutes returns the rules of the hosts, and then those of their routes.
-func (rs rules) withRoutes() []*rule {
-	all := slices.Clone(rs)
-	for _, r := range rs {
+func (rs *rules) withRoutes() []*rule {
+	all := append(slices.Clone(rs.hosts), rs.others)
+	for _, r := range rs.hosts {
 		all = append(all, r.routes...)
 	}
 	return all
 }
 
 // bind sets the transport under the layers of each rule.
-func (rs rules) bind(base http.RoundTripper) error {
+func (rs *rules) bind(base http.RoundTripper) error {
 	for _, r := range rs.withRoutes() {
 		if r.base = base; r.policy.WrapAttempt != nil {
 			if r.base = r.policy.WrapAttempt(base); r.base == nil {
@@ -194,13 +207,8 @@ func (rs rules) bind(base http.RoundTripper) error {
 	return nil
 }
 
-func (rs rules) match(addr hostname.Addr) *rule {
-	for _, r := range rs[:len(rs)-1] {
-		if r.pattern.Matches(addr) {
-			return r
-		}
-	}
-	return rs[len(rs)-1]
+func (rs *rules) match(addr hostname.Addr) *rule {
+	return cmp.Or(hostname.Lookup(rs.byPattern, addr), rs.others)
 }
 
 func parsePattern(text string) (hostname.Pattern, error) {

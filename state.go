@@ -63,7 +63,7 @@ func (t *Transport) Down() iter.Seq[HostState] {
 // mattering yields the hosts that are named or critical.
 func (t *Transport) mattering() iter.Seq[*hosttable.Entry[*service]] {
 	candidates := t.hosts.Pinned
-	if slices.ContainsFunc(*t.rules.Load(), func(r *rule) bool { return !r.exact() && r.policy.Priority == degrade.Critical }) {
+	if t.rules.Load().unnamedCritical {
 		candidates = t.hosts.All
 	}
 	return func(yield func(*hosttable.Entry[*service]) bool) {
@@ -135,16 +135,37 @@ func statusOf(e *hosttable.Entry[*service]) transport.HostStatus {
 }
 
 func (t *Transport) status() transport.Status {
-	entries := t.hosts.All()
-	s := transport.Status{Hosts: make([]transport.HostStatus, len(entries)), Level: t.Level()}
+	entries, rules := t.hosts.All(), t.rules.Load()
+	s := transport.Status{
+		Hosts: make([]transport.HostStatus, len(entries)), Level: t.Level(),
+		Named: slices.Clone(rules.named), Features: slices.Clone(rules.features),
+	}
 	for i, e := range entries {
 		s.Hosts[i] = statusOf(e)
 	}
-	for _, r := range *t.rules.Load() {
-		if r.exact() {
-			s.Named = append(s.Named, r.pattern.Example().String())
-		}
-	}
 	s.CacheBytes, s.CacheEntries = t.cache.Size()
 	return s
+}
+
+// summarize adds r to what a snapshot needs to know of all the rules.
+func (rs *rules) summarize(r *rule) {
+	p := &r.policy
+	switch {
+	case r.index > 0:
+	case r.exact():
+		rs.named = append(rs.named, r.pattern.Example().String())
+	case p.Priority == degrade.Critical:
+		rs.unnamedCritical = true
+	}
+	feature := func(kind transport.Kind, on bool) {
+		if on && !slices.Contains(rs.features, kind) {
+			rs.features = append(rs.features, kind)
+		}
+	}
+	feature(transport.KindPaced, p.Limiter.Rate > 0 || len(p.Limiter.Windows) > 0 || p.Limiter.FollowServer)
+	feature(transport.KindFleet, p.Limiter.Fleet.Store != nil)
+	feature(transport.KindHedge, p.Retry.Hedge.Enabled)
+	feature(transport.KindCoalesced, p.Coalesce.Enabled)
+	feature(transport.KindEndpoint, len(p.Balance.Endpoints)+len(p.Balance.Backup) > 0 || p.Balance.Spread)
+	feature(transport.KindWouldRefuse, p.Breaker.ObserveOnly)
 }

@@ -2,6 +2,7 @@ package balance_test
 
 import (
 	"crypto/tls"
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -195,5 +196,20 @@ func TestBadEndpointFailsAtConstruction(t *testing.T) {
 		require.ErrorContains(t, err, reason, text)
 		assert.True(t, strings.Contains(err.Error(), "Balance.Backup[1]") && !strings.Contains(err.Error(), "secret"), err)
 		assert.Panics(t, func() { balance.New(well, func(c *balance.Config) { c.Endpoints = []string{text} }) })
+	}
+}
+
+func BenchmarkHealthyCall(b *testing.B) {
+	for _, n := range []int{0, 5, 50, 256} {
+		b.Run(fmt.Sprint(n, " endpoints"), func(b *testing.B) {
+			req, rt := stub.Request(b.Context(), "GET", stub.URL, ""), resilienthttp.New(stub.Status(200), resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+				for i := range n {
+					p.Balance.Endpoints = append(p.Balance.Endpoints, fmt.Sprintf("http://replica%d.test", i))
+				}
+			}))
+			for b.Loop() {
+				stub.Do(rt, req)
+			}
+		})
 	}
 }

@@ -5,15 +5,14 @@ package metrics
 
 import (
 	"errors"
-	"net/http"
+	"fmt"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/internal/telemetry"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -58,23 +57,28 @@ func (c Config) Validate() error {
 // and give it to resilienthttp.WithObserver. It is safe for concurrent use. If
 // several clients share one, their figures are added up.
 type Collector struct {
-	hosts   hostLabels
-	gauges  *gauges
-	policy  policySeries
-	clients transport.Clients
+	clients   transport.Clients
+	hosts     telemetry.Labels[*host]
+	routes    telemetry.Labels[*route]
+	endpoints telemetry.Labels[string]
 
-	calls       *prometheus.CounterVec
-	duration    *prometheus.HistogramVec
-	transitions *prometheus.CounterVec
-	pacedFor    *prometheus.CounterVec
-	waitedFor   *prometheus.CounterVec
-	queueTime   *prometheus.HistogramVec
-	byReason    map[transport.Kind]*prometheus.CounterVec
-	vectors     []prometheus.Collector // all of the above
-
-	series sync.Map // callKey to callSeries, which spares each call two label look-ups
-	zeroed sync.Map // the host labels whose counters exist
+	calls, routeCalls                  family
+	duration, routeDuration, queueTime family
+	events, seconds                    map[transport.Kind]family // how many there were, and how long they took
+	gauges                             gauges
+	reloads                            *prometheus.CounterVec
+	reloadFailing                      *prometheus.GaugeVec
+	all                                []prometheus.Collector // every vector
 }
+
+// route is one route label.
+type route struct {
+	label string
+	calls tallies
+}
+
+// maxRoutes is how many routes get a label of their own. Reloads could otherwise add labels without end.
+const maxRoutes = 1000
 
 var (
 	_ prometheus.Collector = (*Collector)(nil)
@@ -85,63 +89,94 @@ var (
 func New(edits ...func(*Config)) *Collector {
 	cfg := config.Build(DefaultConfig(), edits)
 	client := prometheus.Labels{"client": strings.ToValidUTF8(cfg.Client, "\uFFFD")}
-	c := &Collector{hosts: hostLabels{most: int64(cfg.MaxHosts)}, gauges: newGauges(client, cfg.MaxEndpoints)}
-
-	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help, ConstLabels: client}, labels)
-		c.vectors = append(c.vectors, vec)
-		return vec
+	c := &Collector{
+		hosts:     telemetry.Labels[*host]{Most: cfg.MaxHosts, New: func(label string) *host { return &host{label: label} }},
+		routes:    telemetry.Labels[*route]{Most: maxRoutes, New: func(label string) *route { return &route{label: label} }},
+		endpoints: telemetry.Labels[string]{Most: cfg.MaxEndpoints, New: strings.Clone},
+		events:    map[transport.Kind]family{},
+		gauges:    newGauges(client),
 	}
-	c.calls = counter("calls_total", "Calls, by what their caller got.", "host", "method", "code", "outcome")
-	c.transitions = counter("breaker_transitions_total", "Changes of a breaker's state.", "host", "from", "to")
-	c.pacedFor = counter("paced_seconds_total", "Time that requests waited for a rate limit or a quota.", "host", "reason")
-	c.waitedFor = counter("wait_seconds_total", "Time that calls spent waiting, whatever came of it.", "host", "reason")
-	c.byReason = map[transport.Kind]*prometheus.CounterVec{}
-	for _, spec := range reasonCounters {
-		c.byReason[spec.kind] = counter(spec.name, spec.help, "host", "reason")
+	counter := func(name, help string, labels ...string) family {
+		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: fullName(name) + "_total", Help: help, ConstLabels: client}, labels)
+		c.all = append(c.all, vec)
+		return family{name, vec.MetricVec}
 	}
-	c.queueTime = prometheus.NewHistogramVec(prometheus.HistogramOpts{
-		Name: prefix + "queue_duration_seconds", Help: "Waits for a slot, a limit or the breaker. A call that does not wait is not counted.",
-		ConstLabels: client, Buckets: slices.Clone(cfg.Buckets),
-	}, []string{"host"})
-	c.duration = prometheus.NewHistogramVec(prometheus.HistogramOpts{
-		Name: prefix + "call_duration_seconds", Help: "Time from the start of a call to its response headers or error.",
-		ConstLabels: client, Buckets: slices.Clone(cfg.Buckets),
-	}, []string{"host", "outcome"})
-	c.vectors = append(c.vectors, c.duration, c.queueTime)
-	c.vectors = append(c.vectors, c.policy.init(client, slices.Clone(cfg.Buckets))...)
+	histogram := func(name, help string, labels ...string) family {
+		vec := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: fullName(name), Help: help, ConstLabels: client, Buckets: slices.Clone(cfg.Buckets)}, labels)
+		c.all = append(c.all, vec)
+		return family{name, vec.MetricVec}
+	}
+	c.calls = counter("calls", "Calls, by what their caller got.", "host", "method", "code", "outcome")
+	c.routeCalls = counter("route_calls", "Calls that matched a route, by what their caller got.", "host", "route", "code", "outcome")
+	c.duration = histogram("call_duration_seconds", telemetry.CallDuration, "host", "outcome")
+	c.routeDuration = histogram("route_call_duration_seconds", "Time from the start of a call on a route to its response headers or error.", "host", "route")
+	c.queueTime = histogram("queue_duration_seconds", "Waits for a slot, a limit or the breaker. A call that does not wait is not counted.", "host")
+	c.seconds = map[transport.Kind]family{
+		transport.KindPaced: counter("paced_seconds", "Time that requests waited for a rate limit or a quota.", "host", "reason"),
+		transport.KindWait:  counter("wait_seconds", "Time that calls spent waiting, whatever came of it.", "host", "reason"),
+	}
+	for kind, m := range telemetry.Counters {
+		switch kind {
+		case transport.KindReload:
+			c.reloads = &prometheus.CounterVec{MetricVec: counter(m.Name, m.Help, "reason").MetricVec}
+		case transport.KindBreaker:
+			c.events[kind] = counter(m.Name, m.Help, "host", "from", "to")
+		default:
+			c.events[kind] = counter(m.Name, m.Help, "host", "reason")
+		}
+	}
+	c.reloadFailing = prometheus.NewGaugeVec(prometheus.GaugeOpts{
+		Name: fullName("policy_reload_failing"), Help: "1 if the latest reload failed, so that older policies are in force.", ConstLabels: client,
+	}, nil)
+	c.all = append(c.all, c.reloadFailing)
 	return c
 }
 
-const prefix = "resilienthttp_"
+func fullName(name string) string { return "resilienthttp_" + strings.ReplaceAll(name, ".", "_") }
 
 // Observe implements [transport.Observer].
 func (c *Collector) Observe(e transport.Event) {
-	if e.Kind == transport.KindReload {
-		c.policy.reloaded(e.Reason)
-		return
-	}
-	host := c.hosts.label(e.Host, e.Named)
-	switch e.Kind {
-	case transport.KindCall:
-		s := c.seriesFor(callKey{host, e.Method, e.Outcome, codeOf(e.Status)})
-		s.calls.Inc()
-		s.duration.Observe(e.Duration.Seconds())
-		if e.Route != "" {
-			c.policy.called(host, &e)
+	switch {
+	case e.Kind == transport.KindCall:
+		c.called(c.hosts.Of(e.Host, e.Named), &e)
+	case e.Kind == transport.KindReload:
+		c.reloads.WithLabelValues(string(e.Reason)).Inc()
+		failing := 1.0
+		if e.Reason == transport.ReasonApplied {
+			failing = 0
 		}
-	case transport.KindBreaker:
-		c.transitions.WithLabelValues(host, string(e.From), string(e.To)).Inc()
-	case transport.KindPaced:
-		c.pacedFor.WithLabelValues(host, string(e.Reason)).Add(max(e.Duration, 0).Seconds())
-	case transport.KindWait:
-		c.waitedFor.WithLabelValues(host, string(e.Reason)).Add(max(e.Duration, 0).Seconds())
-		if slices.Contains(queues, e.Reason) {
-			c.queueTime.WithLabelValues(host).Observe(e.Duration.Seconds())
+		c.reloadFailing.WithLabelValues().Set(failing)
+	case c.events[e.Kind].name != "":
+		h := c.hosts.Of(e.Host, e.Named)
+		c.count(h, &e, 1)
+		if e.Kind == transport.KindWait && slices.Contains(queues, e.Reason) {
+			h.find(c.queueTime).(prometheus.Observer).Observe(e.Duration.Seconds())
 		}
 	}
-	if e.Kind != transport.KindCall && c.byReason[e.Kind] != nil {
-		c.byReason[e.Kind].WithLabelValues(host, string(e.Reason)).Inc()
+}
+
+func (c *Collector) called(h *host, e *transport.Event) {
+	h.calls.add(h, e, func(code string) (count, duration prometheus.Metric) {
+		c.zeroCalls(h, e.Method)
+		return h.find(c.calls, e.Method, code, string(e.Outcome)), h.find(c.duration, string(e.Outcome))
+	})
+	if e.Route != "" {
+		r := c.routes.Of(e.Route, false)
+		r.calls.add(h, e, func(code string) (count, duration prometheus.Metric) {
+			return h.find(c.routeCalls, r.label, code, string(e.Outcome)), h.find(c.routeDuration, r.label)
+		})
+	}
+}
+
+// count adds n to the counter of e, and its duration to any counter of that.
+func (c *Collector) count(h *host, e *transport.Event, n float64) {
+	labels := []string{string(e.Reason)}
+	if e.Kind == transport.KindBreaker {
+		labels = []string{string(e.From), string(e.To)}
+	}
+	h.add(c.events[e.Kind], n, labels...)
+	if seconds, ok := c.seconds[e.Kind]; ok {
+		h.add(seconds, max(e.Duration, 0).Seconds(), labels...)
 	}
 }
 
@@ -150,67 +185,35 @@ func (c *Collector) Watch(read func() (transport.Status, bool)) { c.clients.Watc
 
 // Describe implements prometheus.Collector.
 func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
-	for _, vec := range c.vectors {
+	for _, vec := range c.all {
 		vec.Describe(ch)
 	}
-	c.gauges.describe(ch)
+	for _, desc := range c.gauges {
+		ch <- desc
+	}
 }
 
 // Collect implements prometheus.Collector.
 func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	status := c.clients.Status()
+	for _, m := range telemetry.ClientGauges {
+		ch <- c.gauges.read(m.Name, m.Read(&status))
+	}
+	c.reloads.Collect(ch)
+	c.reloadFailing.Collect(ch)
+
 	for _, name := range status.Named {
-		c.zero(name)
+		c.hosts.Of(name, true)
 	}
-	for _, h := range status.Hosts {
-		c.zero(c.hosts.label(h.Host, h.Named))
+	remembered, features := telemetry.ByLabel(status.Hosts, &c.hosts), fmt.Sprint(status.Features)
+	for _, h := range slices.SortedFunc(c.hosts.All, func(a, b *host) int { return strings.Compare(a.label, b.label) }) {
+		if h.zeroedFor.Load() != features {
+			c.zero(h, status.Features)
+			h.zeroedFor.Store(features)
+		}
+		h.collect(ch)
+		if hosts := remembered[h]; hosts != nil {
+			c.collectGauges(ch, h.label, hosts)
+		}
 	}
-	for _, vec := range c.vectors {
-		vec.Collect(ch)
-	}
-	c.gauges.collect(ch, status, &c.hosts)
-}
-
-type callKey struct {
-	host, method string
-	outcome      transport.Outcome
-	code         int
-}
-
-type callSeries struct {
-	calls    prometheus.Counter
-	duration prometheus.Observer
-}
-
-func (c *Collector) seriesFor(key callKey) callSeries {
-	if s, ok := c.series.Load(key); ok {
-		return s.(callSeries)
-	}
-	s := callSeries{
-		calls:    c.calls.WithLabelValues(key.host, key.method, codeLabel(key.code), string(key.outcome)),
-		duration: c.duration.WithLabelValues(key.host, string(key.outcome)),
-	}
-	c.series.Store(key, s)
-	c.zeroCalls(key.host, key.method)
-	return s
-}
-
-// otherCode stands for every status that HTTP does not define, since a server can send any of 900.
-const otherCode = -1
-
-func codeOf(status int) int {
-	if status != 0 && http.StatusText(status) == "" {
-		return otherCode
-	}
-	return status
-}
-
-func codeLabel(code int) string {
-	switch code {
-	case 0:
-		return "none"
-	case otherCode:
-		return "other"
-	}
-	return strconv.Itoa(code)
 }

@@ -3,13 +3,13 @@ package otel
 import (
 	"cmp"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
+	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -32,18 +32,28 @@ func requestAttributes(e transport.Event, host string, port int) []attribute.Key
 	if e.Method == otherMethod {
 		method = semconv.HTTPRequestMethodOther
 	}
-	attrs := append(make([]attribute.KeyValue, 0, 8), method, semconv.ServerAddress(strings.ToValidUTF8(host, "\uFFFD")))
-	if port != 0 {
-		attrs = append(attrs, semconv.ServerPort(port))
-	}
+	attrs := withServer(append(make([]attribute.KeyValue, 0, 6), method), host, port)
 	if template := templateOf(e.Route); template != "" {
 		attrs = append(attrs, semconv.URLTemplate(template))
 	}
 	return attrs
 }
 
-// resultAttributes describes the end of a call or an attempt.
-func resultAttributes(e transport.Event) (attrs []attribute.KeyValue) {
+func withServer(attrs []attribute.KeyValue, host string, port int) []attribute.KeyValue {
+	if host != "" {
+		attrs = append(attrs, semconv.ServerAddress(strings.ToValidUTF8(host, "\uFFFD")))
+	}
+	if port != 0 {
+		attrs = append(attrs, semconv.ServerPort(port))
+	}
+	return attrs
+}
+
+// withResult adds how a call or an attempt ended.
+func withResult(attrs []attribute.KeyValue, e transport.Event) []attribute.KeyValue {
+	if e.Kind == transport.KindCall {
+		attrs = append(attrs, outcomeKey.String(string(e.Outcome)))
+	}
 	if e.Status != 0 {
 		attrs = append(attrs, semconv.HTTPResponseStatusCode(e.Status))
 	}
@@ -87,12 +97,7 @@ func templateOf(route string) string {
 	return ""
 }
 
-func portOf(u *url.URL) int {
-	if port, err := strconv.Atoi(u.Port()); err == nil {
-		return port
-	}
-	if strings.EqualFold(u.Scheme, "https") {
-		return 443
-	}
-	return 80
+func addressOf(req *http.Request) (host string, port int) {
+	addr, _ := hostname.Of(req.URL)
+	return addr.Name, int(addr.Port)
 }

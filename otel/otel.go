@@ -6,6 +6,7 @@
 package otel
 
 import (
+	"cmp"
 	"context"
 
 	global "go.opentelemetry.io/otel"
@@ -57,18 +58,11 @@ func New(edits ...func(*Config)) *Observer {
 			edit(&cfg)
 		}
 	}
-	if cfg.TracerProvider == nil {
-		cfg.TracerProvider = global.GetTracerProvider()
-	}
-	if cfg.MeterProvider == nil {
-		cfg.MeterProvider = global.GetMeterProvider()
-	}
-	if cfg.Propagator == nil {
-		cfg.Propagator = global.GetTextMapPropagator()
-	}
 	return &Observer{
-		tracer: cfg.TracerProvider.Tracer(scope), propagator: cfg.Propagator, noAttempts: cfg.NoAttempts,
-		meters: newMeters(cfg.MeterProvider.Meter(scope), cfg.MaxHosts),
+		tracer:     cmp.Or(cfg.TracerProvider, global.GetTracerProvider()).Tracer(scope),
+		propagator: cmp.Or(cfg.Propagator, global.GetTextMapPropagator()),
+		noAttempts: cfg.NoAttempts,
+		meters:     newMeters(cmp.Or(cfg.MeterProvider, global.GetMeterProvider()).Meter(scope), cfg.MaxHosts),
 	}
 }
 

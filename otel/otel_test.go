@@ -197,3 +197,27 @@ func TestGaugesAndTheLimitOnHosts(t *testing.T) {
 	}
 	runtime.KeepAlive(rt)
 }
+
+func BenchmarkHealthyCall(b *testing.B) {
+	sdk := func(sampler sdktrace.Sampler) resilienthttp.Option {
+		return resilienthttp.WithObserver(otel.New(func(c *otel.Config) {
+			c.TracerProvider, c.Propagator = sdktrace.NewTracerProvider(sdktrace.WithSampler(sampler)), propagation.TraceContext{}
+			c.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
+		}))
+	}
+	for name, rt := range map[string]http.RoundTripper{
+		"no observer": resilienthttp.New(stub.Status(200)),
+		"not sampled": resilienthttp.New(stub.Status(200), sdk(sdktrace.NeverSample())),
+		"sampled":     resilienthttp.New(stub.Status(200), sdk(sdktrace.AlwaysSample())),
+		"otelhttp, sampled": otelhttp.NewTransport(resilienthttp.New(stub.Status(200)), otelhttp.WithTracerProvider(sdktrace.NewTracerProvider()),
+			otelhttp.WithPropagators(propagation.TraceContext{}), otelhttp.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader())))),
+	} {
+		b.Run(name, func(b *testing.B) {
+			req := stub.Request(b.Context(), "GET", stub.URL, "")
+			b.ReportAllocs()
+			for b.Loop() {
+				stub.Do(rt, req)
+			}
+		})
+	}
+}

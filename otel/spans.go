@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/baggage"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
@@ -24,12 +25,9 @@ type resendsKey struct{}
 // BeginCall implements [transport.CallObserver]. The span is internal, since the
 // conventions keep client spans for what is sent.
 func (o *Observer) BeginCall(req *http.Request, e transport.Event) *http.Request {
-	name := "resilienthttp " + spanName(e)
-	c := &call{port: portOf(req.URL)}
-	attrs := requestAttributes(e, req.URL.Hostname(), c.port)
-	ctx, span := o.tracer.Start(req.Context(), name, trace.WithSpanKind(trace.SpanKindInternal), trace.WithAttributes(attrs...))
-	c.span = span
-	return req.WithContext(context.WithValue(ctx, o, c))
+	host, port := addressOf(req)
+	ctx, span := o.tracer.Start(req.Context(), "resilienthttp "+spanName(e), trace.WithAttributes(requestAttributes(e, host, port)...))
+	return req.WithContext(context.WithValue(ctx, o, &call{span, port}))
 }
 
 // BeginAttempt implements [transport.CallObserver].
@@ -37,7 +35,8 @@ func (o *Observer) BeginAttempt(req *http.Request, e transport.Event) *http.Requ
 	if o.noAttempts {
 		return req.WithContext(context.WithValue(req.Context(), resendsKey{}, e.Attempt-1))
 	}
-	attrs := requestAttributes(e, req.URL.Hostname(), portOf(req.URL))
+	host, port := addressOf(req)
+	attrs := requestAttributes(e, host, port)
 	if e.Attempt > 1 {
 		attrs = append(attrs, semconv.HTTPRequestResendCount(e.Attempt-1))
 	}
@@ -74,7 +73,6 @@ func (c *call) trace(ctx context.Context, e transport.Event) {
 		if e.Outcome == transport.OutcomeStale || e.Outcome == transport.OutcomeFallback {
 			c.span.AddEvent("resilienthttp.fallback", trace.WithAttributes(outcomeKey.String(string(e.Outcome))))
 		}
-		c.span.SetAttributes(outcomeKey.String(string(e.Outcome)), attemptsKey.Int(e.Attempt))
 		end(c.span, e)
 	case transport.KindPaced: // its wait says as much
 	default:
@@ -85,14 +83,21 @@ func (c *call) trace(ctx context.Context, e transport.Event) {
 }
 
 func end(span trace.Span, e transport.Event) {
-	span.SetAttributes(resultAttributes(e)...)
-	if e.Rule.Name != "" {
-		span.SetAttributes(ruleKey.String(string(e.Rule.Name)))
+	defer span.End()
+	if !span.IsRecording() {
+		return
 	}
+	attrs := withResult(make([]attribute.KeyValue, 0, 3), e)
+	if e.Kind == transport.KindCall {
+		attrs = append(attrs, attemptsKey.Int(e.Attempt))
+	}
+	if e.Rule.Name != "" {
+		attrs = append(attrs, ruleKey.String(string(e.Rule.Name)))
+	}
+	span.SetAttributes(attrs...)
 	if errorType(e) != "" {
 		span.SetStatus(codes.Error, e.Rule.String())
 	}
-	span.End()
 }
 
 // spanName is the method, and the path of the route's pattern if there is one.

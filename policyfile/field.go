@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -16,35 +18,35 @@ import (
 
 type edit = func(*resilienthttp.Policy)
 
-// place finds a field, or a struct of fields, in a policy.
-type place func(*resilienthttp.Policy) reflect.Value
-
 // defaults returns the policy that no edit has changed.
-func defaults() (policy *resilienthttp.Policy) {
-	_ = resilienthttp.Validate(resilienthttp.WithDefault(func(p *resilienthttp.Policy) { policy = new(*p) }))
+var defaults = sync.OnceValue(func() (policy resilienthttp.Policy) {
+	_ = resilienthttp.Validate(resilienthttp.WithDefault(func(p *resilienthttp.Policy) { policy = *p }))
 	return policy
+})
+
+// fieldAt returns the field of p with the given index path, or with none all of p.
+func fieldAt(p *resilienthttp.Policy, path []int) reflect.Value {
+	return reflect.ValueOf(p).Elem().FieldByIndex(path)
 }
 
 // readField adds the edits of e, whose key is of a field in the struct at parent, or among extra.
-func readField(e entry, parent place, edits *[]edit, extra ...string) error {
-	policy := defaults()
-	value, err := e.fieldIn(parent(policy), extra...)
+func readField(e entry, parent []int, edits *[]edit, extra ...string) error {
+	policy := new(defaults())
+	index, err := e.fieldIn(fieldAt(policy, parent), extra...)
 	if err != nil {
 		return err
 	}
-	at := func(p *resilienthttp.Policy) reflect.Value {
-		field, _ := e.fieldIn(parent(p))
-		return field
-	}
+	path := slices.Concat(parent, index)
+	value := fieldAt(policy, path)
 	if value.Kind() == reflect.Struct {
-		return e.each(asKey, func(e entry) error { return readField(e, at, edits) })
+		return e.each(asKey, func(e entry) error { return readField(e, path, edits) })
 	}
 	if word, _, _ := strings.Cut(e.value.Value, "("); fold(word) != "auto" && fold(word) != setting.Automatic {
 		if err := e.decode(value); err != nil {
 			return err
 		}
 	}
-	set := func(p *resilienthttp.Policy) { at(p).Set(value) }
+	set := func(p *resilienthttp.Policy) { fieldAt(p, path).Set(value) }
 	if err := resilienthttp.Validate(resilienthttp.WithDefault(set)); err != nil {
 		_, reason, _ := strings.Cut(err.Error(), "default policy: ")
 		reason, _, _ = strings.Cut(reason, " (write ") // that advice is for Go
@@ -54,19 +56,21 @@ func readField(e entry, parent place, edits *[]edit, extra ...string) error {
 	return nil
 }
 
-// fieldIn returns the field of the struct v that e's key names.
-func (e entry) fieldIn(v reflect.Value, extra ...string) (reflect.Value, error) {
-	var keys []string
+// fieldIn returns the index of the field that e's key names in the struct v.
+func (e entry) fieldIn(v reflect.Value, extra ...string) ([]int, error) {
 	name := fold(e.key)
-	for key, field := range setting.Fields(v) {
-		if keys = append(keys, key); fold(key) == name {
-			return field, nil
+	field, found := v.Type().FieldByNameFunc(func(field string) bool { return strings.EqualFold(field, name) })
+	switch {
+	case !found:
+		var keys []string
+		for key := range setting.Fields(v) {
+			keys = append(keys, key)
 		}
+		return nil, e.unknown(append(keys, extra...))
+	case !setting.IsData(field):
+		return nil, e.errorf("can be set only in Go code")
 	}
-	if v.FieldByNameFunc(func(field string) bool { return fold(field) == name }).IsValid() {
-		return v, e.errorf("can be set only in Go code")
-	}
-	return v, e.unknown(append(keys, extra...))
+	return field.Index, nil
 }
 
 // decode sets v to the value of e.
@@ -74,11 +78,11 @@ func (e entry) decode(v reflect.Value) error {
 	switch {
 	case v.Kind() == reflect.Struct:
 		return e.each(asKey, func(e entry) error {
-			field, err := e.fieldIn(v)
+			index, err := e.fieldIn(v)
 			if err != nil {
 				return err
 			}
-			return e.decode(field)
+			return e.decode(v.FieldByIndex(index))
 		})
 	case isNull(e.value):
 		return e.errorf("has no value; give it one, or delete the key")

@@ -21,7 +21,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"reflect"
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
@@ -119,7 +118,7 @@ func readPolicy(e entry, readRoute func(entry) error) (func(*resilienthttp.Polic
 		if readRoute != nil && fold(e.key) == "routes" {
 			return e.each(asRoute, readRoute)
 		}
-		return readField(e, func(p *resilienthttp.Policy) reflect.Value { return reflect.ValueOf(p).Elem() }, &edits, extra...)
+		return readField(e, nil, &edits, extra...)
 	})
 	if len(edits) == 0 {
 		return nil, err

@@ -174,3 +174,32 @@ func routeList(n int) string {
 	}
 	return list.String()
 }
+
+// BenchmarkFile times a parse, and a reload of a client that has called every host. A third of the hosts are only named.
+func BenchmarkFile(b *testing.B) {
+	for _, size := range []struct{ hosts, routes int }{{5, 2}, {5000, 0}, {3, 1000}} {
+		text := []byte("hosts:\n")
+		for i := range size.hosts {
+			fields := []string{"timeout: {total: 2s}, retry: {max_attempts: 2}, priority: critical,", "limiter: {rate: 5},", ""}[i%3]
+			text = fmt.Appendf(text, "  h%d.test: {%s routes: {%s}}\n", i, fields, routeList(size.routes))
+		}
+		name := fmt.Sprintf("%d hosts with %d routes", size.hosts, size.routes)
+		b.Run("parse "+name, func(b *testing.B) {
+			for b.Loop() {
+				_, err := policyfile.Parse(text)
+				require.NoError(b, err)
+			}
+		})
+		b.Run("reload "+name, func(b *testing.B) {
+			file, err := policyfile.Parse(text)
+			require.NoError(b, err)
+			rt := resilienthttp.New(stub.Status(204), file)
+			for i := range size.hosts {
+				stub.Get(b.Context(), rt, fmt.Sprintf("https://h%d.test/r1", i))
+			}
+			for b.Loop() {
+				require.NoError(b, rt.Reload(file))
+			}
+		})
+	}
+}

@@ -13,7 +13,7 @@ import (
 
 const (
 	maxSize     = 1 << 20
-	maxPatterns = 10_000 // checking them against each other takes quadratic time
+	maxPatterns = 10_000 // checking routes against each other can take quadratic time
 	// With its aliases expanded a file may weigh maxWeight, where a value weighs its length and nodeWeight.
 	maxWeight  = 4 * maxSize
 	nodeWeight = 16

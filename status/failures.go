@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/window"
 )
@@ -29,10 +28,10 @@ type failureLog struct {
 type hostFailures struct {
 	host   string
 	recent window.Counter
-	calls  []*resilienthttp.Explanation // newest first
+	calls  []*story // newest first
 }
 
-func (l *failureLog) add(host string, why *resilienthttp.Explanation) {
+func (l *failureLog) add(host string, call *story) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.byHost == nil {
@@ -44,14 +43,14 @@ func (l *failureLog) add(host string, why *resilienthttp.Explanation) {
 	if l.order.MoveToFront(l.byHost[host]); l.order.Len() > keptHosts {
 		delete(l.byHost, l.order.Remove(l.order.Back()).(*hostFailures).host)
 	}
-	if h := l.byHost[host].Value.(*hostFailures); !slices.Contains(h.calls, why) { // a body can break more than once
+	if h := l.byHost[host].Value.(*hostFailures); !slices.Contains(h.calls, call) { // a body can break more than once
 		h.recent.Add(mono.Now())
-		h.calls = slices.Insert(h.calls[:min(len(h.calls), keptCalls-1)], 0, why)
+		h.calls = slices.Insert(h.calls[:min(len(h.calls), keptCalls-1)], 0, call)
 	}
 }
 
 // of returns how many of a host's calls have recently failed, and the latest of them.
-func (l *failureLog) of(host string) (recent int, latest []*resilienthttp.Explanation) {
+func (l *failureLog) of(host string) (recent int, latest []*story) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	e := l.byHost[host]

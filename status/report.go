@@ -29,11 +29,11 @@ type report struct {
 }
 
 type host struct {
-	State  resilienthttp.HostState `json:"state"`
-	Failed int                     `json:"failed_in_5m"`
-	Calls  []string                `json:"latest_failed_calls"`
+	State  *resilienthttp.HostState `json:"state"`
+	Failed int                      `json:"failed_in_5m"`
+	Calls  []string                 `json:"latest_failed_calls"`
 
-	latest  []*resilienthttp.Explanation
+	latest  []*story
 	trouble int // the parts of it that are shut off or resting
 }
 
@@ -42,9 +42,10 @@ func (p *Page) report(filter string) report {
 	level := degrade.Normal
 	for _, client := range p.live() {
 		level = max(level, client.Level())
-		for _, state := range client.Hosts() {
-			if strings.Contains(state.Host, filter) {
-				h := &host{State: state, trouble: troubleOf(&state)}
+		states := client.Hosts()
+		for i := range states {
+			if state := &states[i]; strings.Contains(state.Host, filter) {
+				h := &host{State: state, trouble: troubleOf(state)}
 				h.Failed, h.latest = p.failures.of(state.Host)
 				hosts = append(hosts, h)
 			}
@@ -55,9 +56,8 @@ func (p *Page) report(filter string) report {
 	r := report{Time: time.Now(), Level: level.String(), Filter: filter, Total: len(hosts), Hosts: []host{}}
 	for _, h := range hosts[:min(len(hosts), mostHosts)] {
 		h.Calls = []string{}
-		for _, why := range h.latest {
-			call := why.Calls()[0] // any others were made on its behalf
-			h.Calls = append(h.Calls, call.Start.Format(time.DateTime+" ")+call.String())
+		for _, call := range h.latest {
+			h.Calls = append(h.Calls, call.String())
 		}
 		r.Hosts = append(r.Hosts, *h)
 	}

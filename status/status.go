@@ -18,6 +18,7 @@ import (
 	"weak"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -52,9 +53,13 @@ func (p *Page) Attach(client *resilienthttp.Transport) {
 }
 
 // BeginCall implements [transport.CallObserver]. It records every call, since any may fail.
-func (p *Page) BeginCall(req *http.Request, _ transport.Event) *http.Request {
-	ctx, why := resilienthttp.Explain(req.Context())
-	return req.WithContext(context.WithValue(ctx, p, why))
+func (p *Page) BeginCall(req *http.Request, e transport.Event) *http.Request {
+	call := &struct { // one allocation for both
+		req http.Request
+		recording
+	}{recording: recording{Context: req.Context(), page: p, start: mono.Now(), route: e.Route}}
+	call.req = *req.WithContext(&call.recording)
+	return &call.req
 }
 
 // BeginAttempt implements [transport.CallObserver].
@@ -65,22 +70,11 @@ func (*Page) Observe(transport.Event) {}
 
 // ObserveContext implements [transport.ContextObserver].
 func (p *Page) ObserveContext(ctx context.Context, e transport.Event) {
-	if !failed(e) {
-		return
+	if r, ok := ctx.Value(p).(*recording); ok {
+		if story := r.add(&e); isFailure(&e) {
+			p.failures.add(e.Host, story)
+		}
 	}
-	if why, ok := ctx.Value(p).(*resilienthttp.Explanation); ok {
-		p.failures.add(e.Host, why)
-	}
-}
-
-func failed(e transport.Event) bool {
-	switch {
-	case e.Kind != transport.KindCall:
-		return e.Kind == transport.KindBodyFailure
-	case e.Outcome == transport.OutcomeFresh:
-		return e.Status >= 500 || e.Status == http.StatusTooManyRequests || e.Status == http.StatusRequestTimeout
-	}
-	return e.Outcome != transport.OutcomeCanceled
 }
 
 // ServeHTTP answers GET and HEAD.

@@ -33,6 +33,9 @@ type Status struct {
 	Hosts []HostStatus
 	// Named is the hosts that a pattern names exactly, whether or not they have been called.
 	Named []string
+	// Features is which of KindPaced, KindFleet, KindHedge, KindCoalesced, KindEndpoint and
+	// KindWouldRefuse can happen, because some policy has switched on what causes them.
+	Features []Kind
 	Level degrade.Level
 	// CacheBytes and CacheEntries are the size of the stale cache.
 	CacheBytes, CacheEntries int
@@ -95,10 +98,12 @@ func (c *Clients) Status() (sum Status) {
 	c.reads = slices.DeleteFunc(c.reads, func(read func() (Status, bool)) bool {
 		s, ok := read()
 		sum.Hosts, sum.Named = append(sum.Hosts, s.Hosts...), append(sum.Named, s.Named...)
+		sum.Features = append(sum.Features, s.Features...)
 		sum.Level = max(sum.Level, s.Level)
 		sum.CacheBytes += s.CacheBytes
 		sum.CacheEntries += s.CacheEntries
 		return !ok
 	})
+	sum.Features = slices.Compact(slices.Sorted(slices.Values(sum.Features)))
 	return sum
 }

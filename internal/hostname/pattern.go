@@ -77,22 +77,26 @@ func (p Pattern) Matches(a Addr) bool {
 	return a.Name == p.Name
 }
 
-// Covers reports whether p matches every host that q does.
-func (p Pattern) Covers(q Pattern) bool {
-	if q.Wildcard {
-		q.Name = "*." + q.Name
+// Covering yields the patterns that match every host that p does, the most specific
+// first: an exact name before any wildcard, a longer suffix before a shorter, and then
+// a port before none.
+func (p Pattern) Covering(yield func(Pattern) bool) {
+	for more := true; more; p.Wildcard = true {
+		if p.Port != 0 && !yield(p) || !yield(Pattern{p.Name, 0, p.Wildcard}) {
+			return
+		}
+		_, p.Name, more = strings.Cut(p.Name, ".")
 	}
-	return p.Matches(Addr{Name: q.Name, Port: q.Port})
 }
 
-// Specificity ranks the patterns that match one host: an exact name over any
-// wildcard, a longer suffix over a shorter, and then a port over none.
-func (p Pattern) Specificity() int {
-	rank := 2 * len(p.Name) // an exact name is longer than any of its suffixes
-	if p.Port != 0 {
-		rank++
+// Lookup returns the value of the most specific pattern that matches a, or the zero value.
+func Lookup[V any](values map[Pattern]V, a Addr) (none V) {
+	for p := range (Pattern{Name: a.Name, Port: a.Port}).Covering {
+		if v, ok := values[p]; ok {
+			return v
+		}
 	}
-	return rank
+	return none
 }
 
 // String returns the pattern in its clean form.

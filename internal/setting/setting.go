@@ -12,11 +12,16 @@ import (
 // Automatic stands for a value that the library chooses.
 const Automatic = "automatic"
 
-// Fields yields the fields of a struct that hold data and not code, each with its key.
+// IsData reports whether a field is exported, and holds data and not code.
+func IsData(field reflect.StructField) bool {
+	return field.IsExported() && field.Type.Kind() != reflect.Func && field.Type.Kind() != reflect.Interface
+}
+
+// Fields yields the fields of a struct that hold data, each with its key.
 func Fields(v reflect.Value) iter.Seq2[string, reflect.Value] {
 	return func(yield func(string, reflect.Value) bool) {
 		for field, value := range v.Fields() {
-			if kind := value.Kind(); field.IsExported() && kind != reflect.Func && kind != reflect.Interface && !yield(key(field.Name), value) {
+			if IsData(field) && !yield(key(field.Name), value) {
 				return
 			}
 		}

@@ -1,0 +1,70 @@
+// Package telemetry lists the metrics that go to both Prometheus and OpenTelemetry.
+// Names are spelled as for the second; Prometheus has underscores for the dots.
+package telemetry
+
+import "github.com/resilienthttp/resilienthttp/transport"
+
+// Metric is a name, without the library's prefix, and its description.
+type Metric struct{ Name, Help string }
+
+// CallDuration describes the histogram of calls.
+const CallDuration = "Time from the start of a call to its response headers or error."
+
+// Counters has the metric that counts each kind of event.
+var Counters = map[transport.Kind]Metric{
+	transport.KindRetry:         {"retries", "Retries sent, by what had failed."},
+	transport.KindRetryWithheld: {"retries.withheld", "Failed attempts that were not retried."},
+	transport.KindHedge:         {"hedges", "Hedges that were due: won, lost, or why not sent."},
+	transport.KindBodyFailure:   {"body.failures", "Response bodies that the host cut or stalled."},
+	transport.KindResume:        {"resumes", "Tries at going on with a broken body: resumed, or why not."},
+	transport.KindCoalesced:     {"coalesced", "Calls that waited for another's request, by whether they shared its result."},
+	transport.KindRefusal:       {"refusals", "Local refusals, also those that a fallback then answered."},
+	transport.KindWait:          {"waits", "Waits, by what they were for."},
+	transport.KindPaced:         {"paced", "Waits for a rate limit or a quota that ended in a request."},
+	transport.KindFleet:         {"fleet.changes", "Times that a fleet's store began to fail, or resumed."},
+	transport.KindFleetBypassed: {"fleet.bypassed", "Attempts sent or refused without the fleet's store, by how it fails."},
+	transport.KindEndpoint:      {"endpoint.changes", "Times that an endpoint began a rest, or resumed."},
+	transport.KindWouldRefuse:   {"would_refuse", "Calls that an observe-only breaker would have refused."},
+	transport.KindNotStored:     {"cache.not_stored", "200 answers that the stale cache did not keep."},
+	transport.KindBreaker:       {"breaker.transitions", "Changes of a breaker's state."},
+	transport.KindReload:        {"policy.reloads", "Reloads that were applied, or failed."},
+}
+
+// Gauge is a metric that is read from a snapshot at each collection, so that it
+// cannot drift as a sum of events could.
+type Gauge[S any] struct {
+	Metric
+	Read func(*S) int
+}
+
+// Sum adds up g over snapshots that share their labels.
+func (g Gauge[S]) Sum(snapshots []*S) (sum int) {
+	for _, s := range snapshots {
+		sum += g.Read(s)
+	}
+	return sum
+}
+
+// ClientGauges is what is read from a whole client.
+var ClientGauges = []Gauge[transport.Status]{
+	{Metric{"degradation.level", "0 is NORMAL, 1 DEGRADED, 2 MINIMAL and 3 MAINTENANCE."}, func(s *transport.Status) int { return int(s.Level) }},
+	{Metric{"cache.bytes", "Size of the stale cache."}, func(s *transport.Status) int { return s.CacheBytes }},
+	{Metric{"cache.entries", "Answers in the stale cache."}, func(s *transport.Status) int { return s.CacheEntries }},
+}
+
+// HostGauges is what is read from each host.
+var HostGauges = []Gauge[transport.HostStatus]{
+	{Metric{"calls.in_flight", "Calls that hold a bulkhead slot."}, func(h *transport.HostStatus) int { return h.InFlight }},
+	{Metric{"calls.queued", "Calls that wait for a bulkhead slot."}, func(h *transport.HostStatus) int { return h.Queued }},
+	{Metric{"bulkhead.slots", "The bulkhead's present limit."}, func(h *transport.HostStatus) int { return h.Slots }},
+}
+
+// ByLabel groups hosts by their label's value.
+func ByLabel[V comparable](hosts []transport.HostStatus, labels *Labels[V]) map[V][]*transport.HostStatus {
+	groups := map[V][]*transport.HostStatus{}
+	for i, h := range hosts {
+		v := labels.Of(h.Host, h.Named)
+		groups[v] = append(groups[v], &hosts[i])
+	}
+	return groups
+}

@@ -1,0 +1,84 @@
+package metrics
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+type reasons = []transport.Reason
+
+var (
+	limits      = reasons{transport.ReasonRateLimited, transport.ReasonQuota}
+	queues      = slices.Concat(limits, reasons{transport.ReasonBreakerOpen, transport.ReasonBulkheadFull})
+	faults      = reasons{transport.ReasonTimeout, transport.ReasonConnection}
+	storeFaults = slices.Concat(faults, reasons{transport.ReasonDenied, transport.ReasonError})
+)
+
+// possible is the reasons that each kind of event can have, by the feature of
+// [transport.Status] that they need. Those under "" need none.
+var possible = map[transport.Kind]map[transport.Kind]reasons{
+	"": {
+		transport.KindRetry: slices.Concat(faults, reasons{transport.ReasonStatus, transport.ReasonThrottled, transport.ReasonOverdue}),
+		transport.KindRetryWithheld: {
+			transport.ReasonAttempts, transport.ReasonUnsafe, transport.ReasonBody, transport.ReasonBudget,
+			transport.ReasonDeadline, transport.ReasonRetryAfter, transport.ReasonBreakerOpen},
+		transport.KindBodyFailure: faults,
+		transport.KindResume:      {transport.ReasonResumed, transport.ReasonBudget, transport.ReasonChanged, transport.ReasonError},
+		transport.KindRefusal:     {transport.ReasonBreakerOpen, transport.ReasonBulkheadFull, transport.ReasonShed},
+		transport.KindWait:        {transport.ReasonBreakerOpen, transport.ReasonBulkheadFull, transport.ReasonBackoff},
+		transport.KindNotStored: {
+			transport.ReasonForbidden, transport.ReasonHealthCheck, transport.ReasonCredentials, transport.ReasonLongPoll, transport.ReasonNoRoom,
+			transport.ReasonTooLarge, transport.ReasonStream, transport.ReasonIncomplete, transport.ReasonSuperseded},
+	},
+	transport.KindPaced: {
+		transport.KindPaced: limits, transport.KindWait: limits, transport.KindRefusal: limits,
+		transport.KindRetryWithheld: {transport.ReasonRateLimited},
+	},
+	transport.KindFleet: {
+		transport.KindFleet:         slices.Concat(storeFaults, reasons{transport.ReasonResumed}),
+		transport.KindFleetBypassed: storeFaults,
+		transport.KindRefusal:       {transport.ReasonFleetDown},
+	},
+	transport.KindHedge: {transport.KindHedge: {
+		transport.ReasonWon, transport.ReasonLost, transport.ReasonBudget, transport.ReasonFailing, transport.ReasonBulkheadFull, transport.ReasonRateLimited}},
+	transport.KindCoalesced: {
+		transport.KindCoalesced: {transport.ReasonShared, transport.ReasonNotShared},
+		transport.KindWait:      {transport.ReasonShared},
+	},
+	transport.KindEndpoint: {
+		transport.KindEndpoint: {transport.ReasonFailing, transport.ReasonSlow, transport.ReasonResumed},
+		transport.KindWait:     {transport.ReasonLookup},
+	},
+	transport.KindWouldRefuse: {transport.KindWouldRefuse: {transport.ReasonBreakerOpen}},
+}
+
+// zero makes the counters of h exist. Prometheus sees no increase in a series that
+// begins at 1, and so would miss the first event of each.
+func (c *Collector) zero(h *host, features []transport.Kind) {
+	for _, feature := range append(slices.Clip(features), "") {
+		for kind, all := range possible[feature] {
+			for _, why := range all {
+				c.count(h, &transport.Event{Kind: kind, Reason: why}, 0)
+			}
+		}
+	}
+	for _, from := range breakerStates {
+		for _, to := range breakerStates {
+			if from != to && (from != transport.BreakerClosed || to != transport.BreakerHalfOpen) {
+				c.count(h, &transport.Event{Kind: transport.KindBreaker, From: from, To: to}, 0)
+			}
+		}
+	}
+}
+
+// zeroCalls does the same for the bad outcomes of a method that h is called with.
+func (c *Collector) zeroCalls(h *host, method string) {
+	for _, outcome := range []transport.Outcome{transport.OutcomeRefused, transport.OutcomeTimeout, transport.OutcomeError} {
+		h.find(c.calls, method, codeLabel(0), string(outcome))
+	}
+	if method == http.MethodGet {
+		h.find(c.calls, method, codeLabel(http.StatusOK), string(transport.OutcomeStale))
+	}
+}

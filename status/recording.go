@@ -1,0 +1,98 @@
+package status
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// recording is the context of one call, with what has happened to the call. Any call may
+// fail, so each has one. To keep that cheap, it has no story while the call goes smoothly.
+type recording struct {
+	context.Context
+	page  *Page // the key under which it finds itself
+	start mono.Time
+	route string
+
+	mu    sync.Mutex
+	story *story
+	// These stand for the two steps of a smooth call: a good answer, and its return to the caller.
+	status            int
+	endpoint          string
+	attempt, returned time.Duration
+	hasReturned       bool
+}
+
+// story is the timeline of a call. The page keeps it, but not the call's context and request.
+type story struct {
+	mu       sync.Mutex
+	timeline resilienthttp.Timeline
+}
+
+// Value implements context.Context.
+func (r *recording) Value(key any) any {
+	if key == r.page {
+		return r
+	}
+	return r.Context.Value(key)
+}
+
+// add records e, and returns the call's story if it has one.
+func (r *recording) add(e *transport.Event) *story {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch smooth := r.story == nil && e.Attempt == 1 && e.Status != 0 && !failingStatus(e.Status); {
+	case smooth && e.Kind == transport.KindAttempt:
+		r.status, r.endpoint, r.attempt = e.Status, e.Endpoint, e.Duration
+	case smooth && e.Outcome == transport.OutcomeFresh:
+		r.returned, r.hasReturned = e.Duration, true
+	default:
+		if r.story == nil {
+			r.begin(e)
+		}
+		r.story.add(mono.Now().Sub(r.start), *e)
+	}
+	return r.story
+}
+
+// begin starts the story with the steps that came before e.
+func (r *recording) begin(e *transport.Event) {
+	r.story = &story{timeline: resilienthttp.Timeline{Start: time.Now().Add(mono.Until(r.start)), Method: e.Method, Host: e.Host, Route: r.route}}
+	if r.status != 0 {
+		r.story.add(r.attempt, transport.Event{Kind: transport.KindAttempt, Attempt: 1, Status: r.status, Endpoint: r.endpoint, Duration: r.attempt})
+	}
+	if r.hasReturned {
+		r.story.add(r.returned, transport.Event{Kind: transport.KindCall, Outcome: transport.OutcomeFresh, Status: r.status, Duration: r.returned})
+	}
+}
+
+func (s *story) add(at time.Duration, e transport.Event) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.timeline.Add(resilienthttp.Step{Event: e, At: at})
+}
+
+func (s *story) String() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.timeline.Start.Format(time.DateTime+" ") + s.timeline.String()
+}
+
+func isFailure(e *transport.Event) bool {
+	switch {
+	case e.Kind != transport.KindCall:
+		return e.Kind == transport.KindBodyFailure
+	case e.Outcome == transport.OutcomeFresh:
+		return failingStatus(e.Status)
+	}
+	return e.Outcome != transport.OutcomeCanceled
+}
+
+func failingStatus(status int) bool {
+	return status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout
+}
