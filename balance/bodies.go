@@ -6,8 +6,8 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// awaitBody has the body of a good answer audited. It reports true if the verdict is
-// left to that audit, as it is for an endpoint whose bodies have lately failed.
+// awaitBody arranges to hear how the body of a good answer ends. It reports true if the
+// verdict must wait for that, because the endpoint's bodies have lately failed.
 func (g *group) awaitBody(t ticket, c stack.Call, r *stack.Result) bool {
 	if !t.endpoint.doubt.Holds() {
 		c.Audit(r, t.endpoint)
@@ -16,8 +16,8 @@ func (g *group) awaitBody(t ticket, c stack.Call, r *stack.Result) bool {
 	return c.Audit(r, stack.AuditorFunc(t.audit))
 }
 
-// Audit implements stack.Auditor, for an answer that has been counted as good. Later
-// answers do not excuse a failure, since they too may have been headers alone.
+// Audit implements stack.Auditor, for an answer that has been counted as good. A failure is
+// dated now, so that newer answers do not excuse it: their bodies may fail too.
 func (e *endpoint) Audit(body *stack.Tail, class transport.Class) {
 	if stack.Blames(class) {
 		ticket{endpoint: e, began: mono.Now()}.audit(body, class)

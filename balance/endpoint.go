@@ -26,13 +26,12 @@ type endpoint struct {
 	lastPick  int       // the number of its latest attempt, among those of the host
 	answerDue mono.Time // by when one of those should have been answered; zero if unknown
 
-	// latency is by kind of request, of which a host has a bounded number. It jumps
-	// to a slow answer at once, and comes down by a quarter of the gap with each quick one.
+	// latency is that of its latest good answer, by kind of request. A host has a bounded number of kinds.
 	latency    map[*evidence.Kind]time.Duration
-	lastResult mono.Time
+	lastResult mono.Time // when it last had a result that counted, good or bad
 	goodSent   mono.Time // when the newest attempt that had a good answer was sent
 	streak     int       // bad results in a row
-	badShare   float64   // a moving average over about 32 results
+	badShare   float64   // of its results, as a moving average over about 32
 
 	resting bool
 	rest    time.Duration // the length of its latest rest
@@ -43,6 +42,7 @@ type endpoint struct {
 // keeps the jitter of a quick host, such as 4 ms against 1 ms, from counting.
 func clearlySlower(usual time.Duration) time.Duration { return 3*usual + 10*time.Millisecond }
 
+// begin counts an attempt in flight. Usual is the host's latency for its kind, or 0 if that is unknown.
 func (e *endpoint) begin(now mono.Time, usual time.Duration) {
 	e.inFlight++
 	if due := now.Add(clearlySlower(usual)); usual > 0 && (e.answerDue == 0 || due < e.answerDue) {
@@ -54,15 +54,7 @@ func (e *endpoint) begin(now mono.Time, usual time.Duration) {
 // hang long before any of them times out, which matters for writes: they cannot be rescued.
 func (e *endpoint) stalled(now mono.Time) bool { return e.answerDue != 0 && now > e.answerDue }
 
-func (e *endpoint) addLatency(kind *evidence.Kind, took time.Duration) {
-	if e.latency == nil {
-		e.latency = map[*evidence.Kind]time.Duration{}
-	}
-	usual := e.latency[kind]
-	e.latency[kind] = max(took, usual-(usual-took)/4)
-}
-
-// startRest begins a rest, which is longer than the last if escalate is set.
+// startRest begins a rest. If escalate is set and the last rest was recent, it is twice as long as that.
 func (e *endpoint) startRest(now mono.Time, escalate bool) {
 	if !escalate || !e.resting && now.Sub(e.restEnd) > longestRest {
 		e.rest = 0

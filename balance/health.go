@@ -56,23 +56,22 @@ func (e *endpoint) note(service *stack.Service, req *http.Request, change transp
 	}
 }
 
-// judge compares an attempt's latency with that of the peer that answered last.
-// If that peer has stalled, or its answer is old, all may have slowed down together.
+// judge returns the verdict on an attempt. It is slow only beside the peer that answered last:
+// 70 ms against that peer's 10 ms, say. If the peer has stalled, or has not answered since this
+// endpoint last did, all may have slowed down together, and the verdict is unclear.
 func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time) verdict {
 	e, answered := t.endpoint, r.Class == transport.Success
-	switch {
-	case r.Err != nil && e.streak == 0 && e.lastResult > t.began && stack.IsTimeout(r.Err):
-		// It has answered others meanwhile, so it may only have a queue, as its peers may.
-	case stack.Blames(r.Class):
+	if stack.Blames(r.Class) {
 		return failed
-	case answered && a.Kind != nil && r.Status() < http.StatusBadRequest:
-		e.addLatency(a.Kind, r.Took)
+	}
+	if answered && a.Kind != nil {
+		e.latency[a.Kind] = r.Took
 	}
 	peer := g.answering[0]
 	if peer == e {
 		peer = g.answering[1]
 	}
-	if peer != nil && peer.source.backup == e.source.backup && !peer.resting {
+	if peer != nil && peer.source.backup == e.source.backup {
 		if usual := peer.latency[a.Kind]; usual > 0 && r.Took > clearlySlower(usual) {
 			if peer.stalled(now) || peer.lastResult < min(t.began, e.lastResult) {
 				return unclear
@@ -91,7 +90,7 @@ func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time
 func (g *group) record(t ticket, v verdict, now mono.Time) (change transport.Reason) {
 	e := t.endpoint
 	switch {
-	case e.resting && !t.probe: // it was sent before the rest
+	case e.resting && !t.probe: // the attempt was sent before the rest began
 		return ""
 	case v == good:
 		e.streak, e.badShare = 0, e.badShare-e.badShare/32
@@ -105,7 +104,7 @@ func (g *group) record(t ticket, v verdict, now mono.Time) (change transport.Rea
 		}
 		return ""
 	case v == unclear:
-		if e.resting {
+		if e.resting { // the probe has shown nothing, so another goes soon
 			e.restEnd = now.Add(shortestRest)
 		}
 		return ""
@@ -113,7 +112,7 @@ func (g *group) record(t ticket, v verdict, now mono.Time) (change transport.Rea
 	// While nothing answers, rests stay short, so that all return soon after an outage.
 	peerAnswers := cmp.Or(g.answering[0], e).goodSent > e.lastResult
 	e.badShare += (1 - e.badShare) / 32
-	if t.began < e.goodSent { // it has answered a newer request since
+	if t.began < e.goodSent { // the endpoint has answered a newer request since
 		return ""
 	}
 	e.streak, e.lastResult = e.streak+1, now
@@ -134,7 +133,7 @@ func (g *group) record(t ticket, v verdict, now mono.Time) (change transport.Rea
 // rest. The last endpoint that is well never does.
 func (g *group) standsOut(e *endpoint, v verdict) bool {
 	var badShares, peers float64
-	var wellPeer, wellOther bool
+	var wellPeer, wellOther bool // backups are peers of each other, and so are the rest
 	for _, other := range g.endpoints {
 		switch {
 		case other == e:

@@ -52,7 +52,7 @@ func (e *endpoint) rank(tried bool, now mono.Time) (rank int) {
 // pick chooses the endpoint for a: one that is due a probe, or else the less busy
 // of two that are drawn at random from those of the best rank.
 func (g *group) pick(a *stack.Attempt) ticket {
-	now, read := mono.Now(), !a.Polls && a.OnlyReads()
+	now, read := mono.Now(), a.OnlyReads()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.picks++; read {
@@ -79,7 +79,7 @@ func (g *group) pick(a *stack.Attempt) ticket {
 
 	i := probe
 	if probe >= 0 {
-		g.endpoints[i].restEnd = now.Add(longestRest) // unless the probe ends sooner
+		g.endpoints[i].restEnd = now.Add(longestRest) // so no other probe goes while this one is out
 	} else {
 		i, well = g.lessBusy(candidates), well-1
 	}
@@ -111,7 +111,7 @@ func (g *group) lessBusy(candidates []int) int {
 	return i
 }
 
-// hasUntried reports whether an endpoint outside tried shows no sign of trouble.
+// hasUntried reports whether an endpoint outside tried shows no sign of trouble, so that a retry needs no backoff.
 func (g *group) hasUntried(tried stack.Endpoints) bool {
 	for i, e := range g.endpoints {
 		if tried&stack.Endpoint(i) == 0 && !e.resting && e.streak == 0 {

@@ -12,7 +12,7 @@ import (
 
 const (
 	// A name is looked up again by the first request after lookupEvery, or after
-	// lookupSoonest if one of its addresses, or the lookup itself, has failed.
+	// lookupSoonest if one of its addresses has begun a rest.
 	lookupEvery   = 10 * time.Second
 	lookupSoonest = time.Second
 	lookupLimit   = 30 * time.Second
@@ -25,7 +25,7 @@ const (
 type lookup struct {
 	began   mono.Time // zero before the first
 	running bool
-	stale   bool          // something has failed since it began
+	stale   bool          // an address has begun a rest since
 	first   chan struct{} // open while the first lookup runs
 	waitEnd mono.Time     // when requests stop waiting for that
 }
@@ -72,13 +72,10 @@ func (g *group) lookUp(s *source, req *http.Request) {
 	if err == nil {
 		s.spreadOver(pins)
 		g.list()
-		if g.current != nil { // a newer Config may share s
-			g.current.list()
-		}
 	}
 	l := &s.lookup
 	if l.first != nil {
 		close(l.first)
 	}
-	l.first, l.running, l.stale = nil, false, l.stale || err != nil
+	l.first, l.running = nil, false
 }

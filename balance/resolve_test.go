@@ -25,7 +25,11 @@ type pinning struct {
 }
 
 func (p *pinning) RoundTrip(req *http.Request) (*http.Response, error) {
-	return stub.Reply(200, dial.PathOf(req.Context()).Pin.Addr)(req)
+	addr := dial.PathOf(req.Context()).Pin.Addr
+	if addr == "dead" {
+		return down(req)
+	}
+	return stub.Reply(200, addr)(req)
 }
 
 func (p *pinning) set(addrs ...string) (lookups int) {
@@ -71,6 +75,20 @@ func TestNamesAreResolvedAgainLazily(t *testing.T) {
 		used()
 		assert.Equal(t, map[string]bool{"b": true, "c": true}, used())
 	})
+}
+
+func TestFailingAddressBringsTheNextLookupForward(t *testing.T) {
+	for addr, lookups := range map[string]int{"b": 1, "dead": 2} {
+		synctest.Test(t, func(t *testing.T) {
+			base := &pinning{addrs: []string{"a", addr}}
+			rt := balance.New(base, func(c *balance.Config) { c.Spread = true })
+			for range 150 {
+				stub.Get(t.Context(), rt, stub.URL)
+				time.Sleep(10 * ms)
+			}
+			assert.Equal(t, lookups, base.set())
+		})
+	}
 }
 
 func TestHealthOutlastsAConfig(t *testing.T) {

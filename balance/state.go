@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/dial"
+	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -92,7 +94,7 @@ func (s *source) spreadOver(pins []dial.Pin) {
 	before := s.endpoints
 	s.endpoints = make([]*endpoint, len(pins))
 	for i, pin := range pins {
-		s.endpoints[i] = &endpoint{source: s, pin: pin}
+		s.endpoints[i] = &endpoint{source: s, pin: pin, latency: map[*evidence.Kind]time.Duration{}}
 		if j := slices.IndexFunc(before, func(e *endpoint) bool { return e.pin == pin }); j >= 0 {
 			s.endpoints[i] = before[j]
 		}

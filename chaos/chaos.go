@@ -39,9 +39,7 @@ type armed struct {
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	cfg := config.Build(DefaultConfig(), edits)
-	if next == nil {
-		next = stack.DefaultBase(stack.IdleConns)
-	}
+	next = stack.Base(stack.Over(next))
 	t := &Transport{conduit: stack.ConduitTo(next), next: next, seed: cfg.Seed}
 	t.arm(cfg.Faults)
 	return t

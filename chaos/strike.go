@@ -36,17 +36,13 @@ func (f *Fault) strike(req *http.Request, next http.RoundTripper) (*http.Respons
 
 // hold waits out the latency or the hang. If ctx ends first, it returns the cause.
 func (f *Fault) hold(ctx context.Context) error {
-	var over <-chan time.Time // never, for a hang
-	switch {
-	case f.Hang:
-	case f.Latency > 0:
-		over = time.After(f.Latency)
-	default:
-		return context.Cause(ctx)
-	}
-	select {
-	case <-over:
-	case <-ctx.Done():
+	if f.Hang {
+		<-ctx.Done()
+	} else if f.Latency > 0 {
+		select {
+		case <-time.After(f.Latency):
+		case <-ctx.Done():
+		}
 	}
 	return context.Cause(ctx)
 }

@@ -1,8 +1,6 @@
 package deadline
 
-import (
-	"github.com/resilienthttp/resilienthttp/internal/config"
-)
+import "github.com/resilienthttp/resilienthttp/internal/config"
 
 // Config says whether and how a host is told the caller's deadline.
 type Config struct {

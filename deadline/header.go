@@ -25,6 +25,10 @@ const unlimited time.Duration = math.MaxInt64
 
 const maxGRPCCount = 99_999_999
 
+var grpcUnits = map[byte]time.Duration{
+	'H': time.Hour, 'M': time.Minute, 'S': time.Second, 'm': time.Millisecond, 'u': time.Microsecond, 'n': time.Nanosecond,
+}
+
 func (h Header) canonical() Header {
 	return Header(http.CanonicalHeaderKey(strings.TrimSpace(string(h))))
 }
@@ -36,10 +40,10 @@ func (h Header) format(left time.Duration) string {
 		return strconv.FormatInt(left.Milliseconds(), 10)
 	}
 	units := "mSMH" // any Duration fits in the last
-	for left/grpcUnit(units[0]) > maxGRPCCount {
+	for left/grpcUnits[units[0]] > maxGRPCCount {
 		units = units[1:]
 	}
-	return strconv.FormatInt(int64(left/grpcUnit(units[0])), 10) + units[:1]
+	return strconv.FormatInt(int64(left/grpcUnits[units[0]]), 10) + units[:1]
 }
 
 // read returns the shortest time that fields give under h, or unlimited.
@@ -56,30 +60,11 @@ func (h Header) read(fields http.Header) time.Duration {
 func (h Header) parse(value string) time.Duration {
 	unit := time.Millisecond
 	if last := len(value) - 1; h == HeaderGRPC {
-		value, unit = value[:last], grpcUnit(value[last])
+		value, unit = value[:last], grpcUnits[value[last]]
 	}
 	count, ok := header.Number(value)
 	if left := count * float64(unit); ok && unit > 0 && (left >= 1 || h == HeaderGRPC) && left < float64(unlimited) {
 		return time.Duration(left)
 	}
 	return unlimited
-}
-
-// grpcUnit returns 0 for a letter that is no unit.
-func grpcUnit(letter byte) time.Duration {
-	switch letter {
-	case 'H':
-		return time.Hour
-	case 'M':
-		return time.Minute
-	case 'S':
-		return time.Second
-	case 'm':
-		return time.Millisecond
-	case 'u':
-		return time.Microsecond
-	case 'n':
-		return time.Nanosecond
-	}
-	return 0
 }

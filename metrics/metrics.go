@@ -57,7 +57,7 @@ func (c Config) Validate() error {
 // and give it to resilienthttp.WithObserver. It is safe for concurrent use. If
 // several clients share one, their figures are added up.
 type Collector struct {
-	clients   transport.Clients
+	clients   telemetry.Clients[transport.Status]
 	hosts     telemetry.Labels[*host]
 	routes    telemetry.Labels[*route]
 	endpoints telemetry.Labels[string]
@@ -181,7 +181,7 @@ func (c *Collector) count(h *host, e *transport.Event, n float64) {
 }
 
 // Watch implements [transport.Watcher].
-func (c *Collector) Watch(read func() (transport.Status, bool)) { c.clients.Watch(read) }
+func (c *Collector) Watch(read func() (transport.Status, bool)) { c.clients.Add(read) }
 
 // Describe implements prometheus.Collector.
 func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
@@ -195,7 +195,7 @@ func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector.
 func (c *Collector) Collect(ch chan<- prometheus.Metric) {
-	status := c.clients.Status()
+	status := telemetry.Sum(c.clients.Read())
 	for _, m := range telemetry.ClientGauges {
 		ch <- c.gauges.read(m.Name, m.Read(&status))
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/metrics"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // scrape returns the series of the collectors, less the prefix and the default client label.
@@ -119,6 +120,17 @@ func TestCollectorDoesNotKeepAClientAlive(t *testing.T) {
 	runtime.KeepAlive(rt)
 	runtime.GC()
 	assert.Contains(t, scrape(t, m), "cache_entries 0")
+}
+
+func BenchmarkObserve(b *testing.B) {
+	for _, route := range []string{"", "GET /items/{id}"} {
+		b.Run("route="+route, func(b *testing.B) {
+			m, e := metrics.New(), transport.Event{Kind: transport.KindCall, Host: "api.test", Route: route, Method: "GET", Status: 200, Outcome: transport.OutcomeFresh}
+			for b.Loop() {
+				m.Observe(e)
+			}
+		})
+	}
 }
 
 func TestBadConfigPanics(t *testing.T) {

@@ -41,7 +41,7 @@ func (m *meters) registerGauges(meter metric.Meter) {
 		add(g.Metric)
 	}
 	handled(meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		status := m.clients.Status()
+		status := telemetry.Sum(m.clients.Read())
 		for _, g := range telemetry.ClientGauges {
 			o.ObserveInt64(gauges[g.Name], int64(g.Read(&status)))
 		}

@@ -21,7 +21,7 @@ var buckets = []float64{.005, .01, .025, .05, .075, .1, .25, .5, .75, 1, 2.5, 5,
 type meters struct {
 	histograms map[transport.Kind]metric.Float64Histogram
 	counters   map[transport.Kind]metric.Int64Counter
-	clients    transport.Clients
+	clients    telemetry.Clients[transport.Status]
 	servers    telemetry.Labels[*server]
 }
 

@@ -82,4 +82,4 @@ func (o *Observer) ObserveContext(ctx context.Context, e transport.Event) {
 }
 
 // Watch implements [transport.Watcher].
-func (o *Observer) Watch(read func() (transport.Status, bool)) { o.meters.clients.Watch(read) }
+func (o *Observer) Watch(read func() (transport.Status, bool)) { o.meters.clients.Add(read) }

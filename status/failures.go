@@ -55,7 +55,7 @@ func (l *failureLog) of(host string) (recent int, latest []*story) {
 	defer l.mu.Unlock()
 	e := l.byHost[host]
 	if e == nil {
-		return 0, nil
+		return 0, []*story{} // which JSON shows as an empty list
 	}
 	h := e.Value.(*hostFailures)
 	return h.recent.Sum(mono.Now()), slices.Clone(h.calls)

@@ -21,11 +21,10 @@ type recording struct {
 
 	mu    sync.Mutex
 	story *story
-	// These stand for the two steps of a smooth call: a good answer, and its return to the caller.
-	status            int
-	endpoint          string
-	attempt, returned time.Duration
-	hasReturned       bool
+	// These stand for the first attempt, if that was answered well before there was a story.
+	status   int
+	endpoint string
+	took     time.Duration
 }
 
 // story is the timeline of a call. The page keeps it, but not the call's context and request.
@@ -48,27 +47,18 @@ func (r *recording) add(e *transport.Event) *story {
 	defer r.mu.Unlock()
 	switch smooth := r.story == nil && e.Attempt == 1 && e.Status != 0 && !failingStatus(e.Status); {
 	case smooth && e.Kind == transport.KindAttempt:
-		r.status, r.endpoint, r.attempt = e.Status, e.Endpoint, e.Duration
+		r.status, r.endpoint, r.took = e.Status, e.Endpoint, e.Duration
+		return nil
 	case smooth && e.Outcome == transport.OutcomeFresh:
-		r.returned, r.hasReturned = e.Duration, true
-	default:
-		if r.story == nil {
-			r.begin(e)
+		return nil
+	case r.story == nil:
+		r.story = &story{timeline: resilienthttp.Timeline{Start: time.Now().Add(mono.Until(r.start)), Method: e.Method, Host: e.Host, Route: r.route}}
+		if r.status != 0 {
+			r.story.add(r.took, transport.Event{Kind: transport.KindAttempt, Attempt: 1, Status: r.status, Endpoint: r.endpoint, Duration: r.took})
 		}
-		r.story.add(mono.Now().Sub(r.start), *e)
 	}
+	r.story.add(mono.Now().Sub(r.start), *e)
 	return r.story
-}
-
-// begin starts the story with the steps that came before e.
-func (r *recording) begin(e *transport.Event) {
-	r.story = &story{timeline: resilienthttp.Timeline{Start: time.Now().Add(mono.Until(r.start)), Method: e.Method, Host: e.Host, Route: r.route}}
-	if r.status != 0 {
-		r.story.add(r.attempt, transport.Event{Kind: transport.KindAttempt, Attempt: 1, Status: r.status, Endpoint: r.endpoint, Duration: r.attempt})
-	}
-	if r.hasReturned {
-		r.story.add(r.returned, transport.Event{Kind: transport.KindCall, Outcome: transport.OutcomeFresh, Status: r.status, Duration: r.returned})
-	}
 }
 
 func (s *story) add(at time.Duration, e transport.Event) {
@@ -82,6 +72,9 @@ func (s *story) String() string {
 	defer s.mu.Unlock()
 	return s.timeline.Start.Format(time.DateTime+" ") + s.timeline.String()
 }
+
+// MarshalText implements encoding.TextMarshaler.
+func (s *story) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
 func isFailure(e *transport.Event) bool {
 	switch {

@@ -20,47 +20,36 @@ const (
 
 // report is what the page shows, in either form.
 type report struct {
-	Time  time.Time `json:"time"`
-	Level string    `json:"level"`
+	Time  time.Time     `json:"time"`
+	Level degrade.Level `json:"level"`
 	// Total counts the hosts that match Filter, of which the worst are in Hosts.
-	Filter string `json:"filter"`
-	Total  int    `json:"total"`
-	Hosts  []host `json:"hosts"`
+	Filter string  `json:"filter"`
+	Total  int     `json:"total"`
+	Hosts  []*host `json:"hosts"`
 }
 
 type host struct {
 	State  *resilienthttp.HostState `json:"state"`
 	Failed int                      `json:"failed_in_5m"`
-	Calls  []string                 `json:"latest_failed_calls"`
+	Calls  []*story                 `json:"latest_failed_calls"`
 
-	latest  []*story
-	trouble int // the parts of it that are shut off or resting
+	trouble int // how many of its partitions, routes and endpoints are shut off or resting
 }
 
 func (p *Page) report(filter string) report {
-	var hosts []*host
-	level := degrade.Normal
-	for _, client := range p.live() {
-		level = max(level, client.Level())
+	r := report{Time: time.Now(), Filter: filter, Hosts: []*host{}}
+	for _, client := range p.clients.Read() {
+		r.Level = max(r.Level, client.Level())
 		states := client.Hosts()
 		for i := range states {
 			if state := &states[i]; strings.Contains(state.Host, filter) {
-				h := &host{State: state, trouble: troubleOf(state)}
-				h.Failed, h.latest = p.failures.of(state.Host)
-				hosts = append(hosts, h)
+				failed, latest := p.failures.of(state.Host)
+				r.Hosts = append(r.Hosts, &host{state, failed, latest, troubleOf(state)})
 			}
 		}
 	}
-	slices.SortStableFunc(hosts, worstFirst)
-
-	r := report{Time: time.Now(), Level: level.String(), Filter: filter, Total: len(hosts), Hosts: []host{}}
-	for _, h := range hosts[:min(len(hosts), mostHosts)] {
-		h.Calls = []string{}
-		for _, call := range h.latest {
-			h.Calls = append(h.Calls, call.String())
-		}
-		r.Hosts = append(r.Hosts, *h)
-	}
+	slices.SortStableFunc(r.Hosts, worstFirst)
+	r.Total, r.Hosts = len(r.Hosts), r.Hosts[:min(len(r.Hosts), mostHosts)]
 	return r
 }
 

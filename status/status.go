@@ -12,13 +12,12 @@ import (
 	"encoding/json"
 	"html/template"
 	"net/http"
-	"slices"
 	"strings"
-	"sync"
 	"weak"
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/telemetry"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -35,9 +34,7 @@ var page = template.Must(template.New("").Parse(pageText))
 // lists at most 50 hosts, and host=text in the query keeps those whose name contains text.
 type Page struct {
 	failures failureLog
-
-	mu      sync.Mutex
-	clients []weak.Pointer[resilienthttp.Transport]
+	clients  telemetry.Clients[*resilienthttp.Transport]
 }
 
 var _ transport.CallObserver = (*Page)(nil)
@@ -47,9 +44,11 @@ func New() *Page { return new(Page) }
 
 // Attach is called by each client that the page is given to. The page does not keep it alive.
 func (p *Page) Attach(client *resilienthttp.Transport) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.clients = append(p.clients, weak.Make(client))
+	ref := weak.Make(client)
+	p.clients.Add(func() (*resilienthttp.Transport, bool) {
+		client := ref.Value()
+		return client, client != nil
+	})
 }
 
 // BeginCall implements [transport.CallObserver]. It records every call, since any may fail.
@@ -97,18 +96,4 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		h.Set("Content-Type", "text/html; charset=utf-8")
 		_ = page.Execute(w, r)
 	}
-}
-
-// live returns the clients that have not been garbage collected.
-func (p *Page) live() (clients []*resilienthttp.Transport) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.clients = slices.DeleteFunc(p.clients, func(ref weak.Pointer[resilienthttp.Transport]) bool {
-		client := ref.Value()
-		if client != nil {
-			clients = append(clients, client)
-		}
-		return client == nil
-	})
-	return clients
 }

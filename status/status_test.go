@@ -18,8 +18,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/chaos"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/status"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 type policy = resilienthttp.Policy
@@ -124,6 +126,28 @@ func TestPageShowsRoutesEndpointsAndLimitsButNoSecrets(t *testing.T) {
 		assert.NotContains(t, html+fetch(page, "/?format=json").Body.String(), "secret")
 		runtime.KeepAlive(rt)
 	})
+}
+
+func TestBodyThatBreaksIsShownWithItsAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		page := status.New()
+		cutting := chaos.New(stub.After(time.Second, stub.Reply(200, "a long body")), func(c *chaos.Config) { c.Faults = []chaos.Fault{{Rate: 1, CutAfter: 1}} })
+		rt := resilienthttp.New(cutting, resilienthttp.WithObserver(page), resilienthttp.WithRoute("api.test", "/items", nil))
+		stub.Get(t.Context(), rt, stub.URL)
+		assert.Equal(t, []string{time.Now().Add(-time.Second).Format(time.DateTime) + ` GET "api.test", route "/items"
+   1.000s  attempt 1: 200 after 1s
+   1.000s  body failure: connection error
+`}, read(t, page, "/?format=json").Hosts[0].Calls)
+		runtime.KeepAlive(rt)
+	})
+}
+
+func TestPageAddsOneAllocationToAHealthyCall(t *testing.T) {
+	allocations := func(observer transport.Observer) float64 {
+		rt, req := resilienthttp.New(stub.Status(200), resilienthttp.WithObserver(observer)), stub.Request(t.Context(), "GET", stub.URL, "")
+		return testing.AllocsPerRun(1000, func() { stub.Do(rt, req) })
+	}
+	assert.Less(t, allocations(status.New())-allocations(transport.ObserverFunc(func(transport.Event) {})), 3.0, "the race detector may add one")
 }
 
 func TestPageIsReadOnly(t *testing.T) {

@@ -68,8 +68,8 @@ const doorWait = 100 * time.Millisecond
 // takes only so many connections leaves the rest in that queue, connected but
 // unread, for as long as our idle ones hold their places.
 type door struct {
-	admitted int64         // the latest tick at which a connection was dialled that has been answered
-	quickest time.Duration // from a connection's first Write to its first answer
+	admitted int64         // the tick at which the newest connection that has had an answer was dialled
+	quickest time.Duration // the least time from a connection's first Write to its first answer
 }
 
 func (c *conn) waited() time.Duration { return mono.Now().Sub(mono.Time(c.asked.Load())) }
@@ -91,7 +91,7 @@ func (c *conn) knock() {
 	if c.answered.Load() || c.closed.Load() || door.admitted > c.connected {
 		return
 	}
-	if door.admitted > 0 && waited > 2*door.quickest && h.idle() > 0 {
+	if waited > 2*door.quickest && h.idle() > 0 {
 		h.closeIdle()
 	}
 	time.AfterFunc(max(waited/4, doorWait), c.knock)

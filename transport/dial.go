@@ -65,9 +65,7 @@ func (p *pool) dial(ctx context.Context, network, target string) (net.Conn, erro
 		return nil, err
 	}
 	p.addr.Store(addr)
-	if p.open.Add(1) == 1 && p.retired.Load() { // the request took p just before, and the sweep may be over
-		time.AfterFunc(firstSweep, p.retire)
-	}
+	p.open.Add(1)
 	return &conn{Conn: raw, pool: p, dialed: dialed, connected: h.ticks.Add(1)}, nil
 }
 

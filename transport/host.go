@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	// Leaving connections may cost one handshake per handshakeGap, with
-	// handshakeCredit in hand, so that a host that sheds load gets no storm of them.
+	// A connection that is left costs a new handshake. A host is charged handshakeGap for
+	// each, and may be handshakeCredit in debt: ten a second, after a burst of about five.
+	// So a host that sheds load gets no storm of them.
 	handshakeGap    = 100 * time.Millisecond
 	handshakeCredit = 500 * time.Millisecond
 	// watchTime is how long after a 502, 503 or 504 a host's requests are traced, to
@@ -41,9 +42,11 @@ type host struct {
 	door      door
 }
 
+// pool returns the pool for a request. One that asks for the spare pool, as a rescue
+// does, gets new connections, to another address if there is one.
 func (h *host) pool(spare bool) *pool {
 	usual := h.usual.Load()
-	if !spare || h.limited() || usual.answers.Load() == 0 && usual.active.Load() == 0 {
+	if !spare || h.limited() {
 		return usual
 	}
 	old := h.spare.Load()
@@ -74,19 +77,13 @@ func (h *host) replace(p *pool, handshakes int) bool {
 		return true
 	}
 	if !h.spare.CompareAndSwap(p, nil) {
-		next := h.spare.Swap(nil)
-		if next == nil || mono.Now().Sub(next.made) >= spareLife {
-			next.retire()
-			next = newPool(h)
-		}
-		if !h.usual.CompareAndSwap(p, next) {
-			p = next // another request got there first
-		}
+		h.usual.CompareAndSwap(p, newPool(h)) // unless another request got there first
 	}
 	p.retire()
 	return true
 }
 
+// afford charges the host for so many handshakes, unless it is too far in debt.
 func (h *host) afford(handshakes int) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -122,6 +119,7 @@ func (h *host) order(addrs []string, current string) {
 	slices.SortStableFunc(addrs, func(a, b string) int { return rank(a) - rank(b) })
 }
 
+// watched reports whether requests are being traced. It clears a time that has passed, to spare later requests the clock.
 func (h *host) watched() bool {
 	until := h.watchedUntil.Load()
 	return until != 0 && (mono.Now() < mono.Time(until) || !h.watchedUntil.CompareAndSwap(until, 0))

@@ -26,7 +26,6 @@ type pool struct {
 
 	addr    atomic.Value // the string address that new connections go to first
 	http2   atomic.Bool
-	retired atomic.Bool
 	open    atomic.Int32 // connections, apart from those of a user's TLS dialer
 	active  atomic.Int32 // requests that await their headers
 	answers atomic.Int64
@@ -52,7 +51,7 @@ func newPool(h *host) *pool {
 func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
 	answers, sent := p.answers.Load(), req
 	var used *usage
-	if answers == 0 || p.open.Load() == 0 && !p.host.dialer.dialsTLS || p.host.watched() {
+	if answers == 0 || p.host.watched() {
 		used, sent = traceUsage(req)
 	}
 	p.active.Add(1)
@@ -86,47 +85,41 @@ func unavailable(resp *http.Response) bool {
 
 // turnedAway leaves the connection that gave an unavailable answer. One of many
 // HTTP/1 connections goes alone, since the others may lead to healthy replicas.
-// The whole pool goes if that one is not known, or if the address keeps failing.
+// The whole pool goes if that connection is not known, or if the address keeps failing.
 func (p *pool) turnedAway(used *usage) {
 	h, open, streak := p.host, int(p.open.Load()), p.streak.Add(1)
-	first := h.watchedUntil.Swap(int64(mono.Now().Add(watchTime))) == 0
+	h.watchedUntil.Store(int64(mono.Now().Add(watchTime)))
 	switch c := used.connection(); {
-	case first: // at most once per watchTime, so it is not charged in full
+	case c == nil: // which is at most once in a watchTime, so it is not charged in full
 		h.replace(p, 1)
-	case c == nil, open <= 1, p.http2.Load(), streak > 1 && h.several.Load():
+	case open <= 1, p.http2.Load(), streak > 1 && h.several.Load():
 		h.replace(p, open)
 	case !c.left.Load() && h.afford(1):
 		c.left.Store(true)
 	}
 }
 
-// failed leaves what a request's error casts doubt on. Quiet says that no
+// failed leaves what a request's error casts doubt on: the whole pool, or else its idle
+// connections, which have probably died with the one that failed. Quiet says that no
 // connection of the pool has answered since the request was sent.
 func (p *pool) failed(ctx context.Context, err error, used *usage, quiet bool) {
-	deadline, hasDeadline := ctx.Deadline()
 	overtaken := errors.Is(context.Cause(ctx), dial.ErrSuperseded)
-	late := isTimeout(err) || isTimeout(context.Cause(ctx)) || hasDeadline && time.Until(deadline) <= 0
+	late := isTimeout(err) || isTimeout(ctx.Err()) || isTimeout(context.Cause(ctx))
 	op, _ := errors.AsType[*net.OpError](err)
 	switch {
-	case ctx.Err() != nil && !late && !overtaken, op != nil && op.Op == "dial":
+	case ctx.Err() != nil && !late && !overtaken: // the caller has left
+	case op != nil && op.Op == "dial": // which says nothing of the open connections
 	case used != nil && !used.connected.Load():
 		p.leaveAddress() // but not the pool, where a slow dial may yet serve the next request
 	case late, overtaken:
-		if left := quiet && p.host.replace(p, 1); !left && late {
-			p.dropNeighbours()
+		if replaced := quiet && p.host.replace(p, 1); !replaced && late {
+			p.transport.CloseIdleConnections()
 		}
 	case classifyError(err) == Transient && !strings.Contains(err.Error(), "stream error: "):
 		// A single reset may only be a server that closed an idle connection.
-		if left := p.streak.Add(1) > 1 && p.host.replace(p, 1); !left {
-			p.dropNeighbours()
+		if replaced := p.streak.Add(1) > 1 && p.host.replace(p, 1); !replaced {
+			p.transport.CloseIdleConnections()
 		}
-	}
-}
-
-// dropNeighbours closes the idle HTTP/1 connections, which have probably died with one that failed.
-func (p *pool) dropNeighbours() {
-	if !p.http2.Load() {
-		p.transport.CloseIdleConnections()
 	}
 }
 
@@ -152,14 +145,14 @@ func (p *pool) idle() int {
 // say when that is, so retire keeps looking.
 func (p *pool) retire() {
 	if p != nil {
-		p.retired.Store(true)
 		p.sweep(firstSweep)
 	}
 }
 
 func (p *pool) sweep(wait time.Duration) {
 	p.transport.CloseIdleConnections()
-	if p.open.Load() > 0 || p.active.Load() > 0 || p.host.dialer.dialsTLS && wait < time.Minute {
+	// The first sweep may miss a request that has only just taken p. A user's TLS dialer makes connections that are not counted.
+	if wait == firstSweep || p.open.Load() > 0 || p.active.Load() > 0 || p.host.dialer.dialsTLS && wait < time.Minute {
 		time.AfterFunc(wait, func() { p.sweep(min(2*wait, time.Minute)) })
 	}
 }

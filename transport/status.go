@@ -1,8 +1,6 @@
 package transport
 
 import (
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/degrade"
@@ -36,7 +34,7 @@ type Status struct {
 	// Features is which of KindPaced, KindFleet, KindHedge, KindCoalesced, KindEndpoint and
 	// KindWouldRefuse can happen, because some policy has switched on what causes them.
 	Features []Kind
-	Level degrade.Level
+	Level    degrade.Level
 	// CacheBytes and CacheEntries are the size of the stale cache.
 	CacheBytes, CacheEntries int
 }
@@ -75,35 +73,4 @@ type EndpointStatus struct {
 	Resting bool
 	// InFlight attempts await their response headers.
 	InFlight int
-}
-
-// Clients is the Watch half of a [Watcher] that any number of clients may share.
-// The zero value has none. It is safe for concurrent use.
-type Clients struct {
-	mu    sync.Mutex
-	reads []func() (Status, bool)
-}
-
-// Watch adds a client.
-func (c *Clients) Watch(read func() (Status, bool)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.reads = append(c.reads, read)
-}
-
-// Status adds up the status of the clients, and forgets those that are gone.
-func (c *Clients) Status() (sum Status) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.reads = slices.DeleteFunc(c.reads, func(read func() (Status, bool)) bool {
-		s, ok := read()
-		sum.Hosts, sum.Named = append(sum.Hosts, s.Hosts...), append(sum.Named, s.Named...)
-		sum.Features = append(sum.Features, s.Features...)
-		sum.Level = max(sum.Level, s.Level)
-		sum.CacheBytes += s.CacheBytes
-		sum.CacheEntries += s.CacheEntries
-		return !ok
-	})
-	sum.Features = slices.Compact(slices.Sorted(slices.Values(sum.Features)))
-	return sum
 }

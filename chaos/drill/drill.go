@@ -11,6 +11,7 @@
 package drill
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -58,17 +59,10 @@ func Measure(t *testing.T, opts ...resilienthttp.Option) (results Results) {
 		_, route, _ := strings.Cut(pattern, " ")
 		method, _ := requestFor(route)
 		for _, r := range append(found, gaps(policies[pattern], method)...) {
-			r.Time, r.Target, r.Dependency = now, t.Name(), nameOf(pattern)
+			r.Time, r.Target, r.Dependency = now, t.Name(), cmp.Or(pattern, "(default)")
 			r.Config = describe(r.Pattern, policies[pattern])
 			results = append(results, r)
 		}
 	}
 	return results
-}
-
-func nameOf(pattern string) string {
-	if pattern == "" {
-		return "(default)"
-	}
-	return pattern
 }

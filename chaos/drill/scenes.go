@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/chaos"
 	"github.com/resilienthttp/resilienthttp/fallback"
@@ -38,22 +39,24 @@ func blip(s *stage) Results {
 	if s.policy.Retry.Disabled || s.policy.Retry.MaxAttempts == 1 {
 		return Results{skip(Retry, "a blip is ridden out"), skip(Retry, "retries are jittered")}
 	}
-	answered := 0
+	var answered int
+	var delays []time.Duration
+	var withheld string
 	for range blips {
 		s.pause()
 		s.inject(unavailable)
-		s.once = true
-		if s.call(s.t.Context()).fresh() {
+		s.once.Store(true)
+		ctx, why := resilienthttp.Explain(s.t.Context())
+		r := s.call(ctx)
+		if r.fresh() {
 			answered++
 		}
-	}
-	var delays []time.Duration
-	var withheld string
-	for _, e := range s.events {
-		if e.Kind == transport.KindRetry {
-			delays = append(delays, e.Duration)
-		} else {
-			withheld = ", retries withheld: " + string(e.Reason)
+		for _, step := range why.Calls()[0].Steps {
+			if step.Reason == transport.ReasonBackoff && r.requests > 1 {
+				delays = append(delays, step.Duration)
+			} else if step.Kind == transport.KindRetryWithheld {
+				withheld = ", retries withheld: " + string(step.Reason)
+			}
 		}
 	}
 	return Results{
@@ -65,7 +68,7 @@ func blip(s *stage) Results {
 func jittered(delays []time.Duration) Result {
 	const check = "retries are jittered"
 	if len(delays) < 2 {
-		return judge(false, Retry, check, "%d were sent", len(delays))
+		return judge(false, Retry, check, "%d came after a delay", len(delays))
 	}
 	least, most := slices.Min(delays), slices.Max(delays)
 	return judge(most-least >= minSpread, Retry, check, "delays from %v to %v", round(least), round(most))
@@ -79,7 +82,7 @@ func outage(s *stage) Results {
 	first := s.get(ctx, s.host)
 
 	calls, most := 1, first.requests
-	for ; calls < maxCalls && s.closed(); calls++ {
+	for ; calls < maxCalls && !s.open.Load(); calls++ {
 		s.pause()
 		most = max(most, s.call(ctx).requests)
 	}
@@ -138,7 +141,7 @@ func (s *stage) recovers(pattern Pattern, check string) Result {
 			time.Sleep(wait)
 			r = s.call(s.t.Context())
 		}
-		if r.fresh() && s.closed() {
+		if r.fresh() && !s.open.Load() {
 			return judge(true, pattern, check, "at call %d, within %v", calls, round(shut+time.Duration(calls)*s.pace()))
 		}
 	}

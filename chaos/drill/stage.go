@@ -8,7 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -32,11 +32,9 @@ type stage struct {
 	client       *resilienthttp.Transport
 	faults       *chaos.Transport
 
-	mu       sync.Mutex
-	requests int  // that have left the client
-	once     bool // the fault ends after one request
-	open     bool // the breaker is not closed
-	events   []transport.Event
+	requests atomic.Int32 // that have left the client
+	once     atomic.Bool  // the fault ends after one request
+	open     atomic.Bool  // the breaker under test, which may be a route's own, is not closed
 }
 
 func newStage(t *testing.T, policies map[string]resilienthttp.Policy, pattern string) *stage {
@@ -107,25 +105,16 @@ func (healthyHost) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // RoundTrip is the wire under the client.
 func (s *stage) RoundTrip(req *http.Request) (*http.Response, error) {
-	s.mu.Lock()
-	s.requests++
-	if s.once {
-		s.once = false
+	if s.requests.Add(1); s.once.Swap(false) {
 		defer s.inject()
 	}
-	s.mu.Unlock()
 	return s.faults.RoundTrip(req)
 }
 
-// Observe keeps what the client says of its retries, and of the breaker under test, which may be a route's own.
+// Observe follows the breaker.
 func (s *stage) Observe(e transport.Event) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch e.Kind {
-	case transport.KindRetry, transport.KindRetryWithheld:
-		s.events = append(s.events, e)
-	case transport.KindBreaker:
-		s.open = e.To != transport.BreakerClosed
+	if e.Kind == transport.KindBreaker {
+		s.open.Store(e.To != transport.BreakerClosed)
 	}
 }
 
@@ -157,12 +146,6 @@ func (s *stage) pace() time.Duration {
 	return max(least, time.Duration(min(perRequest*float64(requests), float64(most*maxAttempts))))
 }
 
-func (s *stage) closed() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return !s.open
-}
-
 // reply is what one call came to.
 type reply struct {
 	status   int
@@ -188,19 +171,13 @@ func (s *stage) get(ctx context.Context, host string) reply {
 		req.Header.Set("Idempotency-Key", "drill") // or it would rightly never be retried
 	}
 	var r reply
-	start, before := time.Now(), s.sent()
+	start, before := time.Now(), s.requests.Load()
 	resp, err := s.client.RoundTrip(req)
 	if err == nil {
 		defer resp.Body.Close()
 		r.status, r.stale = resp.StatusCode, fallback.IsStale(resp)
 		_, err = io.Copy(io.Discard, resp.Body)
 	}
-	r.err, r.took, r.requests = err, time.Since(start), s.sent()-before
+	r.err, r.took, r.requests = err, time.Since(start), int(s.requests.Load()-before)
 	return r
-}
-
-func (s *stage) sent() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.requests
 }

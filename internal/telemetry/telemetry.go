@@ -1,5 +1,5 @@
-// Package telemetry lists the metrics that go to both Prometheus and OpenTelemetry.
-// Names are spelled as for the second; Prometheus has underscores for the dots.
+// Package telemetry is what the packages metrics, otel and status share. It spells
+// the names of metrics as OpenTelemetry does; Prometheus has underscores for the dots.
 package telemetry
 
 import "github.com/resilienthttp/resilienthttp/transport"

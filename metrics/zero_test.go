@@ -2,6 +2,7 @@ package metrics_test
 
 import (
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +15,9 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/metrics"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // counters returns the value of each counter series of a host, by its name and its other labels.
@@ -60,4 +63,30 @@ func TestCountersExistBeforeTheirFirstEventAndTimeInQueuesIsCounted(t *testing.T
 		assert.Subset(t, after, map[string]float64{"breaker_transitions_total closed open": 1, "calls_total none GET refused": 1})
 		assert.ElementsMatch(t, slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after)))
 	})
+}
+
+func TestCountersOfAFeatureExistOnceAPolicySwitchesItOn(t *testing.T) {
+	for counter, edit := range map[string]func(*resilienthttp.Policy){
+		"hedges_total won":                 func(p *resilienthttp.Policy) { p.Retry.Hedge.Enabled = true },
+		"refusals_total rate_limited":      func(p *resilienthttp.Policy) { p.Limiter.Rate = 1 },
+		"paced_seconds_total rate_limited": func(p *resilienthttp.Policy) { p.Limiter.Windows = []limiter.Window{{Count: 1, Per: time.Hour}} },
+		"waits_total quota":                func(p *resilienthttp.Policy) { p.Limiter.FollowServer = true },
+		"fleet_changes_total timeout":      func(p *resilienthttp.Policy) { p.Limiter.Rate, p.Limiter.Fleet.Store = 1, struct{ limiter.Store }{} },
+		"coalesced_total shared":           func(p *resilienthttp.Policy) { p.Coalesce.Enabled = true },
+		"endpoint_changes_total failing":   func(p *resilienthttp.Policy) { p.Balance.Backup = []string{"http://b.test"} },
+		"would_refuse_total breaker_open":  func(p *resilienthttp.Policy) { p.Breaker.ObserveOnly = true },
+	} {
+		m, registry := metrics.New(), prometheus.NewPedanticRegistry()
+		registry.MustRegister(m)
+		rt := resilienthttp.New(stub.Status(200), resilienthttp.WithObserver(m), resilienthttp.WithHost("api.test", nil))
+		assert.NotContains(t, counters(t, registry, "api.test"), counter)
+		require.NoError(t, rt.Reload(resilienthttp.WithRoute("api.test", "/items", edit)))
+		assert.Contains(t, counters(t, registry, "api.test"), counter)
+		runtime.KeepAlive(rt)
+	}
+}
+
+func TestCountingACallAllocatesNothing(t *testing.T) {
+	m, e := metrics.New(), transport.Event{Kind: transport.KindCall, Host: "api.test", Route: "/items", Method: "GET", Status: 200, Outcome: transport.OutcomeFresh}
+	assert.Zero(t, testing.AllocsPerRun(100, func() { m.Observe(e) }))
 }

@@ -1,0 +1,255 @@
+package dropin_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp/internal/dial"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/replicas"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// These tests use the base transport alone, so that no retry hides which connection it chose.
+
+// closing counts the connections that the client has open.
+type closing struct {
+	net.Conn
+	open   *atomic.Int32
+	closed atomic.Bool
+}
+
+func (c *closing) Close() error {
+	if !c.closed.Swap(true) {
+		c.open.Add(-1)
+	}
+	return c.Conn.Close()
+}
+
+// countOpen must be called before s.base.
+func (s *server) countOpen() *atomic.Int32 {
+	open := new(atomic.Int32)
+	s.plain.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := s.dial(ctx, network, addr)
+		open.Add(1)
+		return &closing{Conn: conn, open: open}, err
+	}
+	return open
+}
+
+func TestGoodConnectionsAreKept(t *testing.T) {
+	bubble(t, "while a slow host's first answer is awaited", func(t *testing.T) {
+		s := serve(t, http1, after(time.Second, briefly))
+		open, base := s.countOpen(), s.base()
+		require.Zero(t, failures(base, http.MethodGet, s.url, 10, 50*time.Millisecond))
+		assert.EqualValues(t, 10, open.Load())
+	})
+	bubble(t, "when one call times out while others are answered", func(t *testing.T) {
+		s := serve(t, http2, briefly, hang, after(time.Second, briefly))
+		base := s.base()
+		get(t, base, s.url)
+		assert.Equal(t, 1, failures(base, http.MethodGet, s.url, 10, 500*time.Millisecond))
+		assert.EqualValues(t, 1, s.dialled.Load())
+	})
+	bubble(t, "when a stream is reset", func(t *testing.T) {
+		s := serve(t, http2, drop)
+		assert.Equal(t, 5, failures(s.base(), http.MethodGet, s.url, 5, time.Second))
+		assert.EqualValues(t, 1, s.dialled.Load())
+	})
+	bubble(t, "when new ones are refused", func(t *testing.T) {
+		s := serve(t, http1, briefly)
+		base := s.base()
+		get(t, base, s.url)
+		s.refuse.Store(1000)
+		failures(base, http.MethodGet, s.url, 5, time.Millisecond)
+		assertAnswer(t, get(t, base, s.url), 200, "ok")
+	})
+	bubble(t, "when the dial takes longer than its caller has", func(t *testing.T) {
+		s := serve(t, http1, briefly)
+		s.plain.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if !stub.Sleep(ctx, 2500*time.Millisecond) {
+				return nil, ctx.Err()
+			}
+			return s.dial(ctx, network, addr)
+		}
+		assert.Equal(t, 1, failures(s.base(), http.MethodGet, s.url, 3, 3*time.Second))
+	})
+	bubble(t, "when a 503 comes on one that other calls share", func(t *testing.T) {
+		s := serveWith(t, http2, func(s *http.Server) { s.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: 3} },
+			reply(503, ""), briefly, after(time.Second, briefly), after(time.Second, briefly), after(10*time.Millisecond, reply(503, "")), after(time.Second, briefly))
+		base := s.base()
+		failures(base, http.MethodGet, s.url, 2, time.Second)
+		assert.Equal(t, 1, failures(base, http.MethodGet, s.url, 20, time.Millisecond))
+	})
+}
+
+func TestTimeoutClosesIdleConnectionsThoughOthersAnswer(t *testing.T) {
+	bubble(t, "HTTP1", func(t *testing.T) {
+		s := serve(t, http1, briefly)
+		open, base := s.countOpen(), s.base()
+		failures(base, http.MethodGet, s.url, 10, 0)
+		s.play(hang, briefly)
+		assert.Equal(t, 1, failures(base, http.MethodGet, s.url, 2, time.Second))
+		time.Sleep(time.Millisecond)
+		assert.Zero(t, open.Load())
+	})
+}
+
+func TestConnectionThatIsLeft(t *testing.T) {
+	bubble(t, "closes once its calls have ended", func(t *testing.T) {
+		s := serve(t, http2, briefly, after(time.Second, briefly), reply(503, ""))
+		open, base := s.countOpen(), s.base()
+		assert.Equal(t, 1, failures(base, http.MethodGet, s.url, 3, 100*time.Millisecond))
+		time.Sleep(time.Second)
+		assert.Zero(t, open.Load())
+	})
+	bubble(t, "still takes a body that cannot be sent again", func(t *testing.T) {
+		s := serve(t, http1, reply(503, ""), briefly)
+		base := s.base()
+		get(t, base, s.url)
+		failures(base, http.MethodGet, s.url, 2, 0)
+		s.play(reply(503, ""), briefly)
+		get(t, base, s.url)
+		for _, got := range stub.Together(2, func(int) stub.Result {
+			req := stub.Request(t.Context(), http.MethodPost, s.url, "order")
+			req.Body, req.GetBody = io.NopCloser(struct{ io.Reader }{req.Body}), nil
+			return stub.Do(base, req)
+		}) {
+			assertAnswer(t, got, 200, "ok")
+		}
+	})
+	bubble(t, "counts against MaxConnsPerHost", func(t *testing.T) {
+		s := serve(t, http1, briefly)
+		s.plain.MaxConnsPerHost = 2
+		open, base := s.countOpen(), s.base()
+		get(t, base, s.url)
+		s.play(after(time.Second, briefly), reply(503, ""), after(500*time.Millisecond, briefly))
+		time.AfterFunc(100*time.Millisecond, func() { assert.EqualValues(t, 2, open.Load()) })
+		failures(base, http.MethodGet, s.url, 4, 10*time.Millisecond)
+	})
+	bubble(t, "is not replaced by a spare that has died since", func(t *testing.T) {
+		s := serve(t, http2, briefly)
+		base := s.base()
+		for range 2 {
+			assertAnswer(t, stub.Get(dial.WithSpare(within(t, time.Second)), base, s.url), 200, "ok")
+			s.eachLink(func(l *link) { l.silent.Store(true) })
+			time.Sleep(time.Minute)
+		}
+	})
+}
+
+func TestLimitsOverAllHosts(t *testing.T) {
+	other := func(s *server, i int) string {
+		return strings.Replace(s.url, "127.0.0.1", fmt.Sprintf("h%d.test", i), 1)
+	}
+	bubble(t, "idle connections of hosts that are known already", func(t *testing.T) {
+		s := serve(t, http1, briefly)
+		open := s.countOpen()
+		base := transport.NewBase(s.plain, 10)
+		for _, calls := range []int{1, 10} {
+			for i := range 3 {
+				failures(base, http.MethodGet, other(s, i), calls, 0)
+			}
+		}
+		assert.Less(t, open.Load(), int32(20))
+	})
+	bubble(t, "hosts behind a user's TLS dialer", func(t *testing.T) {
+		s := serve(t, http1, reply(200, ""))
+		open := s.countOpen()
+		base := transport.NewBase(&http.Transport{DialTLSContext: s.plain.DialContext}, 1)
+		for i := range 520 {
+			get(t, base, fmt.Sprintf("https://h%d.test", i))
+		}
+		assert.LessOrEqual(t, open.Load(), int32(512))
+	})
+	bubble(t, "but a busy host keeps to MaxConnsPerHost", func(t *testing.T) {
+		s := serve(t, http1, after(time.Second, briefly), briefly)
+		s.plain.MaxConnsPerHost = 1
+		base := transport.NewBase(s.plain, 1)
+		go get(t, base, s.url)
+		time.Sleep(time.Millisecond)
+		get(t, base, other(s, 1))
+		get(t, base, other(s, 2))
+		assert.Greater(t, get(t, base, s.url).Took, 900*time.Millisecond)
+	})
+}
+
+func TestWhichAddressIsDialled(t *testing.T) {
+	var fault atomic.Pointer[http.HandlerFunc] // of the first replica
+	set := replicas.Start(t, 2, false, func(i int, w http.ResponseWriter, r *http.Request) {
+		if f := fault.Load(); i == 0 && f != nil {
+			(*f)(w, r.WithContext(context.WithValue(r.Context(), keepKey{}, func(string) {})))
+			return
+		}
+		sayWhich(i, w, r)
+	})
+	newBase := func(first http.HandlerFunc) http.RoundTripper {
+		if fault.Store(nil); first != nil {
+			fault.Store(&first)
+		}
+		set.Set(0, set.Addrs...)
+		return transport.NewBase(set.Transport(), 8)
+	}
+	post := func(rt http.RoundTripper) string { return call(t, rt, http.MethodPost, set.URL, "order").Content }
+
+	t.Run("the same, though the name server changes their order", func(t *testing.T) {
+		base := newBase(nil)
+		require.Equal(t, "0", post(base))
+		set.Set(0, set.Addrs[1], set.Addrs[0])
+		(&http.Client{Transport: base}).CloseIdleConnections()
+		assert.Equal(t, "0", post(base))
+	})
+	t.Run("another after a 503 to the very first call", func(t *testing.T) {
+		base := newBase(reply(503, "down"))
+		assert.Equal(t, []string{"down", "1"}, []string{post(base), post(base)})
+	})
+	t.Run("another after 503s in a row on many connections", func(t *testing.T) {
+		arrived := make(chan struct{})
+		var count atomic.Int32
+		base := newBase(func(w http.ResponseWriter, r *http.Request) {
+			if count.Add(1) == 4 {
+				close(arrived)
+			}
+			<-arrived
+			reply(503, "down")(w, r)
+		})
+		stub.Together(4, func(int) stub.Result { return get(t, base, set.URL) })
+		assert.Equal(t, "1", post(base))
+	})
+	t.Run("another after two resets in a row", func(t *testing.T) {
+		base := newBase(drop)
+		assert.Equal(t, []string{"", "", "1"}, []string{post(base), post(base), post(base)})
+	})
+	t.Run("a pin's fallback if the pin cannot be reached", func(t *testing.T) {
+		dialer := set.Dialer()
+		dialer.Control = func(_, addr string, _ syscall.RawConn) error {
+			return map[bool]error{true: syscall.ENETUNREACH}[addr == set.Addr(0)]
+		}
+		ctx := dial.WithPin(t.Context(), dial.Pin{Name: replicas.Name, Addr: set.Addr(0), Fallback: set.Addr(1)})
+		assertAnswer(t, stub.Get(ctx, transport.NewBase(&http.Transport{DialContext: dialer.DialContext}, 1), set.URL), 200, "1")
+	})
+	t.Run("not the pin of another name", func(t *testing.T) {
+		ctx := dial.WithPin(t.Context(), dial.Pin{Name: "other.test", Addr: set.Addr(1)})
+		assertAnswer(t, stub.Get(ctx, newBase(nil), set.URL), 200, "0")
+	})
+	t.Run("a user's dialer has Connect for the one address of a name", func(t *testing.T) {
+		set.Set(0, set.Addrs[0])
+		silent := set.Dialer()
+		silent.ControlContext = func(ctx context.Context, _, _ string, _ syscall.RawConn) error { <-ctx.Done(); return ctx.Err() }
+		base := transport.NewBase(&http.Transport{DialContext: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			return silent.DialContext(ctx, network, addr)
+		}}, 1)
+		assert.ErrorContains(t, stub.Get(dial.WithTimeout(within(t, 10*time.Second), 20*time.Millisecond), base, set.URL).Err, "Timeout.Connect")
+	})
+}
