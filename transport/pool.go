@@ -104,7 +104,8 @@ func (p *pool) turnedAway(used *usage) {
 // connection of the pool has answered since the request was sent.
 func (p *pool) failed(ctx context.Context, err error, used *usage, quiet bool) {
 	overtaken := errors.Is(context.Cause(ctx), dial.ErrSuperseded)
-	late := isTimeout(err) || isTimeout(ctx.Err()) || isTimeout(context.Cause(ctx))
+	deadline, hasDeadline := ctx.Deadline() // the error of a missed deadline need not be a timeout
+	late := isTimeout(err) || isTimeout(context.Cause(ctx)) || hasDeadline && time.Until(deadline) <= 0
 	op, _ := errors.AsType[*net.OpError](err)
 	switch {
 	case ctx.Err() != nil && !late && !overtaken: // the caller has left
