@@ -29,7 +29,7 @@ type rule struct {
 	route routetree.Pattern
 	index int    // its place among the host's routes, from 1
 	scope string // the key of its state, which outlasts the rule
-	like  *rule  // if it has no edit, the rule that its calls would have had
+	like  *rule  // for a route that is only named, the rule that its calls would have had without it
 
 	base   http.RoundTripper // what its attempts are given to
 	opaque bool              // base may add credentials

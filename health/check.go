@@ -45,8 +45,8 @@ type run struct {
 	deadline time.Time
 	done     chan struct{}
 	// These may be read once done is closed.
-	passed, late bool
-	panicked     error
+	failure  string // empty if it passed
+	panicked error
 }
 
 // failing runs checks side by side, and says by name why those that fail do.
@@ -89,7 +89,11 @@ func (c *checker) perform(r *run) {
 		close(r.done)
 	}()
 	err := c.Run(resilienthttp.WithPriority(resilienthttp.WithoutFallback(ctx), degrade.Critical))
-	r.passed, r.late = err == nil, time.Until(r.deadline) <= 0
+	if time.Until(r.deadline) <= 0 {
+		r.failure = timedOut
+	} else if err != nil {
+		r.failure = "failed"
+	}
 }
 
 // await returns why r failed, or "" if it passed.
@@ -100,18 +104,13 @@ func (r *run) await() string {
 	}
 	select {
 	case <-r.done: // it may have ended in time while the probe waited for another check
+		if r.panicked != nil {
+			panic(r.panicked)
+		}
+		return r.failure
 	default:
 		return timedOut
 	}
-	switch {
-	case r.panicked != nil:
-		panic(r.panicked)
-	case r.late:
-		return timedOut
-	case !r.passed:
-		return "failed"
-	}
-	return ""
 }
 
 const timedOut = "timed out"

@@ -74,6 +74,7 @@ type door struct {
 
 func (c *conn) waited() time.Duration { return mono.Now().Sub(mono.Time(c.asked.Load())) }
 
+// admit notes the first answer on c.
 func (c *conn) admit() {
 	h, waited := c.pool.host, c.waited()
 	h.mu.Lock()
@@ -81,8 +82,9 @@ func (c *conn) admit() {
 	h.door = door{max(h.door.admitted, c.dialed), min(cmp.Or(h.door.quickest, waited), waited)}
 }
 
-// knock closes the host's idle connections while c may be waiting in the accept
-// queue. The queue is in order, so an answer on a later connection rules that out.
+// knock closes the host's idle connections if c may be waiting in the accept queue, and
+// repeats until c is answered. The queue is in order, so an answer on a newer connection
+// rules that out. A slow host is first given twice its quickest answer.
 func (c *conn) knock() {
 	h, waited := c.pool.host, c.waited()
 	h.mu.Lock()
@@ -112,9 +114,9 @@ func (u *usage) connection() *conn {
 
 // traceUsage returns a copy of req that reports its connection.
 //
-// It also ends a connection that has been left. Only here is it certain that no
-// other request is on it. The first Write fails, and as nothing has been sent,
-// net/http takes another connection for any request whose body it can rewind.
+// If that connection has been left, the trace also ends it: only now is it certain that no
+// other request is using it. The request's first Write is made to fail. As nothing has been
+// sent, net/http then takes another connection, provided that it can rewind the body.
 func traceUsage(req *http.Request) (*usage, *http.Request) {
 	u, trace := new(usage), new(httptrace.ClientTrace)
 	ctx := httptrace.WithClientTrace(req.Context(), trace) // which fills trace with the hooks from above

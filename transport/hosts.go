@@ -74,6 +74,7 @@ func (hs *hosts) makeRoom(keep *host) {
 	}
 }
 
+// limited reports whether the user has set MaxConnsPerHost, which net/http enforces only within one pool.
 func (hs *hosts) limited() bool { return hs.template.MaxConnsPerHost > 0 }
 
 func (hs *hosts) forget(h *host) {

@@ -17,8 +17,9 @@ import (
 // firstSweep is how soon a retired pool is looked at again. The wait then doubles, up to a minute.
 const firstSweep = 100 * time.Millisecond
 
-// pool is a set of connections to one host that are left together. It tells a
-// dead connection by the requests that fail on it, and sends no pings.
+// pool is a set of connections to one host that are left together. To leave a connection
+// is to send no more requests on it; those in flight run to their end. A pool tells a dead
+// connection by the requests that fail on it, and sends no pings.
 type pool struct {
 	host      *host
 	transport *http.Transport
@@ -152,7 +153,8 @@ func (p *pool) retire() {
 
 func (p *pool) sweep(wait time.Duration) {
 	p.transport.CloseIdleConnections()
-	// The first sweep may miss a request that has only just taken p. A user's TLS dialer makes connections that are not counted.
+	// The first sweep may miss a request that has only just taken p. The connections
+	// of a user's TLS dialer are not counted, so they are swept for about two minutes.
 	if wait == firstSweep || p.open.Load() > 0 || p.active.Load() > 0 || p.host.dialer.dialsTLS && wait < time.Minute {
 		time.AfterFunc(wait, func() { p.sweep(min(2*wait, time.Minute)) })
 	}
