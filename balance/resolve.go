@@ -56,8 +56,10 @@ func (g *group) resolve(a *stack.Attempt) {
 	}
 	g.mu.Unlock()
 	for _, l := range awaited {
-		defer a.Waited(mono.Now(), transport.ReasonLookup, transport.Rule{})
 		a.Sleep(mono.Until(min(l.waitEnd, a.Deadline)), l.first)
+	}
+	if awaited != nil {
+		a.Waited(now, transport.ReasonLookup, transport.Rule{})
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/balance"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -89,6 +90,17 @@ func TestFailingAddressBringsTheNextLookupForward(t *testing.T) {
 			assert.Equal(t, lookups, base.set())
 		})
 	}
+}
+
+func TestWaitForSeveralNamesIsOneShortWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := balance.New(new(pinning), func(c *balance.Config) { c.Spread, c.Endpoints = true, []string{"http://a.test", "http://b.test"} })
+		ctx, why := resilienthttp.Explain(t.Context())
+		stub.Get(ctx, rt, stub.URL)
+		assert.Equal(t, "waited 250ms for the host's addresses", why.Calls()[0].Steps[0].String())
+		assert.Equal(t, transport.KindAttempt, why.Calls()[0].Steps[1].Kind)
+		time.Sleep(time.Minute) // for the lookups to fail
+	})
 }
 
 func TestHealthOutlastsAConfig(t *testing.T) {
