@@ -236,13 +236,19 @@ func TestMemoryIsBoundedWhateverIsCached(t *testing.T) {
 }
 
 func TestFinishedCallsLeaveNothingOnALongLivedContext(t *testing.T) {
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	rt := resilienthttp.New(stub.Reply(200, "content"))
-	before := liveHeap()
-	for range 10_000 {
-		stub.Get(ctx, rt, stub.URL)
-		stub.Do(rt, stub.Request(ctx, http.MethodPost, stub.URL, "post"))
+	left := func(t *testing.T) int64 {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		rt := resilienthttp.New(stub.Reply(200, "content"))
+		before := liveHeap()
+		for range 10_000 {
+			stub.Get(ctx, rt, stub.URL)
+			stub.Do(rt, stub.Request(ctx, http.MethodPost, stub.URL, "post"))
+		}
+		return liveHeap() - before
 	}
-	assert.Less(t, liveHeap()-before, int64(500_000))
+	bubble(t, "in virtual time", func(t *testing.T) { assert.Less(t, left(t), int64(500_000)) })
+	// Timers are reused in real time. The race detector makes a sync.Pool drop
+	// a quarter of them, and each of those stays until it has fired.
+	assert.Less(t, left(t), int64(2_000_000))
 }
