@@ -60,30 +60,28 @@ type layer struct {
 }
 
 func (l *layer) call(c stack.Call) stack.Result {
-	if !mayJoin(c) {
+	if !stack.IsGet(c.Req) || body.Present(c.Req) {
 		return l.next(c)
 	}
-	var id identity.Identity
-	id.Take(c.Req)
-	k := key{layer: l, replaced: c.Replaced, request: id.Digest(l.callers.Owner(c.Req))}
-	k.attempt, k.bodyIdle, k.maxAttempts = c.Options.Attempt, c.Options.BodyIdle, c.Options.MaxAttempts
-	if conditions := id.Conditions(); conditions != nil {
-		k.conditions = *conditions
+	id := identity.Of(c.Req)
+	defer id.Release()
+	if !mayJoin(c, id) {
+		return l.next(c)
 	}
+	k := key{layer: l, request: l.callers.Key(id, c.Req), conditions: id.Conditions(), replaced: c.Replaced}
+	k.attempt, k.bodyIdle, k.maxAttempts = c.Options.Attempt, c.Options.BodyIdle, c.Options.MaxAttempts
 	f, leads := l.join(c, k)
 	if leads {
 		f.start(c)
 	}
-	return f.await(c, &id, leads)
+	return f.await(c, id, leads)
 }
 
 // mayJoin leaves out a request that asks for a stream, or says how fresh its answer must be.
-func mayJoin(c stack.Call) bool {
-	h := c.Req.Header
-	return stack.IsGet(c.Req) && !body.Present(c.Req) && c.Resumes == 0 && !c.Polls && !longpoll.Watches(c.Req) &&
-		c.Req.Context().Err() == nil && header.Get(h, "Upgrade") == "" &&
-		header.Get(h, "Cache-Control") == "" && header.Get(h, "Pragma") == "" &&
-		!header.IsStream(http.Header{"Content-Type": header.Values(h, "Accept")})
+func mayJoin(c stack.Call, id *identity.Identity) bool {
+	return c.Resumes == 0 && !c.Polls && !longpoll.Watches(c.Req) && c.Req.Context().Err() == nil &&
+		id.Values("Upgrade") == nil && id.Values("Cache-Control") == nil && id.Values("Pragma") == nil &&
+		!header.IsStream(http.Header{"Content-Type": id.Values("Accept")})
 }
 
 // join adds c to the flight for k, and reports whether c has to start it.

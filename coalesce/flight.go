@@ -3,7 +3,6 @@ package coalesce
 import (
 	"context"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -38,10 +37,10 @@ type flight struct {
 
 	done     chan struct{} // closed when the fields below are final
 	req      *http.Request
-	id       identity.Identity
 	result   stack.Result // the leader's alone, unless it is shared
 	shared   bool
 	content  []byte
+	varied   identity.Digest // of req, by the response's Vary
 	panicked any
 }
 
@@ -71,12 +70,13 @@ func (h hasAnswer) HasAnswer() bool { return bool(h) }
 func (f *flight) start(c stack.Call) {
 	f.req = c.Req.Clone(f.ctx)
 	f.req.Cancel = nil //nolint:staticcheck // http.Client.Timeout sets it
-	f.id.Take(f.req)
 	c.Fallback = hasAnswer(c.Fallback != nil && c.Fallback.HasAnswer())
 	route := c.Route()
 	go func() {
 		defer f.land()
 		defer func() { f.panicked = recover() }() // for the leader to raise
+		id := identity.Of(f.req)
+		defer id.Release()
 		f.result = route.Run(func(own stack.Call) stack.Result {
 			c.Origin, c.Req, c.Deadline, c.Total = own.Origin, own.Req, mono.Never, 0
 			return f.next(c)
@@ -85,7 +85,7 @@ func (f *flight) start(c stack.Call) {
 		f.closeToNewcomers()
 		wanted := f.followers > 0
 		f.mu.Unlock()
-		f.shared = wanted && f.readForSharing()
+		f.shared = wanted && f.readForSharing(id)
 	}()
 }
 
@@ -97,17 +97,17 @@ func (f *flight) closeToNewcomers() {
 }
 
 // readForSharing reports whether the result may go to every call, and if so reads its body.
-func (f *flight) readForSharing() bool {
-	r, resp, callers := &f.result, f.result.Resp, f.callers
-	callers.Opaque = callers.Opaque || f.key.replaced
+func (f *flight) readForSharing(id *identity.Identity) bool {
+	r, resp := &f.result, f.result.Resp
+	f.varied = f.variedIn(id)
 	switch {
-	case r.Sends == 0, r.Class == transport.Abandoned, !callers.Allows(resp): // each call meets a refusal on its own terms
+	case r.Sends == 0, r.Class == transport.Abandoned, !f.callers.Shares(id, resp, f.key.replaced): // each call meets a refusal on its own terms
 		return false
 	case resp == nil:
 		return true
 	case r.Body == body.Stream, resp.StatusCode == http.StatusSwitchingProtocols, resp.ContentLength > maxBytes, len(resp.Trailer) > 0:
 		return false
-	case len(header.Cookies(resp)) > 0, callers.Altered(&f.id, resp), slices.Contains(slices.Collect(header.List(resp.Header["Vary"])), "*"):
+	case len(header.Cookies(resp)) > 0, header.Has(resp.Header["Vary"], "*"):
 		return false
 	case resp.Body == http.NoBody:
 		return true
@@ -173,7 +173,7 @@ func (f *flight) await(c stack.Call, id *identity.Identity, leads bool) stack.Re
 		return f.copyFor(c, f.result.Sends)
 	case leads:
 		return f.handOver(c)
-	case f.shared && f.fits(id):
+	case f.shared && f.variedIn(id) == f.varied:
 		c.Note(transport.Event{Kind: transport.KindCoalesced, Reason: transport.ReasonShared})
 		return f.copyFor(c, 0)
 	}
@@ -181,11 +181,10 @@ func (f *flight) await(c stack.Call, id *identity.Identity, leads bool) stack.Re
 	return f.next(c)
 }
 
-// fits reports whether the request id agrees with the one sent in the headers that Vary names.
-func (f *flight) fits(id *identity.Identity) bool {
+// variedIn returns a digest of the headers of the request id that the response's Vary names.
+func (f *flight) variedIn(id *identity.Identity) identity.Digest {
 	if f.result.Resp == nil {
-		return true
+		return identity.Digest{}
 	}
-	vary := f.result.Resp.Header["Vary"]
-	return identity.Same(id.Varied(vary), f.id.Varied(vary))
+	return id.Varied(f.result.Resp.Header["Vary"])
 }

@@ -14,9 +14,10 @@ const unlimited = time.Duration(math.MaxInt64 / 2)
 // directives is what Cache-Control says, in a request or a response. A repeated
 // directive counts at its strictest, and a limit that makes no sense as 0.
 type directives struct {
-	noStore, noCache bool
-	mustRevalidate   bool // never to be served once it is stale
-	public, private  bool
+	noStore         bool
+	forbids         bool // no-store or no-cache
+	mustRevalidate  bool // never to be served once it is stale
+	public, private bool
 
 	maxAge, sharedMaxAge, staleIfError, maxStale time.Duration // unlimited if absent
 	minFresh                                     time.Duration // -unlimited if absent
@@ -44,9 +45,9 @@ func (d *directives) add(directive string) {
 	for word := range strings.FieldsSeq(name) {
 		switch {
 		case header.Is(word, "no-store"):
-			d.noStore = true
+			d.noStore, d.forbids = true, true
 		case header.Is(word, "no-cache"):
-			d.noCache = true
+			d.forbids = true
 		case header.Is(word, "must-revalidate"), header.Is(word, "proxy-revalidate"):
 			d.mustRevalidate = true
 		case header.Is(word, "public"):

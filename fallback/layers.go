@@ -2,7 +2,7 @@ package fallback
 
 import (
 	"net/http"
-	"sync"
+	"time"
 
 	"github.com/resilienthttp/resilienthttp/fallback/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/body"
@@ -15,18 +15,10 @@ import (
 
 // State is the stale cache, which outlasts any Config. Package resilienthttp keeps
 // one for all of a client's hosts; a program uses [New]. The zero value is empty.
-type State struct {
-	once  sync.Once
-	store *cache.Store
-}
+type State struct{ store cache.Store }
 
 // Size returns what the cache holds. The bytes include recordings and bookkeeping.
-func (s *State) Size() (bytes, entries int) { return s.cache().Size() }
-
-func (s *State) cache() *cache.Store {
-	s.once.Do(func() { s.store = cache.New() })
-	return s.store
-}
+func (s *State) Size() (bytes, entries int) { return s.store.Size() }
 
 // Layers returns the layer that runs cfg.Respond, and the layer below it that runs
 // the stale cache. Opaque says that the transport underneath may add credentials.
@@ -38,7 +30,7 @@ func Layers(cfg Config, s *State, opaque bool) (respond, stale stack.CallLayer) 
 		respond = cfg.Respond.layer
 	}
 	if cfg.MaxStale != 0 {
-		stale = (&keeper{cfg, s.cache(), Callers(cfg, opaque)}).layer
+		stale = (&keeper{cfg.MaxStale, &s.store, Callers(cfg, opaque)}).layer
 	}
 	return respond, stale
 }
@@ -46,7 +38,7 @@ func Layers(cfg Config, s *State, opaque bool) (respond, stale stack.CallLayer) 
 // Callers returns the rule by which cfg tells callers apart, which package
 // resilienthttp uses for coalescing too.
 func Callers(cfg Config, opaque bool) identity.Rule {
-	return identity.Rule{Key: cfg.Key, Opaque: opaque, Vouched: cfg.MaxStale > 0, Public: isPublic}
+	return identity.Rule{Owner: cfg.Key, Opaque: opaque, Vouched: cfg.MaxStale > 0, Public: isPublic}
 }
 
 func isPublic(h http.Header) bool {
@@ -56,18 +48,13 @@ func isPublic(h http.Header) bool {
 
 // keeper runs the stale cache under one Config.
 type keeper struct {
-	cfg     Config
-	cache   *cache.Store
-	callers identity.Rule
+	maxStale time.Duration
+	store    *cache.Store
+	callers  identity.Rule
 }
 
 func (k *keeper) layer(next stack.Caller) stack.Caller {
-	wary := &keeper{k.cfg, k.cache, Callers(k.cfg, true)}
 	return func(c stack.Call) stack.Result {
-		k := k
-		if c.Replaced {
-			k = wary
-		}
 		switch {
 		case (stack.IsGet(c.Req) || c.Req.Method == http.MethodHead) && !body.Present(c.Req):
 			return k.read(c, next)
@@ -78,16 +65,16 @@ func (k *keeper) layer(next stack.Caller) stack.Caller {
 	}
 }
 
-func (k *keeper) placeOf(c stack.Call) cache.Place {
+func placeOf(c *stack.Call) cache.Place {
 	u := c.Req.URL
 	if c.Service.Name != "" {
-		return k.cache.Place(c.Service.Name, 0, u.Path)
+		return cache.PlaceOf(c.Service.Name, 0, u.Path)
 	}
 	addr, _ := hostname.Of(u)
 	if addr.Port == 80 || addr.Port == 443 {
 		addr.Port = 0 // a write by https outdates what was read by http
 	}
-	return k.cache.Place(addr.Name, addr.Port, u.Path)
+	return cache.PlaceOf(addr.Name, addr.Port, u.Path)
 }
 
 // noteNotStored reports why the answer to req was not kept, if there is a reason.

@@ -16,7 +16,10 @@ const (
 func IsStale(resp *http.Response) bool { return strings.HasPrefix(lastMark(resp), staleMark) }
 
 // IsFallback reports whether resp is not the host's own answer: it is stale, or comes from Respond.
-func IsFallback(resp *http.Response) bool { return IsStale(resp) || lastMark(resp) == respondMark }
+func IsFallback(resp *http.Response) bool {
+	mark := lastMark(resp)
+	return mark == respondMark || strings.HasPrefix(mark, staleMark)
+}
 
 func lastMark(resp *http.Response) string {
 	if resp == nil {

@@ -3,24 +3,10 @@ package fallback
 import (
 	"net/http"
 
-	"github.com/resilienthttp/resilienthttp/fallback/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
-
-// asker is who sent a request: what the request said, and the key of its entry.
-type asker struct {
-	identity.Identity
-	key   cache.Digest
-	known bool
-}
-
-func (k *keeper) identify(req *http.Request, who *asker) {
-	owner := k.callers.Owner(req)
-	who.Take(req)
-	who.key, who.known = who.Digest(owner), true
-}
 
 // read stores a good answer to a GET, and serves the stored one in place of a
 // failure. The answer to a HEAD can only show that the stored one is out of date.
@@ -28,64 +14,50 @@ func (k *keeper) identify(req *http.Request, who *asker) {
 // Identifying the caller is the costly part. It is best done before the request is
 // sent, since a transport underneath may change that in place. But by default most
 // paths never have an entry, and for those it is put off until an answer needs it.
-func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
+func (k *keeper) read(c stack.Call, next stack.Caller) (r stack.Result) {
 	var (
-		who asker
-		key *cache.Digest
+		req       = c.Req
+		id        *identity.Identity
+		outdates  bool // the answer has shown the stored one to be out of date
+		notStored transport.Reason
 	)
-	req, at := c.Req, k.placeOf(c)
-	if k.cfg.MaxStale != AsServerAllows || k.cfg.Key != nil || at.HasEntries() {
-		k.identify(req, &who)
-		key = &who.key
-	}
-	fetch := at.Begin(req.URL.RawQuery, key)
-	end := (*cache.Fetch).End // what becomes of the stored entry, after a panic too
-	var notStored transport.Reason
+	fetch, hasEntries := k.store.Begin(placeOf(&c), req.URL.RawQuery)
 	defer func() {
-		if end != nil {
-			end(fetch)
+		if id.Release(); fetch != nil {
+			fetch.End(outdates)
 		}
 		noteNotStored(c.Service, c.Original, notStored)
 	}()
-
+	identify := func() {
+		id = identity.Of(req)
+		fetch.SetKey(k.callers.Key(id, req))
+	}
+	if hasEntries || k.maxStale != AsServerAllows || k.callers.Owner != nil {
+		identify()
+	}
 	if c.Fallback == nil && !c.Options.NoFallback {
 		c.Fallback = fetch
 	}
-	r := next(c)
-	resp := r.Resp
-	answered := r.Err == nil && r.Class == transport.Success && !IsFallback(resp)
-	whole := answered && resp.StatusCode == http.StatusOK && stack.IsGet(req)
-	wanted := whole && (k.cfg.MaxStale != AsServerAllows || offersReuse(resp.Header))
-	if wanted && !k.callers.Allows(resp) {
-		wanted, notStored = false, transport.ReasonCredentials
-	}
-	if answered {
-		end = (*cache.Fetch).Drop
-	}
-	if !who.known {
-		if !wanted && !at.HasEntries() {
+
+	r = next(c)
+	outdates = r.Err == nil && r.Class == transport.Success && !IsFallback(r.Resp)
+	whole := outdates && r.Resp.StatusCode == http.StatusOK && stack.IsGet(req)
+	wanted := whole && (k.maxStale != AsServerAllows || offersReuse(r.Resp.Header))
+	if id == nil {
+		if !wanted && (outdates || r.Sends == 0) { // after a failure, another call may have stored an answer meanwhile
 			return r
 		}
-		k.identify(req, &who)
+		identify()
 	}
-
-	old, stored := fetch.Lookup(who.key)
-	if wanted && !stored { // an equal request has passed this test if there is an entry
-		notStored = whyLiveOnly(req)
-		wanted = notStored == ""
-	}
-	switch {
+	switch old, stored := fetch.Lookup(); {
 	case wanted:
-		switch notStored = k.record(c, fetch, &who.Identity, &old, &r); notStored {
-		case "":
-			end = nil // the body ends the fetch
-		case transport.ReasonSuperseded:
-			end = (*cache.Fetch).GiveUp
+		if notStored = k.record(&c, fetch, id, &old, &r); notStored == "" {
+			fetch = nil // the body ends it
 		}
-	case answered && !whole && stored && confirms(resp, &who.Identity, old.Header):
-		end = (*cache.Fetch).End
+	case stored && outdates:
+		outdates = whole || !confirms(r.Resp, id, old.Header)
 	case stored && needsAnswer(c, &r) && stack.IsGet(req):
-		if stale := staleAnswer(&old, &who.Identity, &r, k.cfg.MaxStale); stale != nil {
+		if stale := staleAnswer(&old, id, &r, k.maxStale); stale != nil {
 			return substitute(r, complete(*stale, req), stack.Stale)
 		}
 	}

@@ -3,16 +3,16 @@ package fallback
 import (
 	"bytes"
 	"context"
-	"errors"
 	"io"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/fallback/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/identity"
+	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -26,55 +26,39 @@ const (
 
 // record arranges for a 200 to take the place of old once the caller has read it,
 // or says why it cannot. Unless it gives a reason, it sees to the end of fetch.
-func (k *keeper) record(c stack.Call, fetch *cache.Fetch, id *identity.Identity, old *cache.Entry, answer *stack.Result) (notStored transport.Reason) {
+func (k *keeper) record(c *stack.Call, fetch *cache.Fetch, id *identity.Identity, old *cache.Entry, answer *stack.Result) (notStored transport.Reason) {
 	resp := answer.Resp
-	if k.callers.Altered(id, resp) {
-		return transport.ReasonCredentials
-	}
-	e := cache.Entry{
-		Header:       old.Header,
-		Conditions:   id.Conditions(),
-		Received:     answer.Ended,
-		Took:         answer.Took,
-		Uncompressed: resp.Uncompressed,
-	}
-	sameHeader := len(old.Header) > 0 && sameFields(resp.Header, old.Header)
-	if !sameHeader {
-		e.Header = flatten(resp.Header)
-	}
+	e := cache.Entry{Header: flatten(resp.Header), Received: answer.Ended, Took: answer.Took, Uncompressed: resp.Uncompressed}
 	terms := readTerms(e.Header)
-	if why := whyNotStorable(id, answer, &terms); why != "" {
-		return why
-	}
-	if e.Vary, e.Expires = id.Varied(terms.vary), terms.expiry(&e, k.cfg.MaxStale); e.Expires <= e.Received {
+	e.Vary, e.Conditions, e.Expires = id.Varied(terms.vary), id.Conditions(), terms.expiry(&e, k.maxStale)
+	first := old.Body == nil // otherwise an equal request has been judged before
+	switch {
+	case !k.callers.Shares(id, resp, c.Replaced):
+		return transport.ReasonCredentials
+	case first && (c.Polls || longpoll.Watches(c.Req)): // its answer means "this still holds now", which no copy can say
+		return transport.ReasonLongPoll
+	case first && isHealthCheck(c.Req.URL.Path):
+		return transport.ReasonHealthCheck
+	case terms.forbids, e.Expires <= e.Received, header.Has(terms.vary, "*"), parseCacheControl(id.Values("Cache-Control")).noStore:
 		return transport.ReasonForbidden
+	case resp.ContentLength > cache.MaxEntryBytes:
+		return transport.ReasonTooLarge
+	case answer.Body == body.Stream:
+		return transport.ReasonStream
 	}
-	sameLength := resp.ContentLength <= 0 || resp.ContentLength == int64(len(old.Body))
-	if sameLength && (sameHeader || !otherVersion(resp.Header, old.Header)) {
+	if !first && (resp.ContentLength <= 0 || int(resp.ContentLength) == len(*old.Body)) && !otherVersion(e.Header, old.Header) {
 		e.Body = old.Body // likely to come again
 	}
-	if err := fetch.Record(&e, int(resp.ContentLength), old.Received == 0 && id.IsOneOff()); err != nil {
-		return reasonFor(err)
+	if notStored = fetch.Record(&e, int(resp.ContentLength), first && id.IsOneOff()); notStored != "" {
+		return notStored
 	}
-	r := &recorder{service: c.Service, req: c.Original, resp: resp, rc: resp.Body, length: resp.ContentLength, fetch: fetch}
+	r := &recorder{service: c.Service, req: c.Original, resp: resp, rc: resp.Body, left: resp.ContentLength, sized: resp.ContentLength > 0, fetch: fetch}
 	if resp.Body == http.NoBody {
-		r.note(r.store())
+		noteNotStored(r.service, r.req, r.add(nil, io.EOF))
 	} else {
 		resp.Body = r
 	}
 	return ""
-}
-
-func reasonFor(err error) transport.Reason {
-	switch {
-	case err == nil:
-		return ""
-	case errors.Is(err, cache.ErrTooLarge):
-		return transport.ReasonTooLarge
-	case errors.Is(err, cache.ErrNoRoom):
-		return transport.ReasonNoRoom
-	}
-	return transport.ReasonSuperseded
 }
 
 func flatten(h http.Header) []cache.Field {
@@ -87,93 +71,81 @@ func flatten(h http.Header) []cache.Field {
 	return fields
 }
 
-func sameFields(h http.Header, fields []cache.Field) bool {
-	names := 0
-	for ; len(fields) > 0; names++ {
-		name := fields[0].Name
-		values := h[name]
-		n := len(values)
-		if n == 0 || n > len(fields) || n < len(fields) && fields[n].Name == name ||
-			!slices.EqualFunc(fields[:n], values, func(f cache.Field, v string) bool { return f.Name == name && f.Value == v }) {
-			return false
-		}
-		fields = fields[n:]
-	}
-	return names == len(h)
-}
-
 // recorder is a response body that stores itself.
 type recorder struct {
 	service *stack.Service
 	req     *http.Request
 	resp    *http.Response
 	rc      io.ReadCloser
-	length  int64
+	sized   bool
 
 	mu    sync.Mutex   // held through a Read
 	fetch *cache.Fetch // nil once the recording has ended
-	got   int64
+	left  int64        // how many bytes of a sized body are still to come
 }
 
-func (r *recorder) note(notStored transport.Reason) { noteNotStored(r.service, r.req, notStored) }
-
 func (r *recorder) Read(p []byte) (int, error) {
-	n, why, err := r.read(p)
-	r.note(why)
+	var notStored transport.Reason
+	r.mu.Lock()
+	defer func() {
+		r.mu.Unlock()
+		noteNotStored(r.service, r.req, notStored)
+	}()
+	n, err := r.rc.Read(p)
+	if r.fetch != nil {
+		notStored = r.add(p[:n], err)
+	}
 	return n, err
 }
 
-func (r *recorder) read(p []byte) (n int, notStored transport.Reason, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	n, err = r.rc.Read(p)
-	if r.fetch == nil {
-		return n, "", err
-	}
-	switch notStored = r.add(p[:n]); {
+// add records the result of a Read. If that ends the recording, it stores the body or says why not.
+func (r *recorder) add(p []byte, err error) (notStored transport.Reason) {
+	r.left -= int64(len(p))
+	switch notStored = r.fetch.Append(p); {
 	case notStored != "":
-	case err == io.EOF, err == nil && r.length > 0 && r.got >= r.length:
-		notStored = r.store()
-	case err != nil:
-		notStored = r.end((*cache.Fetch).End, transport.ReasonIncomplete) // half an answer is no reason to lose a whole one
+	case err == nil && (!r.sized || r.left > 0):
+		return ""
+	case err != nil && err != io.EOF, r.sized && r.left != 0: //nolint:errorlint // a Reader returns EOF itself
+		notStored = transport.ReasonIncomplete
+	case len(r.resp.Trailer) > 0:
+		notStored = transport.ReasonStream
+	default:
+		notStored = r.fetch.Commit()
 	}
-	return n, notStored, err
+	r.fetch.End(notStored != "" && notStored != transport.ReasonIncomplete) // half an answer is no reason to lose a whole one
+	r.fetch = nil
+	return notStored
 }
 
 // Close does not wait for a Read in progress, which will fail and finish the recording.
 func (r *recorder) Close() error {
-	if !r.mu.TryLock() {
-		return r.rc.Close()
+	rc, notStored := r.rc, transport.Reason("")
+	if r.mu.TryLock() {
+		if r.fetch != nil {
+			rc, notStored = r.finishEarly()
+		}
+		r.mu.Unlock()
 	}
-	rc, why := r.rc, transport.Reason("")
-	if r.fetch != nil {
-		rc, why = r.finishEarly()
-	}
-	r.mu.Unlock()
-	err := rc.Close()
-	r.note(why)
-	return err
+	defer noteNotStored(r.service, r.req, notStored)
+	return rc.Close()
 }
 
 // finishEarly stores a body that is closed before EOF, if only the EOF is missing.
 // Otherwise the stored answer stays, unless the caller has seen that it has changed.
+// It returns the body to close.
 func (r *recorder) finishEarly() (io.ReadCloser, transport.Reason) {
 	rc := r.rc
 	content, unchanged := r.fetch.Recorded()
 	if looksLikeWholeJSON(content) {
 		tail := body.Prefetch(context.Background(), rc, tailBytes, tailWait)
 		if rest, ended := tail.Rest(); ended {
-			if why := r.add(rest); why != "" {
-				return tail, why
-			}
-			return tail, r.store()
+			return tail, r.add(rest, io.EOF)
 		}
 		rc = tail
 	}
-	if unchanged {
-		return rc, r.end((*cache.Fetch).End, transport.ReasonIncomplete)
-	}
-	return rc, r.end((*cache.Fetch).GiveUp, transport.ReasonIncomplete)
+	r.fetch.End(!unchanged)
+	r.fetch = nil
+	return rc, transport.ReasonIncomplete
 }
 
 func looksLikeWholeJSON(b []byte) bool {
@@ -183,36 +155,4 @@ func looksLikeWholeJSON(b []byte) bool {
 	}
 	first, last := b[0], b[len(b)-1]
 	return first == '{' && last == '}' || first == '[' && last == ']' || first == '"' && last == '"'
-}
-
-// add appends p to the recording, or ends the recording and says why.
-func (r *recorder) add(p []byte) (notStored transport.Reason) {
-	if len(p) == 0 {
-		return ""
-	}
-	r.got += int64(len(p))
-	if err := r.fetch.Append(p); err != nil {
-		return r.end((*cache.Fetch).GiveUp, reasonFor(err))
-	}
-	return ""
-}
-
-// store ends the recording of a body that has ended, and stores it or says why not.
-func (r *recorder) store() (notStored transport.Reason) {
-	switch {
-	case r.length > 0 && r.got != r.length:
-		return r.end((*cache.Fetch).End, transport.ReasonIncomplete)
-	case len(r.resp.Trailer) > 0:
-		return r.end((*cache.Fetch).GiveUp, transport.ReasonStream)
-	}
-	fetch := r.fetch
-	r.fetch = nil
-	return reasonFor(fetch.Commit())
-}
-
-// end ends the recording in the way given, and returns why.
-func (r *recorder) end(how func(*cache.Fetch), why transport.Reason) transport.Reason {
-	how(r.fetch)
-	r.fetch = nil
-	return why
 }

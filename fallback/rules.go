@@ -6,43 +6,14 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/fallback/internal/cache"
-	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/identity"
-	"github.com/resilienthttp/resilienthttp/internal/longpoll"
-	"github.com/resilienthttp/resilienthttp/internal/stack"
-	"github.com/resilienthttp/resilienthttp/transport"
 )
-
-// whyNotStorable says what rules out keeping a 200, by its headers and its request's.
-func whyNotStorable(id *identity.Identity, r *stack.Result, t *terms) transport.Reason {
-	switch {
-	case t.noStore, t.noCache, parseCacheControl(id.Values("Cache-Control")).noStore, listHas(t.vary, "*"):
-		return transport.ReasonForbidden
-	case r.Resp.ContentLength > cache.MaxEntryBytes:
-		return transport.ReasonTooLarge
-	case len(r.Resp.Trailer) > 0, r.Body == body.Stream:
-		return transport.ReasonStream
-	}
-	return ""
-}
-
-// whyLiveOnly says why req must always be answered by the host itself, if it must.
-// The answer to a long poll means "this still holds now", which no copy can say.
-func whyLiveOnly(req *http.Request) transport.Reason {
-	if _, waits := longpoll.Waits(req); waits || longpoll.Watches(req) {
-		return transport.ReasonLongPoll
-	}
-	if isHealthCheck(req.URL.Path) {
-		return transport.ReasonHealthCheck
-	}
-	return ""
-}
 
 // accepts reports whether the request id will take an answer of that age and freshness lifetime.
 func accepts(id *identity.Identity, age, lifetime time.Duration) bool {
 	d := parseCacheControl(id.Values("Cache-Control"))
-	if d.noStore || d.noCache || d.mustRevalidate || listHas(id.Values("Pragma"), "no-cache") {
+	if d.forbids || d.mustRevalidate || header.Has(id.Values("Pragma"), "no-cache") {
 		return false
 	}
 	staleFor := age - lifetime // negative while it is fresh
@@ -63,15 +34,15 @@ func confirms(resp *http.Response, id *identity.Identity, stored []cache.Field) 
 	default:
 		return false
 	}
-	d := parseCacheControl(header.Values(resp.Header, "Cache-Control"))
-	return !d.noStore && !d.noCache && !otherVersion(resp.Header, stored)
+	fields := flatten(resp.Header)
+	return !readTerms(fields).forbids && !otherVersion(fields, stored)
 }
 
-// otherVersion reports whether the validators in h contradict those that are stored.
-func otherVersion(h http.Header, stored []cache.Field) bool {
+// otherVersion reports whether the validators in two headers contradict each other.
+func otherVersion(a, b []cache.Field) bool {
 	for _, name := range [...]string{"Etag", "Last-Modified"} {
-		if now, was := h[name], valueOf(stored, name); len(now) > 0 && was != "" {
-			return strings.TrimPrefix(now[0], "W/") != strings.TrimPrefix(was, "W/")
+		if x, y := valueOf(a, name), valueOf(b, name); x != "" && y != "" {
+			return strings.TrimPrefix(x, "W/") != strings.TrimPrefix(y, "W/")
 		}
 	}
 	return false
@@ -93,15 +64,6 @@ func valueOf(fields []cache.Field, name string) string {
 		}
 	}
 	return ""
-}
-
-func listHas(values []string, want string) bool {
-	for member := range header.List(values) {
-		if strings.EqualFold(member, want) {
-			return true
-		}
-	}
-	return false
 }
 
 // isHealthCheck reports whether path asks if the host is up. A checker must see the outage.

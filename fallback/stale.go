@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,12 +21,12 @@ import (
 func staleAnswer(e *cache.Entry, id *identity.Identity, failed *stack.Result, maxStale time.Duration) *http.Response {
 	now, terms := mono.Now(), readTerms(e.Header)
 	age, lifetime := terms.ageOnReceipt(e)+now.Sub(e.Received), terms.lifetime(e.Received)
-	if now >= terms.expiry(e, maxStale) || !accepts(id, age, lifetime) || !identity.Same(e.Vary, id.Varied(terms.vary)) {
+	if now >= terms.expiry(e, maxStale) || !accepts(id, age, lifetime) || e.Vary != id.Varied(terms.vary) {
 		return nil
 	}
 	// A conditional request gets only what the host answered to the same conditions.
 	// Its sender may hold a newer version than ours.
-	if conditions := id.Conditions(); conditions != nil && !identity.Same(e.Conditions, conditions) {
+	if conditions := id.Conditions(); conditions != (identity.Digest{}) && conditions != e.Conditions {
 		return nil
 	}
 
@@ -40,8 +39,8 @@ func staleAnswer(e *cache.Entry, id *identity.Identity, failed *stack.Result, ma
 	h.Add("Cache-Status", fmt.Sprintf("%s%s; ttl=%d", staleMark, forwarding(failed), (lifetime-age)/time.Second))
 	return &http.Response{
 		Header:        h,
-		Body:          io.NopCloser(bytes.NewReader(e.Body)),
-		ContentLength: int64(len(e.Body)),
+		Body:          io.NopCloser(bytes.NewReader(*e.Body)),
+		ContentLength: int64(len(*e.Body)),
 		Uncompressed:  e.Uncompressed,
 	}
 }
@@ -59,7 +58,7 @@ func forwarding(failed *stack.Result) string {
 
 // dropMomentary removes the headers that were true only of the original exchange.
 func dropMomentary(h http.Header) {
-	for name := range header.List(slices.Clone(h["Connection"])) {
+	for name := range header.List(h["Connection"]) {
 		h.Del(name)
 	}
 	for name := range h {

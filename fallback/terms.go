@@ -53,7 +53,7 @@ func offersReuse(h http.Header) bool {
 		return false
 	}
 	t := terms{directives: parseCacheControl(control)}
-	if t.noStore || t.noCache {
+	if t.forbids {
 		return false
 	}
 	if len(expires) > 0 {

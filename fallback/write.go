@@ -16,7 +16,7 @@ import (
 // The paths below go too, as /users/7/keys does with a DELETE of /users/7. A POST
 // spares them, since it usually adds to a collection and leaves its members alone.
 func (k *keeper) write(c stack.Call, next stack.Caller) (r stack.Result) {
-	req, at, target := c.Req, k.placeOf(c), *c.Req.URL // a transport underneath may change the URL in place
+	req, at, target := c.Req, placeOf(&c), *c.Req.URL // a transport underneath may change the URL in place
 
 	r.MayHaveArrived = true // which stays after a panic, whose outcome is unknown
 	defer func() {
@@ -25,14 +25,14 @@ func (k *keeper) write(c stack.Call, next stack.Caller) (r stack.Result) {
 		if !r.MayHaveArrived || declined {
 			return
 		}
-		at.Outdate(req.Method != http.MethodPost)
+		k.store.Outdate(at, req.Method != http.MethodPost)
 		if resp == nil {
 			return
 		}
 		for _, name := range [...]string{"Location", "Content-Location"} {
 			if location := header.Get(resp.Header, name); location != "" {
 				if path, ok := pathOnSameHost(target, req.Host, location); ok {
-					at.At(path).Outdate(false)
+					k.store.Outdate(at.At(path), false)
 				}
 			}
 		}

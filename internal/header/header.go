@@ -44,3 +44,13 @@ func List(values []string) iter.Seq[string] {
 		}
 	}
 }
+
+// Has reports whether a [List] has the member want, in any letter case.
+func Has(values []string, want string) bool {
+	for member := range List(values) {
+		if Is(member, want) {
+			return true
+		}
+	}
+	return false
+}

@@ -3,29 +3,31 @@ package identity
 import "net/http"
 
 // Rule says when equal requests are one caller's. Over an opaque transport they
-// may not be, since it can pick credentials by context.
+// may not be, since it can pick credentials by context; see stack.Opaque.
 type Rule struct {
-	Key     func(*http.Request) string // the user's word on whose request it is; may be nil
+	Owner   func(*http.Request) string // the user's word on whose request it is; may be nil
 	Opaque  bool
 	Vouched bool // the user has said that the transport adds no credentials unseen
 	// Public reports whether a response's header offers it to any caller.
 	Public func(http.Header) bool
 }
 
-// Owner returns what [Identity.Digest] is to be given for req.
-func (r *Rule) Owner(req *http.Request) string {
-	if r.Key == nil {
-		return ""
+// Key returns the key of req, whose identity is id.
+func (r *Rule) Key(id *Identity, req *http.Request) Digest {
+	if r.Owner == nil {
+		return id.key("")
 	}
-	return r.Key(req)
+	return id.key(r.Owner(req))
 }
 
-// Allows reports whether resp, which is nil for an error, may go to whoever sends an equal request.
-func (r *Rule) Allows(resp *http.Response) bool {
-	return !r.Opaque || r.Key != nil || r.Vouched || resp != nil && r.Public(resp.Header)
-}
-
-// Altered reports whether the transport was seen to change the request id, for which resp came.
-func (r *Rule) Altered(id *Identity, resp *http.Response) bool {
-	return r.Opaque && r.Key == nil && !id.Describes(resp.Request)
+// Shares reports whether resp, which came for the request id, may go to whoever sends
+// an equal request. Resp is nil for an error. Replaced is as in stack.Origin.
+func (r *Rule) Shares(id *Identity, resp *http.Response, replaced bool) bool {
+	switch {
+	case !r.Opaque && !replaced, r.Owner != nil:
+		return true
+	case resp == nil:
+		return r.Vouched
+	}
+	return (r.Vouched || r.Public(resp.Header)) && id.describes(resp.Request)
 }

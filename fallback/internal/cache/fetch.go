@@ -1,138 +1,150 @@
 package cache
 
 import (
-	"errors"
 	"hash/maphash"
 	"sync"
 
+	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
-)
-
-// Why an answer cannot be stored.
-var (
-	ErrOvertaken = errors.New("cache: a write or a newer answer has overtaken the answer")
-	ErrNoRoom    = errors.New("cache: no room to record the answer")
-	ErrTooLarge  = errors.New("cache: the body is over MaxEntryBytes")
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // Fetch is one read of a URL, from before its request is sent until its answer is
-// stored or given up. It is for one goroutine at a time, which must end it with
-// exactly one of End, Drop, GiveUp and Commit, and not touch it afterwards.
+// stored or given up. It is for one goroutine at a time, which must call End once,
+// and not touch it afterwards.
 type Fetch struct {
-	place Place
-	url   uint64 // a hash of the host, path and query
-	order uint64 // higher for one that began later
-
-	// The rest is guarded by the shard's lock.
-	key      Digest
-	keyed    bool
-	stopped  error // why its answer cannot be stored any more
+	store *Store
+	path  string
+	origin
+	stopped  transport.Reason // why its answer cannot be stored any more
 	inFlight link[Fetch]
 	recording
+}
+
+// origin says what a fetch asked for, for whom, and when.
+type origin struct {
+	host, url uint64 // hashes
+	order     uint64 // higher for a fetch that began later
+	key       identity.Digest
+	keyed     bool // until it has a key, a fetch may be any caller's
 }
 
 // spareFetches holds zeroed fetches, so that one whose answer is not stored allocates nothing.
 var spareFetches = sync.Pool{New: func() any { return new(Fetch) }}
 
-// Begin starts a fetch of p with that query. The key says whose request it is.
-// It may be nil, and until Lookup gives one the fetch counts as any caller's.
-func (p Place) Begin(query string, key *Digest) *Fetch {
-	s, f := p.shard, spareFetches.Get().(*Fetch)
-	f.place, f.url = p, uint64(p.tagAt(p.path))
+// Begin starts a fetch of p with that query. It reports whether anything is stored
+// at p, for any query or caller.
+func (s *Store) Begin(p Place, query string) (f *Fetch, hasEntries bool) {
+	f, hash := spareFetches.Get().(*Fetch), p.hash()
+	f.store, f.path, f.host, f.url = s, p.path, p.host, hash
 	if query != "" {
-		f.url = 31*f.url + maphash.String(s.store.seed, query)
-	}
-	if key != nil {
-		f.key, f.keyed = *key, true
+		f.url = 31*hash + maphash.String(seed, query)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.begun++
 	f.order = s.begun
-	s.fetchesOf(f.url).push(&f.inFlight, f)
-	return f
+	s.fetchesOf(&f.origin).push(&f.inFlight, f)
+	d := s.dirs[hash]
+	return f, d != nil && d.nodes.first != nil
 }
 
-// Lookup gives f its key, and returns the entry that is stored for that, expired
-// or not. The entry then counts as asked for again.
-func (f *Fetch) Lookup(key Digest) (Entry, bool) {
+// SetKey says whose request f is.
+func (f *Fetch) SetKey(key identity.Digest) {
+	defer f.lock().mu.Unlock()
+	f.key, f.keyed = key, true
+}
+
+// Lookup returns the entry for f's key, expired or not. The entry then counts as asked for again.
+func (f *Fetch) Lookup() (Entry, bool) {
 	s := f.lock()
 	defer s.mu.Unlock()
-	f.key, f.keyed = key, true
-	n := s.byKey[key]
+	n := s.nodes[f.key]
 	if n == nil {
 		return Entry{}, false
 	}
 	if f.tier = askedAgain; n.tier != askedAgain {
-		s.update(n, n.size, askedAgain, n.asked)
+		s.requeue(n, n.size, askedAgain)
 	}
 	return n.Entry, true
 }
 
 // HasAnswer reports whether an entry that has not expired is stored for f's key.
 func (f *Fetch) HasAnswer() bool {
+	e, ok := f.Lookup()
+	return ok && e.Expires > mono.Now()
+}
+
+// End ends f. Outdates says that its answer has shown the stored entry to be out of date.
+func (f *Fetch) End(outdates bool) {
 	s := f.lock()
-	defer s.mu.Unlock()
-	n := s.byKey[f.key]
-	return f.keyed && n != nil && n.Expires > mono.Now()
-}
-
-// End ends f, and leaves the stored entry as it is.
-func (f *Fetch) End() { f.endAndUnlock(f.lock()) }
-
-// Drop ends f after an answer that outdates the stored entry and cannot take its place.
-func (f *Fetch) Drop() {
-	s := f.lock()
-	defer f.endAndUnlock(s)
-	f.outdate(s.begun)
-}
-
-// GiveUp is Drop for a recording that has failed. It spares an entry that a later fetch has stored.
-func (f *Fetch) GiveUp() {
-	defer f.endAndUnlock(f.lock())
-	f.outdate(f.order)
-}
-
-// outdate overtakes the earlier fetches of f's entry, and drops that entry unless
-// its order is above latest.
-func (f *Fetch) outdate(latest uint64) {
-	s := f.place.shard
-	s.overtake(f.url, f.order, func(other *Fetch) bool { return !f.keyed || !other.keyed || other.key == f.key })
-	if n := s.byKey[f.key]; n != nil && n.order <= latest {
-		s.remove(n)
+	f.stop("")
+	if outdates {
+		f.outdate()
 	}
-	if f.keyed || len(s.byKey) == 0 {
-		return
-	}
-	// The caller saw no entries at this path, but one may have been stored since.
-	group := s.byTag[f.place.tagAt(f.place.path)]
-	for n := range group.all() {
-		if n.url == f.url && n.order <= latest {
-			s.remove(n)
-		}
-	}
-}
-
-func (f *Fetch) lock() *shard {
-	f.place.shard.mu.Lock()
-	return f.place.shard
-}
-
-func (f *Fetch) endAndUnlock(s *shard) {
-	f.stop(nil)
 	s.mu.Unlock()
 	*f = Fetch{}
 	spareFetches.Put(f)
 }
 
-// stop makes the store forget f, and frees its recording. The lock must be held.
-func (f *Fetch) stop(why error) {
-	s := f.place.shard
-	f.stopped = why
-	s.fetchesOf(f.url).remove(&f.inFlight)
-	if f.queue.item != nil {
-		s.recordings.remove(&f.queue, (*Fetch).times)
-		s.store.release(f.size)
-		f.recording = recording{}
+// outdate overtakes the earlier fetches of f's entry, and drops that entry. A
+// recording that has failed spares an entry that a later fetch has stored.
+func (f *Fetch) outdate() {
+	s := f.store
+	s.overtake(&f.origin, true)
+	if n := s.nodes[f.key]; n != nil && (!f.recorded || n.order < f.order) {
+		s.remove(n)
 	}
+	if f.keyed || len(s.dirs) == 0 {
+		return
+	}
+	// The path had no entries when f began, but one may have been stored since.
+	if d := s.dirs[f.place().hash()]; d != nil {
+		for n := range d.nodes.all() {
+			if n.url == f.url {
+				s.remove(n)
+			}
+		}
+	}
+}
+
+func (f *Fetch) place() Place { return Place{f.host, f.path} }
+
+func (f *Fetch) lock() *Store {
+	f.store.mu.Lock()
+	return f.store
+}
+
+// stop makes the store forget f, and frees its recording. The lock must be held.
+func (f *Fetch) stop(why transport.Reason) {
+	s := f.store
+	f.stopped = why
+	s.fetchesOf(&f.origin).remove(&f.inFlight)
+	if f.size > 0 {
+		s.recordings.remove(&f.inQueue)
+		s.recording -= f.size
+		f.size, f.entry = 0, Entry{}
+		f.buffer.Store(nil)
+	}
+}
+
+// overtake stops the fetches that began before newer, of the same URL and for the
+// same caller. If inDoubt is set, it does so too where either caller is unknown.
+func (s *Store) overtake(newer *origin, inDoubt bool) {
+	for f := range s.fetchesOf(newer).all() {
+		if f.order >= newer.order {
+			return
+		}
+		if known := f.keyed && newer.keyed; f.url == newer.url && (known && f.key == newer.key || !known && inDoubt) {
+			f.stop(transport.ReasonSuperseded)
+		}
+	}
+}
+
+func (s *Store) fetchesOn(host uint64) []list[Fetch] {
+	return s.fetches[host%uint64(len(s.fetches))][:]
+}
+
+func (s *Store) fetchesOf(o *origin) *list[Fetch] {
+	return &s.fetchesOn(o.host)[o.url%uint64(len(s.fetches[0]))]
 }

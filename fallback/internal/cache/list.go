@@ -21,6 +21,14 @@ func (l *list[T]) push(k *link[T], item *T) {
 	l.last = k
 }
 
+// front returns the first item, or nil.
+func (l *list[T]) front() *T {
+	if l.first == nil {
+		return nil
+	}
+	return l.first.item
+}
+
 // remove does nothing if k is in no list.
 func (l *list[T]) remove(k *link[T]) {
 	if k.item == nil {

@@ -2,99 +2,101 @@ package cache
 
 import (
 	"hash/maphash"
-	"iter"
 	"strings"
 
 	"github.com/resilienthttp/resilienthttp/internal/urlpath"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// maxDepth is how many segments of a path are told apart. Deeper paths that begin
+// maxPath is how many bytes of a path are told apart. Longer paths that begin
 // alike lose their entries together, which bounds the work for any one path.
-const maxDepth = 16
+const maxPath = 512
+
+// seed is read and never written.
+var seed = maphash.MakeSeed()
 
 // Place is a path on a host, as a Store knows it.
 type Place struct {
-	shard *shard
-	host  uint64
-	path  string // with no trailing slash, so "" is the root
+	host uint64
+	path string // with no trailing slash, so "" is the root
 }
 
-// Place returns the place of path on a host. Trailing slashes make no difference.
-func (s *Store) Place(host string, port uint16, path string) Place {
-	id := maphash.String(s.seed, host) + uint64(port)
-	return Place{shard: &s.shards[id%shardCount], host: id}.At(path)
+// PlaceOf returns the place of path on a host. Trailing slashes make no difference.
+func PlaceOf(host string, port uint16, path string) Place {
+	return Place{host: maphash.String(seed, host) + uint64(port)}.At(path)
 }
 
 // At returns the place of another path on the same host.
 func (p Place) At(path string) Place {
-	if strings.Count(path, "/") > maxDepth {
-		end := 0
-		for range maxDepth + 1 {
-			end += strings.IndexByte(path[end:], '/') + 1
-		}
-		path = path[:end]
-	}
-	p.path = strings.TrimRight(path, "/")
-	return p
+	return Place{p.host, strings.TrimRight(path[:min(len(path), maxPath)], "/")}
 }
 
-// HasEntries reports whether anything is stored at p, for any query or caller.
-func (p Place) HasEntries() bool {
-	s := p.shard
-	if s.entries.Load() == 0 {
-		return false
+func (p Place) parent() Place { return p.At(p.path[:strings.LastIndexByte(p.path, '/')+1]) }
+
+func (p Place) hash() uint64 { return 31*p.host + maphash.String(seed, p.path) }
+
+// dir is a place that has entries at it or below it. A host's dirs form a tree.
+type dir struct {
+	hash     uint64 // in place of the path, which is not kept
+	nodes    list[node]
+	children list[dir]
+	parent   *dir // nil for the root
+	inParent link[dir]
+}
+
+// dirAt returns the dir of p, and makes it if there is none.
+func (s *Store) dirAt(p Place) *dir {
+	hash := p.hash()
+	d := s.dirs[hash]
+	if d == nil {
+		d = &dir{hash: hash}
+		if p.path != "" {
+			d.parent = s.dirAt(p.parent())
+			d.parent.children.push(&d.inParent, d)
+		}
+		s.dirs[hash] = d
 	}
-	tag := p.tagAt(p.path)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.byTag[tag].first != nil
+	return d
+}
+
+// prune forgets d if it is empty, and then likewise its parent.
+func (s *Store) prune(d *dir) {
+	for ; d != nil && d.nodes.first == nil && d.children.first == nil; d = d.parent {
+		delete(s.dirs, d.hash)
+		if d.parent != nil {
+			d.parent.children.remove(&d.inParent)
+		}
+	}
 }
 
 // Outdate drops the entries at p and at the paths above it, and if below is set
 // those under it too. It overtakes the fetches of those paths.
-func (p Place) Outdate(below bool) {
-	s := p.shard
+func (s *Store) Outdate(p Place, below bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for i := range s.fetches {
-		for f := range s.fetches[i].all() {
-			if at := f.place; at.host == p.host && (urlpath.Within(p.path, at.path) || below && urlpath.Within(at.path, p.path)) {
-				f.stop(ErrOvertaken)
+	for _, fetches := range s.fetchesOn(p.host) {
+		for f := range fetches.all() {
+			if f.host == p.host && (urlpath.Within(p.path, f.path) || below && urlpath.Within(f.path, p.path)) {
+				f.stop(transport.ReasonSuperseded)
 			}
 		}
 	}
-	if len(s.byKey) == 0 {
+	s.empty(s.dirs[p.hash()], below)
+	for p.path != "" {
+		p = p.parent()
+		s.empty(s.dirs[p.hash()], false)
+	}
+}
+
+// empty drops the entries of d, which may be nil, and if below is set those under it too.
+func (s *Store) empty(d *dir, below bool) {
+	if d == nil {
 		return
 	}
-	s.removeTagged(p.tagAt(p.path))
-	for parent := range p.parents() {
-		s.removeTagged(p.tagAt(parent))
+	for n := range d.nodes.all() {
+		s.remove(n)
 	}
-	if below {
-		s.removeTagged(p.tagUnder(p.path))
-	}
-}
-
-// parents yields the paths above p: for /users/7/keys, "", /users and /users/7.
-func (p Place) parents() iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for i := range len(p.path) {
-			if p.path[i] == '/' && !yield(p.path[:i]) {
-				return
-			}
-		}
+	for below && d.children.first != nil {
+		s.empty(d.children.front(), true)
 	}
 }
-
-// A tag names a group of entries that are dropped together: those at one path, or
-// those under it. It is a hash, so that no path is kept.
-type tag uint64
-
-func (p Place) tagAt(path string) tag {
-	return tag(31*p.host + maphash.String(p.shard.store.seed, path))
-}
-
-func (p Place) tagUnder(path string) tag { return ^p.tagAt(path) }
-
-// tagCount returns how many tags an entry at p has.
-func (p Place) tagCount() int { return 1 + strings.Count(p.path, "/") }

@@ -2,123 +2,135 @@ package cache
 
 import (
 	"bytes"
+	"strings"
+	"sync/atomic"
 
-	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// What the bookkeeping for an entry, a path segment and a header line costs, rounded up.
+const (
+	entryOverhead = 512
+	dirOverhead   = 128
+	fieldOverhead = 48
 )
 
 // recording is an answer whose body is being read. The store owns its memory, and
 // so can take that back from a body that nobody finishes.
 type recording struct {
-	entry Entry
-	// shared is the body stored before, for as long as entry.Body is a prefix of it.
-	// An answer that has not changed is so recorded without a copy.
-	shared []byte
-	length int   // of the whole body, or 0 if unknown
-	size   int64 // the room that is reserved
+	// These belong to the reader.
+	recorded    bool // Record has been called
+	length, got int  // of the whole body, if that is known, and so far
+	// shared says that the buffer is the body stored before, which has come again so
+	// far. An answer that has not changed is so recorded without a copy.
+	shared bool
 	tier   tier
-	queue  link[Fetch]
+
+	// These are changed under the store's lock.
+	entry   Entry
+	buffer  atomic.Pointer[[]byte]
+	size    int // the room that it has
+	inQueue link[Fetch]
 }
 
-func (f *Fetch) times() (used, expires mono.Time) { return f.entry.Received, 0 }
-
-// Record starts to record e, after Lookup. The length of its body is 0 or less if
-// unknown. If e has a Body, that is the one which is expected to come again. An
-// answer to a request that is unlikely to be repeated is the first to be evicted.
-func (f *Fetch) Record(e *Entry, length int, unlikely bool) error {
-	size := int64(entryOverhead+tagOverhead*f.place.tagCount()+len(f.place.path)) + bodySize(cap(e.Body))
+// Record starts to record e, after Lookup, or says why it cannot. The length of the
+// body is 0 or less if unknown. If e has a Body, that is the one which is expected
+// to come again. An answer that is unlikely to be asked for is the first to be evicted.
+func (f *Fetch) Record(e *Entry, length int, unlikely bool) transport.Reason {
+	f.recorded, f.length, f.shared = true, length, e.Body != nil
+	if !unlikely {
+		f.tier = max(f.tier, askedOnce)
+	}
+	size := entryOverhead + dirOverhead*(1+strings.Count(f.path, "/"))
 	for _, field := range e.Header {
-		size += int64(fieldOverhead + len(field.Name) + len(field.Value))
+		size += fieldOverhead + len(field.Name) + len(field.Value)
 	}
-	return f.withRoom(size, e.Received, func() {
-		f.entry, f.shared, f.length = *e, e.Body, length
-		f.entry.Body = e.Body[:0]
-		if !unlikely {
-			f.tier = max(f.tier, askedOnce)
-		}
-		f.place.shard.recordings.push(&f.queue, f, (*Fetch).times)
-	})
+	s := f.lock()
+	defer s.mu.Unlock()
+	if f.stopped == "" {
+		f.entry, f.entry.Body = *e, nil
+		s.recordings.push(&f.inQueue, f)
+		f.hold(e.Body, size)
+	}
+	return f.stopped
 }
 
-// withRoom adds size to the room that f has, and then calls use under the lock.
-func (f *Fetch) withRoom(size int64, now mono.Time, use func()) error {
-	store := f.place.shard.store
-	if !store.reserve(size, now) {
-		return ErrNoRoom
+// hold makes buffer that of f, and takes room for it and for more bytes besides. The lock must be held.
+func (f *Fetch) hold(buffer *[]byte, more int) {
+	more += memoryOf(buffer) - memoryOf(f.buffer.Swap(buffer))
+	f.size += more
+	f.store.recording += more
+	f.store.evict()
+}
+
+// memoryOf returns what is behind a buffer, which the allocator rounds up.
+func memoryOf(buffer *[]byte) int {
+	capacity := cap(contentOf(buffer))
+	return capacity + min(capacity/4, 8<<10)
+}
+
+func contentOf(buffer *[]byte) []byte {
+	if buffer == nil {
+		return nil
 	}
+	return *buffer
+}
+
+// Append adds p to the body, or says why it cannot.
+func (f *Fetch) Append(p []byte) transport.Reason {
+	buffer, start := contentOf(f.buffer.Load()), f.got
+	switch f.got += len(p); {
+	case len(p) == 0:
+	case f.got > MaxEntryBytes:
+		return transport.ReasonTooLarge
+	case f.got > len(buffer), f.shared && !bytes.Equal(buffer[start:f.got], p):
+		return f.grow(buffer, start, p)
+	case !f.shared:
+		copy(buffer[start:], p)
+	}
+	return ""
+}
+
+// grow moves the first start bytes of old, and then p, to a new buffer.
+func (f *Fetch) grow(old []byte, start int, p []byte) transport.Reason {
+	buffer := make([]byte, min(max(f.got, f.length, 2*start), MaxEntryBytes))
+	copy(buffer[:start], old)
+	copy(buffer[start:], p)
+	f.shared = false
 	defer f.lock().mu.Unlock()
-	if f.stopped != nil {
-		store.release(size)
-		return f.stopped
+	if f.stopped == "" {
+		f.hold(&buffer, 0)
 	}
-	f.size += size
-	use()
-	return nil
-}
-
-// Append adds p to the body.
-func (f *Fetch) Append(p []byte) error {
-	capacity, err := f.appendInPlace(p)
-	if capacity == 0 {
-		return err
-	}
-	return f.withRoom(bodySize(capacity), mono.Now(), func() {
-		old := f.entry.Body
-		f.entry.Body, f.shared = append(append(make([]byte, 0, capacity), old...), p...), nil
-		f.size -= bodySize(cap(old))
-		f.place.shard.store.release(bodySize(cap(old)))
-	})
-}
-
-// appendInPlace adds p if that needs no more memory, and otherwise returns the capacity that it needs.
-func (f *Fetch) appendInPlace(p []byte) (capacity int, err error) {
-	defer f.lock().mu.Unlock()
-	body := f.entry.Body
-	switch total := len(body) + len(p); {
-	case f.stopped != nil:
-		return 0, f.stopped
-	case total > MaxEntryBytes:
-		return 0, ErrTooLarge
-	case f.shared != nil && bytes.HasPrefix(f.shared[len(body):], p):
-		f.entry.Body = f.shared[:total]
-	case f.shared == nil && total <= cap(body):
-		f.entry.Body = append(f.entry.Body, p...)
-	default:
-		return min(max(total, f.length, 2*len(body)), MaxEntryBytes), nil
-	}
-	return 0, nil
+	return f.stopped
 }
 
 // Recorded returns the body so far, which must not be changed, and whether all of
-// that is as expected by Record.
+// that is as expected by Record. The body is empty if f has been stopped.
 func (f *Fetch) Recorded() (body []byte, expected bool) {
-	defer f.lock().mu.Unlock()
-	return f.entry.Body, f.shared != nil
+	buffer := contentOf(f.buffer.Load())
+	return buffer[:min(f.got, len(buffer))], f.shared
 }
 
-// Commit ends f and stores its recording. If it cannot, it does as GiveUp.
-func (f *Fetch) Commit() error {
+// Commit stores the recording, or says why it cannot.
+func (f *Fetch) Commit() transport.Reason {
 	s := f.lock()
-	defer f.endAndUnlock(s)
-	n := s.byKey[f.key]
-	if n == nil {
-		s.removeExpired(f.entry.Received)
-	} else if n.order > f.order {
-		return ErrOvertaken
-	}
-	if f.stopped != nil {
-		f.outdate(f.order)
+	defer s.mu.Unlock()
+	n := s.nodes[f.key]
+	switch {
+	case f.stopped != "":
 		return f.stopped
+	case n == nil:
+		defer s.removeExpired(f.entry.Received)
+		n = s.add(f.key, f.place())
+	case n.order > f.order:
+		return transport.ReasonSuperseded
 	}
-	if n == nil {
-		n = s.add(f)
+	n.Entry, n.origin = f.entry, f.origin
+	if n.Body = f.buffer.Load(); n.Body == nil || len(*n.Body) != f.got {
+		n.Body = new(contentOf(n.Body)[:f.got])
 	}
-	s.overtake(f.url, f.order, func(other *Fetch) bool { return other.keyed && other.key == f.key })
-
-	// The room of the recording becomes that of the entry.
-	s.store.bytes.Add(-n.size)
-	s.store.recording.Add(-f.size)
-	n.Entry, n.order = f.entry, f.order
-	s.update(n, f.size, max(n.tier, f.tier), n.Received)
-	f.size = 0
-	return nil
+	s.requeue(n, f.size, max(n.tier, f.tier))
+	f.stop("")
+	s.overtake(&f.origin, false)
+	return ""
 }
