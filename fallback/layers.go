@@ -38,12 +38,7 @@ func Layers(cfg Config, s *State, opaque bool) (respond, stale stack.CallLayer) 
 // Callers returns the rule by which cfg tells callers apart, which package
 // resilienthttp uses for coalescing too.
 func Callers(cfg Config, opaque bool) identity.Rule {
-	return identity.Rule{Owner: cfg.Key, Opaque: opaque, Vouched: cfg.MaxStale > 0, Public: isPublic}
-}
-
-func isPublic(h http.Header) bool {
-	d := parseCacheControl(h["Cache-Control"])
-	return d.public && !d.private
+	return identity.Rule{Owner: cfg.Key, Opaque: opaque, Vouched: cfg.MaxStale > 0}
 }
 
 // keeper runs the stale cache under one Config.

@@ -28,7 +28,11 @@ const (
 // or says why it cannot. Unless it gives a reason, it sees to the end of fetch.
 func (k *keeper) record(c *stack.Call, fetch *cache.Fetch, id *identity.Identity, old *cache.Entry, answer *stack.Result) (notStored transport.Reason) {
 	resp := answer.Resp
-	e := cache.Entry{Header: flatten(resp.Header), Received: answer.Ended, Took: answer.Took, Uncompressed: resp.Uncompressed}
+	e := cache.Entry{Header: old.Header, Received: answer.Ended, Took: answer.Took, Uncompressed: resp.Uncompressed}
+	sameHeader := sameFields(resp.Header, old.Header)
+	if !sameHeader {
+		e.Header = flatten(resp.Header)
+	}
 	terms := readTerms(e.Header)
 	e.Vary, e.Conditions, e.Expires = id.Varied(terms.vary), id.Conditions(), terms.expiry(&e, k.maxStale)
 	first := old.Body == nil // otherwise an equal request has been judged before
@@ -46,7 +50,7 @@ func (k *keeper) record(c *stack.Call, fetch *cache.Fetch, id *identity.Identity
 	case answer.Body == body.Stream:
 		return transport.ReasonStream
 	}
-	if !first && (resp.ContentLength <= 0 || int(resp.ContentLength) == len(*old.Body)) && !otherVersion(e.Header, old.Header) {
+	if !first && (resp.ContentLength <= 0 || int(resp.ContentLength) == len(*old.Body)) && (sameHeader || !otherVersion(e.Header, old.Header)) {
 		e.Body = old.Body // likely to come again
 	}
 	if notStored = fetch.Record(&e, int(resp.ContentLength), first && id.IsOneOff()); notStored != "" {
@@ -59,16 +63,6 @@ func (k *keeper) record(c *stack.Call, fetch *cache.Fetch, id *identity.Identity
 		resp.Body = r
 	}
 	return ""
-}
-
-func flatten(h http.Header) []cache.Field {
-	fields := make([]cache.Field, 0, len(h))
-	for name, values := range h {
-		for _, value := range values {
-			fields = append(fields, cache.Field{Name: name, Value: value})
-		}
-	}
-	return fields
 }
 
 // recorder is a response body that stores itself.

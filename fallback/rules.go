@@ -38,16 +38,6 @@ func confirms(resp *http.Response, id *identity.Identity, stored []cache.Field) 
 	return !readTerms(fields).forbids && !otherVersion(fields, stored)
 }
 
-// otherVersion reports whether the validators in two headers contradict each other.
-func otherVersion(a, b []cache.Field) bool {
-	for _, name := range [...]string{"Etag", "Last-Modified"} {
-		if x, y := valueOf(a, name), valueOf(b, name); x != "" && y != "" {
-			return strings.TrimPrefix(x, "W/") != strings.TrimPrefix(y, "W/")
-		}
-	}
-	return false
-}
-
 func hasTag(tags []string, want string) bool {
 	for tag := range header.List(tags) {
 		if tag == "*" || strings.TrimPrefix(tag, "W/") == strings.TrimPrefix(want, "W/") {
@@ -55,15 +45,6 @@ func hasTag(tags []string, want string) bool {
 		}
 	}
 	return false
-}
-
-func valueOf(fields []cache.Field, name string) string {
-	for _, f := range fields {
-		if header.Is(f.Name, name) {
-			return f.Value
-		}
-	}
-	return ""
 }
 
 // isHealthCheck reports whether path asks if the host is up. A checker must see the outage.

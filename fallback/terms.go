@@ -28,7 +28,7 @@ func readTerms(fields []cache.Field) terms {
 	for _, f := range fields {
 		switch {
 		case header.Is(f.Name, "Cache-Control"):
-			t.read(f.Value)
+			header.EachDirective(f.Value, t.add)
 		case header.Is(f.Name, "Age"):
 			for member := range strings.SplitSeq(f.Value, ",") {
 				age, _ := header.Amount(strings.Trim(member, "\" \t"), time.Second)

@@ -54,3 +54,15 @@ func Has(values []string, want string) bool {
 	}
 	return false
 }
+
+// EachDirective calls visit with each directive in a line of Cache-Control. It takes
+// a semicolon for a comma, which is a common slip. A comma inside quotes splits too,
+// so a broken quote can never hide a prohibition.
+func EachDirective(line string, visit func(name, value string)) {
+	for directive := range strings.SplitSeq(strings.ReplaceAll(line, ";", ","), ",") {
+		names, value, _ := strings.Cut(directive, "=")
+		for name := range strings.FieldsSeq(names) {
+			visit(name, strings.Trim(strings.TrimSpace(value), `"`))
+		}
+	}
+}

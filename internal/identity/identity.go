@@ -4,28 +4,27 @@
 package identity
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
+	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/resilienthttp/resilienthttp/internal/header"
-	"github.com/resilienthttp/resilienthttp/internal/hostname"
 )
-
-// Digest stands for text that must be compared but not kept, such as credentials.
-type Digest = [sha256.Size]byte
 
 // Identity is what a request said. A later change to the request's URL or header
 // map does not alter it. It is for one goroutine at a time.
 type Identity struct {
-	url    url.URL
-	host   string
-	fields []field // sorted by name
-	text   []byte  // room for what is hashed
+	url     url.URL
+	host    string
+	fields  []field // by role, and then by name
+	unkeyed int     // how many fields come before the identifying ones
+	names   Digest  // of the identifying fields
+
+	text []byte // room for what is hashed
+	// lastText is the identifying fields as they were last hashed, and lastDigest what that gave.
+	lastText   []byte
+	lastDigest Digest
 }
 
 type field struct {
@@ -34,8 +33,9 @@ type field struct {
 	values    []string
 }
 
-// spares holds identities with the names of their last request's headers, but no
-// values. The next request mostly has the same names, which are then sorted already.
+// spares holds released identities. A client's next request mostly has the same
+// header names, which are then sorted already, and often the same values, which are
+// then hashed already. The garbage collector empties it.
 var spares = sync.Pool{New: func() any { return new(Identity) }}
 
 // Of returns the identity of req, which should be released after use.
@@ -43,14 +43,28 @@ func Of(req *http.Request) *Identity {
 	id := spares.Get().(*Identity)
 	id.url, id.host = *req.URL, req.Host
 	if !id.takeValues(req.Header) {
-		id.fields = id.fields[:0]
-		for key, values := range req.Header {
-			name := http.CanonicalHeaderKey(key)
-			id.fields = append(id.fields, field{key, name, roleOf(name), values})
-		}
-		slices.SortFunc(id.fields, func(a, b field) int { return strings.Compare(a.name, b.name) })
+		id.takeFields(req.Header)
 	}
 	return id
+}
+
+// takeFields makes the fields anew from h.
+func (id *Identity) takeFields(h http.Header) {
+	id.fields, id.unkeyed = id.fields[:0], 0
+	for key, values := range h {
+		name := http.CanonicalHeaderKey(key)
+		id.fields = append(id.fields, field{key, name, roleOf(name), values})
+	}
+	slices.SortFunc(id.fields, func(a, b field) int { return cmp.Or(int(a.role-b.role), strings.Compare(a.name, b.name)) })
+	text := id.text[:0]
+	for _, f := range id.fields {
+		if f.role == identifying {
+			text = appendPart(text, f.name)
+		} else {
+			id.unkeyed++
+		}
+	}
+	id.names = id.digest(text)
 }
 
 // takeValues fills the fields from h, and reports false unless h has exactly their keys.
@@ -65,67 +79,8 @@ func (id *Identity) takeValues(h http.Header) bool {
 // Release gives up id, which may be nil.
 func (id *Identity) Release() {
 	if id != nil {
-		for i := range id.fields {
-			id.fields[i].values = nil
-		}
-		id.url = url.URL{}
 		spares.Put(id)
 	}
-}
-
-// key hashes everything that may decide whose answer this is. The owner is what the
-// user says of that, if anything.
-func (id *Identity) key(owner string) Digest {
-	u := &id.url
-	var user, host string
-	if u.User != nil {
-		user = u.User.String()
-	}
-	if id.host != u.Host {
-		host = id.host
-	}
-	addr, _ := hostname.Of(u)
-	text := binary.BigEndian.AppendUint16(id.text[:0], addr.Port)
-	text = appendParts(text, owner, u.Scheme, addr.Name, host, user, u.Opaque, u.Path, u.RawPath, u.RawQuery)
-	return id.digest(text, func(f *field) bool { return f.role == identifying })
-}
-
-// Varied returns a digest of the request headers that vary names and the key leaves out.
-func (id *Identity) Varied(vary []string) Digest {
-	if len(vary) == 0 {
-		return Digest{}
-	}
-	return id.digest(id.text[:0], func(f *field) bool { return f.role != identifying && header.Has(vary, f.name) })
-}
-
-// Conditions returns a digest of the headers that make the request conditional or
-// partial. It is zero if there are none.
-func (id *Identity) Conditions() Digest {
-	return id.digest(id.text[:0], func(f *field) bool { return f.role == condition })
-}
-
-// digest hashes text and the chosen fields. It is zero if there is nothing to hash.
-func (id *Identity) digest(text []byte, chosen func(*field) bool) Digest {
-	for i := range id.fields {
-		if f := &id.fields[i]; chosen(f) {
-			text = binary.AppendUvarint(appendParts(text, f.name), uint64(len(f.values)))
-			text = appendParts(text, f.values...)
-		}
-	}
-	if len(text) == 0 {
-		return Digest{}
-	}
-	id.text = text
-	defer clear(text)
-	return sha256.Sum256(text)
-}
-
-// appendParts gives each part its length, so that no crafted value can pass for another request.
-func appendParts(text []byte, parts ...string) []byte {
-	for _, part := range parts {
-		text = append(binary.AppendUvarint(text, uint64(len(part))), part...)
-	}
-	return text
 }
 
 // describes reports whether req has the same key as id.
@@ -169,12 +124,12 @@ func (id *Identity) IsOneOff() bool {
 }
 
 // role is what a request header does to the answer.
-type role uint8
+type role int
 
 const (
-	identifying role = iota // it may say who is asking, as any unknown header may
+	harmless    role = iota // it differs from call to call, and says nothing of who is asking
 	condition               // it decides how much of the answer is sent, and not what that is
-	harmless                // it differs from call to call, and says nothing of who is asking
+	identifying             // it may say who is asking, as any unknown header may
 )
 
 // roleOf does not take Baggage for harmless, since that can carry a tenant.

@@ -1,6 +1,10 @@
 package identity
 
-import "net/http"
+import (
+	"net/http"
+
+	"github.com/resilienthttp/resilienthttp/internal/header"
+)
 
 // Rule says when equal requests are one caller's. Over an opaque transport they
 // may not be, since it can pick credentials by context; see stack.Opaque.
@@ -8,8 +12,6 @@ type Rule struct {
 	Owner   func(*http.Request) string // the user's word on whose request it is; may be nil
 	Opaque  bool
 	Vouched bool // the user has said that the transport adds no credentials unseen
-	// Public reports whether a response's header offers it to any caller.
-	Public func(http.Header) bool
 }
 
 // Key returns the key of req, whose identity is id.
@@ -29,5 +31,16 @@ func (r *Rule) Shares(id *Identity, resp *http.Response, replaced bool) bool {
 	case resp == nil:
 		return r.Vouched
 	}
-	return (r.Vouched || r.Public(resp.Header)) && id.describes(resp.Request)
+	return (r.Vouched || isPublic(resp.Header)) && id.describes(resp.Request)
+}
+
+// isPublic reports whether the header of a response offers it to any caller.
+func isPublic(h http.Header) bool {
+	var public, private bool
+	for _, line := range h["Cache-Control"] {
+		header.EachDirective(line, func(name, _ string) {
+			public, private = public || header.Is(name, "public"), private || header.Is(name, "private")
+		})
+	}
+	return public && !private
 }
