@@ -77,7 +77,9 @@ func (l *layer) call(c stack.Call) stack.Result {
 	return f.await(c, id, leads)
 }
 
-// mayJoin leaves out a request that asks for a stream, or says how fresh its answer must be.
+// mayJoin reports whether the GET c may wait for another's request. It may not if it
+// resumes a body, asks for a stream, or says how fresh its answer must be. Nor may a
+// call that has ended already, since its leaving would close the flight to others.
 func mayJoin(c stack.Call, id *identity.Identity) bool {
 	return c.Resumes == 0 && !c.Polls && !longpoll.Watches(c.Req) && c.Req.Context().Err() == nil &&
 		id.Values("Upgrade") == nil && id.Values("Cache-Control") == nil && id.Values("Pragma") == nil &&

@@ -33,7 +33,6 @@ type flight struct {
 	// These are guarded by the State's lock.
 	followers  int
 	leaderLeft bool
-	landed     bool
 
 	done     chan struct{} // closed when the fields below are final
 	req      *http.Request
@@ -54,11 +53,10 @@ func newFlight(l *layer, k key, req *http.Request) *flight {
 type detached struct{ context.Context }
 
 func (d detached) Err() error {
-	err := d.Context.Err()
-	if err != nil && stack.IsTimeout(context.Cause(d.Context)) {
+	if stack.IsTimeout(context.Cause(d.Context)) {
 		return context.DeadlineExceeded
 	}
-	return err
+	return d.Context.Err()
 }
 
 // hasAnswer is what the leader's fallback said when the flight began.
@@ -82,7 +80,6 @@ func (f *flight) start(c stack.Call) {
 			return f.next(c)
 		}, f.req)
 		f.mu.Lock()
-		f.closeToNewcomers()
 		wanted := f.followers > 0
 		f.mu.Unlock()
 		f.shared = wanted && f.readForSharing(id)
@@ -101,38 +98,39 @@ func (f *flight) readForSharing(id *identity.Identity) bool {
 	r, resp := &f.result, f.result.Resp
 	f.varied = f.variedIn(id)
 	switch {
-	case r.Sends == 0, r.Class == transport.Abandoned, !f.callers.Shares(id, resp, f.key.replaced): // each call meets a refusal on its own terms
+	case r.Class == transport.Abandoned, !f.callers.Shares(id, resp, f.key.replaced):
 		return false
 	case resp == nil:
 		return true
-	case r.Body == body.Stream, resp.StatusCode == http.StatusSwitchingProtocols, resp.ContentLength > maxBytes, len(resp.Trailer) > 0:
+	case r.Body == body.Stream, resp.ContentLength > maxBytes, len(header.Cookies(resp)) > 0, header.Has(resp.Header["Vary"], "*"):
 		return false
-	case len(header.Cookies(resp)) > 0, header.Has(resp.Header["Vary"], "*"):
-		return false
-	case resp.Body == http.NoBody:
-		return true
 	}
 	ahead := body.Prefetch(f.ctx, resp.Body, maxBytes, maxWait)
 	resp.Body = ahead
 	content, whole := ahead.Rest()
 	f.content = content
-	return whole && len(content) <= maxBytes
+	return whole
 }
 
 // land hands the result to the calls that are still waiting.
 func (f *flight) land() {
 	f.mu.Lock()
 	f.closeToNewcomers()
-	f.landed = true
-	ownerless := f.shared || f.leaderLeft
-	f.mu.Unlock()
-	if ownerless {
-		if f.result.Resp != nil {
-			f.result.Resp.Body.Close()
-		}
-		f.cancel(nil)
-	}
 	close(f.done)
+	ownerless := f.leaderLeft && !f.shared
+	f.mu.Unlock()
+	if ownerless && f.result.Resp != nil {
+		f.result.Resp.Body.Close()
+	}
+}
+
+func (f *flight) landed() bool {
+	select {
+	case <-f.done:
+		return true
+	default:
+		return false
+	}
 }
 
 // leave takes a call off the flight, and reports false if the result has come after all.
@@ -140,7 +138,7 @@ func (f *flight) land() {
 func (f *flight) leave(leads bool, why error) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.landed {
+	if f.landed() {
 		return false
 	}
 	if f.closeToNewcomers(); leads {
@@ -160,13 +158,10 @@ func (f *flight) await(c stack.Call, id *identity.Identity, leads bool) stack.Re
 	if c.Sleep(mono.Until(c.Deadline), f.done); !leads {
 		c.Waited(began, transport.ReasonShared, transport.Rule{})
 	}
-	select {
-	case <-f.done:
-	default:
+	if !f.landed() {
 		if stopped := c.Stopped(); f.leave(leads, stopped.Err) {
 			return stopped
 		}
-		<-f.done
 	}
 	switch {
 	case leads && f.shared:

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"io"
-	"net/http"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -17,9 +16,7 @@ func (f *flight) copyFor(c stack.Call, sends int32) stack.Result {
 	if r.Resp != nil {
 		r.Resp = new(*r.Resp)
 		r.Resp.Request, r.Resp.Header, r.Resp.Trailer = c.Original, r.Resp.Header.Clone(), r.Resp.Trailer.Clone()
-		if r.Resp.Body != http.NoBody {
-			r.Resp.Body = io.NopCloser(bytes.NewReader(f.content))
-		}
+		r.Resp.Body = io.NopCloser(bytes.NewReader(f.content))
 	}
 	return r
 }
@@ -27,11 +24,8 @@ func (f *flight) copyFor(c stack.Call, sends int32) stack.Result {
 // handOver gives the leader a result that is not shared, and puts its body under the leader's context.
 func (f *flight) handOver(c stack.Call) stack.Result {
 	r, ctx := f.result, c.Original.Context()
-	if r.Body == body.Untouchable {
-		f.cancel(nil)
-	} else {
-		stop := context.AfterFunc(ctx, func() { f.cancel(context.Cause(ctx)) })
-		r.Resp.Body = &leadersBody{r.Resp.Body, ctx, func() { stop(); f.cancel(nil) }}
+	if r.Body != body.Untouchable {
+		r.Resp.Body = &leadersBody{r.Resp.Body, ctx, context.AfterFunc(ctx, func() { f.cancel(context.Cause(ctx)) })}
 	}
 	switch {
 	case f.panicked != nil:
@@ -45,17 +39,17 @@ func (f *flight) handOver(c stack.Call) stack.Result {
 	return r
 }
 
-// leadersBody ends its flight when it ends.
+// leadersBody is a body that the leader's context can cut, until it ends.
 type leadersBody struct {
-	rc  io.ReadCloser
-	ctx context.Context // the leader's
-	end func()
+	rc      io.ReadCloser
+	ctx     context.Context
+	release func() bool // ends the watch on ctx
 }
 
 func (b *leadersBody) Read(p []byte) (int, error) {
 	n, err := b.rc.Read(p)
 	if err != nil {
-		b.end()
+		b.release()
 		if err != io.EOF && b.ctx.Err() != nil { //nolint:errorlint // a Reader returns EOF itself
 			err = context.Cause(b.ctx) // HTTP/2 would call a deadline a cancellation
 		}
@@ -64,6 +58,6 @@ func (b *leadersBody) Read(p []byte) (int, error) {
 }
 
 func (b *leadersBody) Close() error {
-	defer b.end()
+	defer b.release()
 	return b.rc.Close()
 }

@@ -56,7 +56,8 @@ func TestStaleAnswerIsWholeAndMarked(t *testing.T) {
 		r := newRig()
 		fresh := r.get(stub.Reply(200, "good", "Etag", `"1"`, "Age", "3", "Link", "a", "Link", "b", "Cache-Status", "cdn; hit",
 			"Set-Cookie", "s=1", "Connection", "X-Hop", "X-Hop", "1", "Keep-Alive", "5", "RateLimit", "r=1",
-			"X-RateLimit-Remaining", "1", "Anthropic-Ratelimit-Tokens-Reset", "1", "Retry-After", "1"), stub.URL)
+			"X-RateLimit-Remaining", "1", "Anthropic-Ratelimit-Tokens-Reset", "1", "Retry-After", "1",
+			"X-Rate-Limit-Reset", "1", "X-Shopify-Shop-Api-Call-Limit", "1/40"), stub.URL)
 		assert.False(t, fallback.IsStale(fresh.Resp))
 		time.Sleep(7 * s)
 
@@ -66,6 +67,11 @@ func TestStaleAnswerIsWholeAndMarked(t *testing.T) {
 		assert.Equal(t, "good", got.Content)
 		assert.Equal(t, stub.Header("Etag", `"1"`, "Age", "10", "Link", "a", "Link", "b", "Cache-Status", "cdn; hit",
 			"Cache-Status", "resilienthttp; fwd=stale; fwd-status=503; ttl=-10"), got.Resp.Header)
+		assert.True(t, fallback.IsFallback(got.Resp))
+		assert.Equal(t, "HTTP/1.1", got.Resp.Proto)
+		assert.Contains(t, r.get(stub.Reset(), stub.URL).Resp.Header["Cache-Status"], "resilienthttp; fwd=stale; detail=no-response; ttl=-10")
+		assert.Equal(t, "s=2", r.get(stub.Status(503, "Set-Cookie", "s=2"), stub.URL).Resp.Header.Get("Set-Cookie"), "the failure renewed it")
+		assert.False(t, fallback.IsFallback(nil))
 	})
 }
 
@@ -124,6 +130,8 @@ func TestHowLongAnAnswerIsServed(t *testing.T) {
 		"the request's no-store":        {nil, []string{cc, "no-store"}, 0},
 		"the request's no-cache":        {nil, []string{cc, "no-cache"}, 0},
 		"the request's max-age=0":       {nil, []string{cc, "max-age=0"}, 0},
+		"two lines of Expires":          {[]string{cc, "stale-if-error=0", "Expires", inAMinute, "Expires", minuteAgo}, nil, 60 * s},
+		"two lines of Date":             {[]string{cc, "stale-if-error=70", "Date", minuteAgo, "Date", inAMinute}, nil, 10 * s},
 		"the request's Pragma":          {nil, []string{"Pragma", "No-Cache"}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -209,7 +217,7 @@ func TestNewerAnswerReplacesOrRemovesTheOld(t *testing.T) {
 
 func TestNewerHeadersReplaceTheOld(t *testing.T) {
 	r := newRig()
-	for _, values := range [][]string{{"a"}, {"b"}, {"b", "c"}, {"b"}, nil, {"b"}} {
+	for _, values := range [][]string{{"a"}, {"b"}, {"b", "c"}, {"b"}, {"b", "b"}, {"b"}, nil, {"b"}} {
 		header := []string{"Etag", "same"}
 		for _, value := range values {
 			header = append(header, "Link", value)
@@ -348,4 +356,35 @@ func TestDropWritesCoversNoRead(t *testing.T) {
 	rt := fallback.New(unavailable, func(c *fallback.Config) { c.Respond = fallback.DropWrites() })
 	assert.Equal(t, 204, stub.Do(rt, stub.Request(t.Context(), "POST", stub.URL, "event")).Status)
 	assert.Equal(t, 503, stub.Get(t.Context(), rt, stub.URL).Status)
+}
+
+func TestRespondFillsInWhatTheWireWould(t *testing.T) {
+	rt := fallback.New(unavailable, func(c *fallback.Config) {
+		c.Respond = func(*http.Request, fallback.Cause) *http.Response {
+			return &http.Response{Body: io.NopCloser(strings.NewReader("unsized"))}
+		}
+	})
+	assert.EqualValues(t, -1, stub.Get(t.Context(), rt, stub.URL).Resp.ContentLength)
+
+	rt = fallback.New(unavailable, func(c *fallback.Config) { c.Respond = fallback.Fixed("text/plain", "fixed") })
+	assert.EqualValues(t, 5, stub.Get(t.Context(), rt, stub.URL).Resp.ContentLength)
+	head := stub.Do(rt, stub.Request(t.Context(), "HEAD", stub.URL, ""))
+	assert.Equal(t, []any{200, ""}, []any{head.Status, head.Content})
+}
+
+func TestWhatGetsNoStaleAnswer(t *testing.T) {
+	r := newRig()
+	r.get(stub.Status(200), stub.URL, "Cache-Control", "no-store")
+	assert.False(t, r.covers(stub.URL), "the request forbade storing")
+
+	r.get(stub.Status(200, "Cache-Status", "resilienthttp; hit; ttl=-9"), stub.URL)
+	assert.False(t, r.covers(stub.URL), "the answer was stale itself")
+
+	r.get(stub.Status(200), stub.URL)
+	r.host.Play(unavailable)
+	assert.Equal(t, 503, stub.Do(r, stub.Request(t.Context(), "HEAD", stub.URL, "")).Status)
+
+	r = newRig(func(c *fallback.Config) { c.Disabled = true })
+	r.get(stub.Status(200), stub.URL)
+	assert.False(t, r.covers(stub.URL))
 }

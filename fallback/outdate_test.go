@@ -131,6 +131,15 @@ func TestUnfinishedRefreshKeepsTheGoodCopy(t *testing.T) {
 	_, _ = body.Read(make([]byte, 2))
 	body.Close()
 	assert.Equal(t, "down", r.inOutage(stub.URL), "the caller has seen that it has changed")
+
+	r.get(stub.Reply(200, "good", "Etag", `"1"`), stub.URL)
+	r.open(t, stub.Reply(200, "next", "Etag", `"2"`), stub.URL).Close()
+	assert.Equal(t, "down", r.inOutage(stub.URL), "its tag says that it has changed")
+
+	body = r.open(t, stub.Reply(200, "first"), stub.URL)
+	r.get(stub.Reply(200, "later"), stub.URL)
+	body.Close()
+	assert.Equal(t, "later", r.inOutage(stub.URL), "an earlier body is closed unread")
 }
 
 func TestUnrelatedTrafficKeepsNoAnswerFromBeingStored(t *testing.T) {
@@ -230,4 +239,22 @@ func TestCacheFullOfUsefulAnswersStillTakesNewOnes(t *testing.T) {
 		r.get(mebibyte, fmt.Sprint(site, "/new/", i))
 	}
 	assert.True(t, r.covers(site+"/new/0"))
+}
+
+func TestAnswerThatIsBeingServedIsNotPushedOut(t *testing.T) {
+	r := newRig()
+	r.get(stub.Status(200), stub.URL)
+	for i := range 70 {
+		require.True(t, r.covers(stub.URL))
+		r.get(mebibyte, fmt.Sprint("https://other.test/", i))
+	}
+}
+
+func TestWriteByAnotherSchemeRemovesAnAnswerAndOptionsDoesNot(t *testing.T) {
+	r := newRig()
+	r.get(stub.Status(200), stub.URL)
+	r.send(t, stub.Status(200), "OPTIONS", stub.URL)
+	assert.True(t, r.covers(stub.URL))
+	r.send(t, stub.Status(200), "PUT", "http://api.test/items")
+	assert.False(t, r.covers(stub.URL))
 }

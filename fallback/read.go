@@ -40,11 +40,12 @@ func (k *keeper) read(c stack.Call, next stack.Caller) (r stack.Result) {
 	}
 
 	r = next(c)
-	outdates = r.Err == nil && r.Class == transport.Success && !IsFallback(r.Resp)
+	outdates = r.Resp != nil && r.Class == transport.Success && !IsFallback(r.Resp)
 	whole := outdates && r.Resp.StatusCode == http.StatusOK && stack.IsGet(req)
 	wanted := whole && (k.maxStale != AsServerAllows || offersReuse(r.Resp.Header))
 	if id == nil {
-		if !wanted && (outdates || r.Sends == 0) { // after a failure, another call may have stored an answer meanwhile
+		// A failure is worth a look, since another call may have stored an answer meanwhile.
+		if failed := !outdates && r.Sends > 0; !wanted && !failed {
 			return r
 		}
 		identify()

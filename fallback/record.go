@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,9 +18,10 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// A JSON decoder stops at the closing bracket. Close then looks this far, and
-// for this long, for the end of the body.
+// A JSON decoder stops at the closing bracket or quote. Close then looks this far,
+// and for this long, for the end of the body.
 const (
+	jsonEnds  = `}]"`
 	tailBytes = 64
 	tailWait  = 25 * time.Millisecond
 )
@@ -35,7 +37,7 @@ func (k *keeper) record(c *stack.Call, fetch *cache.Fetch, id *identity.Identity
 	}
 	terms := readTerms(e.Header)
 	e.Vary, e.Conditions, e.Expires = id.Varied(terms.vary), id.Conditions(), terms.expiry(&e, k.maxStale)
-	first := old.Body == nil // otherwise an equal request has been judged before
+	first := old.Body == nil // if not, an equal request has passed the checks of its URL
 	switch {
 	case !k.callers.Shares(id, resp, c.Replaced):
 		return transport.ReasonCredentials
@@ -130,7 +132,7 @@ func (r *recorder) Close() error {
 func (r *recorder) finishEarly() (io.ReadCloser, transport.Reason) {
 	rc := r.rc
 	content, unchanged := r.fetch.Recorded()
-	if looksLikeWholeJSON(content) {
+	if content = bytes.TrimSpace(content); len(content) > 0 && strings.IndexByte(jsonEnds, content[len(content)-1]) >= 0 {
 		tail := body.Prefetch(context.Background(), rc, tailBytes, tailWait)
 		if rest, ended := tail.Rest(); ended {
 			return tail, r.add(rest, io.EOF)
@@ -140,13 +142,4 @@ func (r *recorder) finishEarly() (io.ReadCloser, transport.Reason) {
 	r.fetch.End(!unchanged)
 	r.fetch = nil
 	return rc, transport.ReasonIncomplete
-}
-
-func looksLikeWholeJSON(b []byte) bool {
-	b = bytes.TrimSpace(b)
-	if len(b) < 2 {
-		return false
-	}
-	first, last := b[0], b[len(b)-1]
-	return first == '{' && last == '}' || first == '[' && last == ']' || first == '"' && last == '"'
 }

@@ -13,7 +13,7 @@ import (
 // accepts reports whether the request id will take an answer of that age and freshness lifetime.
 func accepts(id *identity.Identity, age, lifetime time.Duration) bool {
 	d := parseCacheControl(id.Values("Cache-Control"))
-	if d.forbids || d.mustRevalidate || header.Has(id.Values("Pragma"), "no-cache") {
+	if d.forbids || header.Has(id.Values("Pragma"), "no-cache") {
 		return false
 	}
 	staleFor := age - lifetime // negative while it is fresh
@@ -40,7 +40,7 @@ func confirms(resp *http.Response, id *identity.Identity, stored []cache.Field) 
 
 func hasTag(tags []string, want string) bool {
 	for tag := range header.List(tags) {
-		if tag == "*" || strings.TrimPrefix(tag, "W/") == strings.TrimPrefix(want, "W/") {
+		if strings.TrimPrefix(tag, "W/") == strings.TrimPrefix(want, "W/") {
 			return true
 		}
 	}

@@ -53,9 +53,6 @@ func offersReuse(h http.Header) bool {
 		return false
 	}
 	t := terms{directives: parseCacheControl(control)}
-	if t.forbids {
-		return false
-	}
 	if len(expires) > 0 {
 		t.date, t.expires = h.Get("Date"), expires[0]
 	}

@@ -50,10 +50,11 @@ func pathOnSameHost(target url.URL, host, location string) (string, bool) {
 	}
 	there, _ := hostname.Of(u)
 	here, _ := hostname.Of(&target)
-	return u.Path, there.String() == here.String() || host != "" && strings.EqualFold(u.Host, host)
+	return u.Path, there.String() == here.String() || strings.EqualFold(u.Host, host)
 }
 
-// saysNothingChanged leaves out the refusals which say that our copy is already out of date.
+// saysNothingChanged reports whether a write was declined. A 404, 409, 410 or 412 does
+// not count, since it says that our copy is out of date already.
 func saysNothingChanged(status int) bool {
 	switch status {
 	case http.StatusNotFound, http.StatusConflict, http.StatusGone, http.StatusPreconditionFailed:

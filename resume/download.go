@@ -24,8 +24,8 @@ type download struct {
 	ctx      context.Context // of every part
 	cancel   context.CancelFunc
 
-	// Offsets in the resource: of the body's first byte, of the next to read, past the
-	// body's last, and past the resource's last. The last two are -1 while unknown.
+	// These are offsets in the resource. The body runs from start to just before end, and
+	// the next byte to read is at. End and the resource's size are -1 while unknown.
 	start, at, end, size int64
 
 	mu     sync.Mutex   // held through a Read
@@ -154,6 +154,6 @@ func (d *download) accept(got header.Content) bool {
 	if d.size < 0 {
 		d.end, d.size = size, size
 	}
-	return ok && got.Range != "" && start == d.at && end == d.end && size == d.size &&
+	return ok && start == d.at && end == d.end && size == d.size &&
 		got.Validator == want.Validator && got.Encoding == want.Encoding && !got.Decoded
 }

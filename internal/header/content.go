@@ -50,9 +50,9 @@ func (c *Content) HasStrongTag() bool {
 	return len(c.Validator) > 2 && c.Validator[0] == '"' && c.Validator[len(c.Validator)-1] == '"'
 }
 
-// HasStrongDate reports whether the validator is a date that is too old for a
+// hasStrongDate reports whether the validator is a date that is too old for a
 // later change to share it (RFC 9110, 8.8.2.2).
-func (c *Content) HasStrongDate() bool {
+func (c *Content) hasStrongDate() bool {
 	modified, ok := Date(c.Validator)
 	date, dated := Date(c.Date)
 	return ok && dated && date.Sub(modified) >= time.Second
@@ -62,7 +62,7 @@ func (c *Content) HasStrongDate() bool {
 // body. What is compressed on the fly may never be alike twice.
 func (c *Content) HasRanges() bool {
 	onTheFly := c.Decoded || c.Encoding != "" && c.Length < 0 && c.Range == ""
-	return !onTheFly && (c.HasStrongTag() || c.HasStrongDate())
+	return !onTheFly && (c.HasStrongTag() || c.hasStrongDate())
 }
 
 // Span returns the offset of the body's first byte, the offset past its last, and the

@@ -13,15 +13,16 @@ import (
 )
 
 // Identity is what a request said. A later change to the request's URL or header
-// map does not alter it. It is for one goroutine at a time.
+// does not alter it. It is for one goroutine at a time.
 type Identity struct {
 	url     url.URL
 	host    string
 	fields  []field // by role, and then by name
 	unkeyed int     // how many fields come before the identifying ones
-	names   Digest  // of the identifying fields
+	names   Digest  // of the identifying fields' names
 
-	text []byte // room for what is hashed
+	copies []string // room for the fields' values
+	text   []byte   // room for what is hashed
 	// lastText is the identifying fields as they were last hashed, and lastDigest what that gave.
 	lastText   []byte
 	lastDigest Digest
@@ -43,17 +44,18 @@ func Of(req *http.Request) *Identity {
 	id := spares.Get().(*Identity)
 	id.url, id.host = *req.URL, req.Host
 	if !id.takeValues(req.Header) {
-		id.takeFields(req.Header)
+		id.takeNames(req.Header)
+		id.takeValues(req.Header)
 	}
 	return id
 }
 
-// takeFields makes the fields anew from h.
-func (id *Identity) takeFields(h http.Header) {
+// takeNames makes a field, with no values yet, for each key of h.
+func (id *Identity) takeNames(h http.Header) {
 	id.fields, id.unkeyed = id.fields[:0], 0
-	for key, values := range h {
+	for key := range h {
 		name := http.CanonicalHeaderKey(key)
-		id.fields = append(id.fields, field{key, name, roleOf(name), values})
+		id.fields = append(id.fields, field{key: key, name: name, role: roleOf(name)})
 	}
 	slices.SortFunc(id.fields, func(a, b field) int { return cmp.Or(int(a.role-b.role), strings.Compare(a.name, b.name)) })
 	text := id.text[:0]
@@ -69,11 +71,22 @@ func (id *Identity) takeFields(h http.Header) {
 
 // takeValues fills the fields from h, and reports false unless h has exactly their keys.
 func (id *Identity) takeValues(h http.Header) bool {
-	same := len(h) == len(id.fields)
-	for i := 0; same && i < len(id.fields); i++ {
-		id.fields[i].values, same = h[id.fields[i].key]
+	if len(h) != len(id.fields) {
+		return false
 	}
-	return same
+	copies := id.copies[:0]
+	for i := range id.fields {
+		values, ok := h[id.fields[i].key]
+		if !ok {
+			return false
+		}
+		for _, value := range values { // for one value, this is quicker than a single append
+			copies = append(copies, value)
+		}
+		id.fields[i].values = copies[len(copies)-len(values):]
+	}
+	id.copies = copies
+	return true
 }
 
 // Release gives up id, which may be nil.

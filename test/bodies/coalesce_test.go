@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -56,23 +57,32 @@ func TestFiveHundredIdenticalGetsSendOne(t *testing.T) {
 }
 
 func TestGetsOverTheWireAreShared(t *testing.T) {
-	var requests, begun atomic.Int64
+	var requests atomic.Int64
+	var waiting sync.WaitGroup
+	waiting.Add(500)
 	s := start(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		requests.Add(1)
-		for begun.Load() < 500 {
-			time.Sleep(time.Millisecond)
-		}
-		time.Sleep(200 * time.Millisecond)
+		waiting.Wait()
 		_, _ = io.WriteString(w, text)
 	}), false)
 	rt, _ := client(nil, func(p *policy) { p.Coalesce.Enabled = true })
 	for _, got := range stub.Together(500, func(int) stub.Result {
-		begun.Add(1)
-		return stub.Get(t.Context(), rt, s.URL)
+		return stub.Get(awaited{t.Context(), sync.OnceFunc(waiting.Done)}, rt, s.URL)
 	}) {
 		require.Equal(t, text, got.Content)
 	}
 	assert.Less(t, requests.Load(), int64(10), "one, unless the machine held some callers up")
+}
+
+// awaited is a context that says when a call starts to wait for it.
+type awaited struct {
+	context.Context
+	tell func()
+}
+
+func (a awaited) Done() <-chan struct{} {
+	a.tell()
+	return a.Context.Done()
 }
 
 func TestCallsThatSendForThemselves(t *testing.T) {
@@ -94,6 +104,7 @@ func TestCallsThatSendForThemselves(t *testing.T) {
 		"an opaque transport":   {reply: plain, edit: func(p *policy) { p.Fallback.Key = nil }},
 		"added credentials":     {reply: signed, edit: func(p *policy) { p.Fallback.Key, p.Fallback.MaxStale = nil, time.Minute }},
 		"no-cache":              {reply: plain, header: []string{"Cache-Control", "no-cache"}},
+		"a private answer":      {reply: stub.Reply(200, text, "Cache-Control", "public; Private"), edit: func(p *policy) { p.Fallback.Key = nil }},
 		"a long poll":           {reply: plain, query: "?wait=5s"},
 		"a cookie":              {reply: stub.Reply(200, text, "Set-Cookie", "session=1")},
 		"a stream":              {reply: stub.Reply(200, text, "Content-Type", "text/event-stream")},

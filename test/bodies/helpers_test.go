@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -79,3 +81,21 @@ func edited(reply stub.Func, edit func(*http.Response)) stub.Func {
 }
 
 func unsized(resp *http.Response) { resp.ContentLength = -1 }
+
+// counted answers as reply does, and keeps count of the bodies that are open.
+func counted(open *atomic.Int64, reply stub.Func) stub.Func {
+	return edited(reply, func(resp *http.Response) {
+		open.Add(1)
+		resp.Body = closing{resp.Body, sync.OnceFunc(func() { open.Add(-1) })}
+	})
+}
+
+type closing struct {
+	io.Reader
+	closed func()
+}
+
+func (c closing) Close() error {
+	c.closed()
+	return nil
+}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -40,6 +41,16 @@ func TestABrokenBodyGoesOn(t *testing.T) {
 			cutAt(5, stub.Reply(200, text, "Last-Modified", monday, "Date", tuesday)),
 			stub.Reply(206, text[5:], "Last-Modified", monday, "Content-Range", "Bytes 5-10/11"), nil, "bytes=5-10", monday,
 		},
+		"its rest of unknown length": {cutAt(5, tagged), edited(rest(), unsized), nil, "bytes=5-10", `"v1"`},
+		"compressed beforehand": {
+			cutAt(5, stub.Reply(200, text, "ETag", `"v1"`, "Content-Encoding", "gzip")), rest("Content-Encoding", "gzip"), nil, "bytes=5-10", `"v1"`,
+		},
+		"with a cookie that stays": {cutAt(5, tagged), rest(), []string{"Cookie", "session=1"}, "bytes=5-10", `"v1"`},
+		"with a first cookie":      {cutAt(5, stub.Reply(200, text, "ETag", `"v1"`, "Set-Cookie", "session=1")), rest(), nil, "bytes=5-10", `"v1"`},
+		"unread, with a date alone": {
+			cutAt(0, stub.Reply(200, text, "Last-Modified", monday, "Date", tuesday)),
+			stub.Reply(200, text, "Last-Modified", monday), nil, "bytes=0-10", monday,
+		},
 		"within the caller's range": {
 			cutAt(5, stub.Reply(206, text, "ETag", `"v1"`, "Content-Range", "bytes 89-99/100")),
 			stub.Reply(206, text[5:], "ETag", `"v1"`, "Content-Range", "bytes 94-99/100"), []string{"Range", "bytes=-11"}, "bytes=94-99", `"v1"`,
@@ -63,19 +74,23 @@ func TestABrokenBodyGoesOn(t *testing.T) {
 func TestInDoubtTheReaderGetsTheFirstError(t *testing.T) {
 	part := func(tag, span string) stub.Func { return stub.Reply(206, "WORLD!", "ETag", tag, "Content-Range", span) }
 	for name, second := range map[string]stub.Func{
-		"a new version":     stub.Reply(200, "HELLO WORLD", "ETag", `"v2"`),
-		"no ranges":         tagged,
-		"If-Range ignored":  part(`"v2"`, "bytes 5-10/11"),
-		"no tag":            part("", "bytes 5-10/11"),
-		"a weak tag":        part(`W/"v1"`, "bytes 5-10/11"),
-		"another start":     part(`"v1"`, "bytes 4-9/11"),
-		"another size":      part(`"v1"`, "bytes 5-10/12"),
-		"an unknown size":   part(`"v1"`, "bytes 5-10/*"),
-		"another encoding":  rest("Content-Encoding", "gzip"),
-		"a refusal":         stub.Status(403),
-		"an outage":         stub.Reset(),
-		"no progress":       stallAt(0, rest()),
-		"more than it says": edited(stub.Reply(206, text, "ETag", `"v1"`, "Content-Range", "bytes 5-10/11"), unsized),
+		"a new version":       stub.Reply(200, "HELLO WORLD", "ETag", `"v2"`),
+		"no ranges":           tagged,
+		"If-Range ignored":    part(`"v2"`, "bytes 5-10/11"),
+		"no tag":              part("", "bytes 5-10/11"),
+		"a weak tag":          part(`W/"v1"`, "bytes 5-10/11"),
+		"another start":       part(`"v1"`, "bytes 4-9/11"),
+		"an earlier start":    stub.Reply(206, "O WORLD", "ETag", `"v1"`, "Content-Range", "bytes 4-10/11"),
+		"an earlier end":      stub.Reply(206, "WORLD", "ETag", `"v1"`, "Content-Range", "bytes 5-9/11"),
+		"another unit":        part(`"v1"`, "5-10/11"),
+		"a decompressed part": edited(rest(), decoded),
+		"another size":        part(`"v1"`, "bytes 5-10/12"),
+		"an unknown size":     part(`"v1"`, "bytes 5-10/*"),
+		"another encoding":    rest("Content-Encoding", "gzip"),
+		"a refusal":           stub.Status(403),
+		"an outage":           stub.Reset(),
+		"no progress":         stallAt(0, rest()),
+		"more than it says":   edited(stub.Reply(206, text, "ETag", `"v1"`, "Content-Range", "bytes 5-10/11"), unsized),
 	} {
 		inBubble(t, name, func(t *testing.T) {
 			host := stub.NewHost(cutAt(5, tagged), second)
@@ -104,6 +119,11 @@ func TestWhatIsNeverResumed(t *testing.T) {
 		"a decompressed body":   {reply: edited(tagged, decoded)},
 		"compressed on the fly": {reply: edited(stub.Reply(200, text, "ETag", `"v1"`, "Content-Encoding", "gzip"), unsized)},
 		"several ranges":        {reply: stub.Reply(206, text, "ETag", `"v1"`, "Content-Type", "multipart/byteranges")},
+		"a date and no Date":    {reply: stub.Reply(200, text, "Last-Modified", monday)},
+		"a tag with no end":     {reply: stub.Reply(200, text, "ETag", `"v1`, "Date", tuesday)},
+		"a range past the end":  {reply: stub.Reply(206, text, "ETag", `"v1"`, "Content-Range", "bytes 0-10/8")},
+		"a range of nonsense":   {reply: stub.Reply(206, text, "ETag", `"v1"`, "Content-Range", "bytes x-10/11")},
+		"trailers":              {reply: edited(tagged, func(r *http.Response) { r.Trailer = http.Header{"Digest": nil} })},
 		"a renewed cookie":      {reply: stub.Reply(200, text, "ETag", `"v1"`, "Set-Cookie", "session=2")},
 		"a 404":                 {reply: stub.Reply(404, text, "ETag", `"v1"`)},
 		"a stream":              {reply: stub.Reply(200, text, "ETag", `"v1"`, "Content-Type", "application/x-ndjson")},
@@ -181,4 +201,56 @@ func TestASmallAnswerPaysNoAllocationForResume(t *testing.T) {
 		return fewest
 	}
 	assert.LessOrEqual(t, least(false), least(true))
+}
+
+func TestTheRestIsAskedForByOurRangeAlone(t *testing.T) {
+	host := stub.NewHost(cutAt(5, tagged), rest())
+	rt, _ := client(host)
+	req := stub.Request(t.Context(), "GET", stub.URL, "")
+	req.Header = http.Header{"range": {"bytes=0-"}, "if-range": {`"v0"`}}
+	assert.Equal(t, text, stub.Do(rt, req).Content)
+	assert.Equal(t, stub.Header("Range", "bytes=5-10", "If-Range", `"v1"`), host.Seen()[1].Header)
+}
+
+func TestAGetWithABodyIsNotResumed(t *testing.T) {
+	rt, events := client(stub.NewHost(cutAt(5, tagged), rest()))
+	assert.Equal(t, io.ErrUnexpectedEOF, stub.Do(rt, stub.Request(t.Context(), "GET", stub.URL, "query")).Err)
+	assert.Empty(t, events.Of(transport.KindResume))
+}
+
+func TestEveryPartOfADownloadIsClosed(t *testing.T) {
+	last := stub.Reply(206, text[7:], "ETag", `"v1"`, "Content-Range", "bytes 7-10/11")
+	for _, closes := range []bool{false, true} {
+		var open atomic.Int64
+		rt, _ := client(counted(&open, stub.NewHost(cutAt(5, tagged), cutAt(2, rest()), last).RoundTrip))
+		resp, err := rt.RoundTrip(stub.Request(t.Context(), "GET", stub.URL, ""))
+		require.NoError(t, err)
+		_, err = io.ReadFull(resp.Body, make([]byte, 9))
+		require.NoError(t, err)
+		n, err := resp.Body.Read(nil)
+		require.Equal(t, []any{0, nil}, []any{n, err})
+		if closes {
+			resp.Body.Close()
+		} else {
+			_, _ = io.ReadAll(resp.Body)
+		}
+		assert.Zero(t, open.Load())
+	}
+}
+
+func TestAStalledHTTP2DownloadGoesOnOverAnotherConnection(t *testing.T) {
+	var dead atomic.Value // the address of the connection that has stopped carrying bodies
+	s := start(t, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		w.Header().Set("ETag", `"v1"`)
+		if dead.CompareAndSwap(nil, req.RemoteAddr); dead.Load() == req.RemoteAddr {
+			w.Header().Set("Content-Length", "11")
+			_ = http.NewResponseController(w).Flush()
+			<-req.Context().Done()
+			return
+		}
+		_, _ = io.WriteString(w, text)
+	}), true)
+	rt, _ := client(transport.NewBase(s.Client().Transport.(*http.Transport), 2), func(p *policy) { p.Timeout.BodyIdle = 200 * time.Millisecond })
+	defer rt.CloseIdleConnections()
+	assert.Equal(t, text, stub.Get(t.Context(), rt, s.URL).Content)
 }

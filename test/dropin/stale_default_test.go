@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -144,4 +145,72 @@ func TestMemoryIsBoundedWhateverIsBeingRead(t *testing.T) {
 			require.Equal(t, "x", string(rest))
 		}
 	})
+}
+
+func TestCacheGivesBackWhatHasExpiredOrIsOutdated(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const count = 4000
+		rt, before := tuned(stub.Reply(200, "x"), maxStale), liveHeap()
+		fill := func(prefix string, n int) {
+			for i := range n {
+				get(t, rt, fmt.Sprint(order, prefix, i%64, "/", i, "/a/b/c/d"))
+			}
+		}
+		fill("/old/", count)
+		full := liveHeap() - before
+		time.Sleep(5 * time.Minute)
+		fill("/new/", count/2)
+		assert.Less(t, liveHeap()-before, full)
+
+		call(t, rt, "DELETE", order, "")
+		assert.Less(t, liveHeap()-before, full/3)
+		runtime.KeepAlive(rt)
+	})
+}
+
+func TestWriteThatIsDeclinedOnlyWhenRepeatedRemovesTheAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt, host := primed(t, order)
+		host.Play(stub.Reset(), stub.Status(429))
+		call(t, rt, "POST", order, "", "Idempotency-Key", "1")
+		assertFailure(t, inOutage(t, rt, host, order))
+	})
+}
+
+func TestErrorThatIsClassedASuccessIsPassedOn(t *testing.T) {
+	rt := tuned(stub.Fail(io.ErrNoProgress), func(p *policy) {
+		p.Classify = func(*http.Response, error) transport.Class { return transport.Success }
+	})
+	assert.ErrorIs(t, get(t, rt, order).Err, io.ErrNoProgress)
+}
+
+// An open breaker makes a loop of calls wait, so that it does not burn through its work.
+func TestOnlyACallWithNoFallbackWaitsOutAnOutage(t *testing.T) {
+	respond := func(p *policy) { p.Fallback.Respond = fallback.Fixed("text/plain", "fixed") }
+	for name, row := range map[string]struct {
+		edit           func(*policy)
+		age            time.Duration
+		without, waits bool
+	}{
+		"a stale answer":          {edit: maxStale},
+		"the same, coalesced":     {edit: func(p *policy) { maxStale(p); p.Coalesce.Enabled = true }},
+		"Respond":                 {edit: respond},
+		"one that has expired":    {edit: maxStale, age: time.Hour, waits: true},
+		"none, coalesced":         {edit: func(p *policy) { p.Coalesce.Enabled = true }, waits: true},
+		"one that it has refused": {edit: func(p *policy) { maxStale(p); respond(p) }, without: true, waits: true},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			host, ctx := stub.NewHost(stub.Status(200), stub.After(20*time.Millisecond, stub.Status(503))), t.Context()
+			rt := tuned(host, func(p *policy) { row.edit(p); p.Retry.Disabled = true })
+			get(t, rt, order)
+			if time.Sleep(row.age); row.without {
+				ctx = resilienthttp.WithoutFallback(ctx)
+			}
+			var longest time.Duration
+			for range 200 {
+				longest = max(longest, stub.Get(ctx, rt, order).Took)
+			}
+			assert.Equal(t, row.waits, longest > 900*time.Millisecond, longest)
+		})
+	}
 }

@@ -63,16 +63,14 @@ func (f *Fetch) Lookup() (Entry, bool) {
 	if n == nil {
 		return Entry{}, false
 	}
-	if f.tier = askedAgain; n.tier != askedAgain {
-		s.requeue(n, n.size, askedAgain)
-	}
+	s.requeue(n, n.size, askedAgain)
 	return n.Entry, true
 }
 
 // HasAnswer reports whether an entry that has not expired is stored for f's key.
 func (f *Fetch) HasAnswer() bool {
-	e, ok := f.Lookup()
-	return ok && e.Expires > mono.Now()
+	e, _ := f.Lookup()
+	return e.Expires > mono.Now()
 }
 
 // End ends f. Outdates says that its answer has shown the stored entry to be out of date.

@@ -39,7 +39,7 @@ type recording struct {
 func (f *Fetch) Record(e *Entry, length int, unlikely bool) transport.Reason {
 	f.recorded, f.length, f.shared = true, length, e.Body != nil
 	if !unlikely {
-		f.tier = max(f.tier, askedOnce)
+		f.tier = askedOnce
 	}
 	size := entryOverhead + dirOverhead*(1+strings.Count(f.path, "/"))
 	for _, field := range e.Header {
@@ -80,7 +80,6 @@ func contentOf(buffer *[]byte) []byte {
 func (f *Fetch) Append(p []byte) transport.Reason {
 	buffer, start := contentOf(f.buffer.Load()), f.got
 	switch f.got += len(p); {
-	case len(p) == 0:
 	case f.got > MaxEntryBytes:
 		return transport.ReasonTooLarge
 	case f.got > len(buffer), f.shared && !bytes.Equal(buffer[start:f.got], p):

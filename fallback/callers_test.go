@@ -1,0 +1,67 @@
+package fallback_test
+
+import (
+	"context"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+)
+
+func TestRequestThatIsChangedUnderneathIsNotStored(t *testing.T) {
+	for name, change := range map[string]func(*http.Request){
+		"a header is replaced":        func(r *http.Request) { r.Header.Set("Authorization", "ann") },
+		"a header's value is written": func(r *http.Request) { r.Header["Authorization"][0] = "ann" },
+		"a header is renamed":         func(r *http.Request) { r.Header["X-Token"] = r.Header["Authorization"]; r.Header.Del("Authorization") },
+		"the query":                   func(r *http.Request) { r.URL.RawQuery = "token=ann" },
+		"Host":                        func(r *http.Request) { r.Host = "ann.test" },
+		"the URL is gone":             func(r *http.Request) { r.URL = nil },
+	} {
+		r := newRig()
+		r.get(func(req *http.Request) (*http.Response, error) {
+			change(req)
+			return stub.Status(200)(req)
+		}, stub.URL, "Authorization", "placeholder", "X-Version", "1")
+		assert.False(t, r.covers(stub.URL, "Authorization", "placeholder", "X-Version", "1"), name)
+	}
+}
+
+func TestRequestThatIsUsedAgainForAnotherCallerGetsNoAnswer(t *testing.T) {
+	for name, change := range map[string]func(http.Header){
+		"another value":             func(h http.Header) { h["Authorization"][0] = "bob" },
+		"another name":              func(h http.Header) { h["Cookie"] = h["Authorization"]; h.Del("Authorization") },
+		"an empty header gives way": func(h http.Header) { h.Set("Cookie", "bob"); h.Del("Accept") },
+	} {
+		r, req := newRig(), stub.Request(t.Context(), "GET", stub.URL, "", "Authorization", "ann", "X-Version", "1")
+		req.Header["Accept"] = nil
+		r.host.Play(stub.Status(200), unavailable)
+		stub.Do(r, req)
+		assert.Equal(t, 200, stub.Do(r, req).Status, name)
+		change(req.Header)
+		assert.Equal(t, 503, stub.Do(r, req).Status, name)
+	}
+}
+
+func TestKeyCoversAFirstAnswerThatIsSignedInPlace(t *testing.T) {
+	r := newRig(byDefault, func(c *fallback.Config) { c.Key = func(*http.Request) string { return "ann" } })
+	r.get(func(req *http.Request) (*http.Response, error) {
+		req.Header.Set("Authorization", "ann")
+		return offered("for ann")(req)
+	}, stub.URL)
+	assert.True(t, r.covers(stub.URL))
+}
+
+func TestReplacedDefaultTransportMayAddCredentials(t *testing.T) {
+	before := http.DefaultTransport
+	t.Cleanup(func() { http.DefaultTransport = before })
+	for control, stored := range map[string]bool{"max-age=60": false, "public, max-age=60": true} {
+		http.DefaultTransport = before
+		rt := fallback.New(nil)
+		http.DefaultTransport = stub.NewHost(stub.Status(200, "Cache-Control", control), unavailable)
+		stub.Get(context.Background(), rt, stub.URL)
+		assert.Equal(t, stored, fallback.IsStale(stub.Get(context.Background(), rt, stub.URL).Resp), control)
+	}
+}
