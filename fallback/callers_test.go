@@ -2,6 +2,7 @@ package fallback_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"testing"
 
@@ -63,5 +64,22 @@ func TestReplacedDefaultTransportMayAddCredentials(t *testing.T) {
 		http.DefaultTransport = stub.NewHost(stub.Status(200, "Cache-Control", control), unavailable)
 		stub.Get(context.Background(), rt, stub.URL)
 		assert.Equal(t, stored, fallback.IsStale(stub.Get(context.Background(), rt, stub.URL).Resp), control)
+	}
+}
+
+func TestEachOfManyHeadersKeepsCallersApart(t *testing.T) {
+	with := func(other int, traceID string) []string {
+		header := []string{"Traceparent", traceID, "User-Agent", traceID}
+		for i := range 40 {
+			header = append(header, fmt.Sprint("X-Field-", i), fmt.Sprint(i == other))
+		}
+		return header
+	}
+	r := newRig()
+	r.get(stub.Status(200), stub.URL, with(-1, "first")...)
+	for i := range 40 {
+		assert.False(t, r.covers(stub.URL, with(i, "later")...), i)
+		assert.False(t, r.covers(stub.URL))
+		assert.True(t, r.covers(stub.URL, with(-1, "later")...))
 	}
 }

@@ -225,6 +225,9 @@ func TestNewerHeadersReplaceTheOld(t *testing.T) {
 		r.get(stub.Status(200, header...), stub.URL)
 		assert.Equal(t, values, r.get(unavailable, stub.URL).Resp.Header["Link"])
 	}
+	r.get(stub.Status(200, "Link", "b", "Link", "b"), stub.URL)
+	r.get(stub.Status(200, "Link", "b", "Etag", "new"), stub.URL)
+	assert.Equal(t, "new", r.get(unavailable, stub.URL).Resp.Header.Get("Etag"))
 }
 
 func TestSlowAnswerDoesNotUndoALaterOne(t *testing.T) {

@@ -1,6 +1,7 @@
 package fallback_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -84,6 +85,14 @@ func TestWriteRemovesTheLocationsInItsAnswer(t *testing.T) {
 			assert.True(t, r.covers("https://other.test/cart"), location)
 		}
 	}
+
+	r := newRig()
+	r.get(stub.Status(200), site+"/cart")
+	r.host.Play(stub.Status(201, "Location", "https://shop.test/cart"))
+	req := stub.Request(t.Context(), "POST", site+"/items/add", "")
+	req.Host = "shop.test"
+	stub.Do(r, req)
+	assert.False(t, r.covers(site+"/cart"), "the server knows itself by the request's Host")
 }
 
 func TestWriteOtherThanAPostRemovesThePathsBelow(t *testing.T) {
@@ -125,6 +134,8 @@ func TestUnfinishedRefreshKeepsTheGoodCopy(t *testing.T) {
 	assert.Equal(t, "good", r.inOutage(stub.URL), "cut halfway")
 
 	r.open(t, stub.Reply(200, "good"), stub.URL).Close()
+	r.open(t, stub.Reply(200, "good", "X-Request-Id", "2"), stub.URL).Close()
+	r.open(t, stub.Stream(func(context.Context, io.Writer) {}), stub.URL).Close()
 	assert.Equal(t, "good", r.inOutage(stub.URL), "closed unread")
 
 	body := r.open(t, stub.Reply(200, "next"), stub.URL)
@@ -257,4 +268,16 @@ func TestWriteByAnotherSchemeRemovesAnAnswerAndOptionsDoesNot(t *testing.T) {
 	assert.True(t, r.covers(stub.URL))
 	r.send(t, stub.Status(200), "PUT", "http://api.test/items")
 	assert.False(t, r.covers(stub.URL))
+}
+
+func TestRecordingsTakeRoomFromAnswersThatWereAskedForAgain(t *testing.T) {
+	r := newRig()
+	for i := range 2 * 40 {
+		r.get(mebibyte, fmt.Sprint(site, "/old/", i/2))
+	}
+	for i := range 30 {
+		_, _ = r.open(t, mebibyte, fmt.Sprint(site, "/open/", i)).Read(make([]byte, 1))
+	}
+	assert.False(t, r.covers(site+"/old/0"))
+	assert.True(t, r.covers(site+"/old/39"))
 }

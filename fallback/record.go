@@ -55,9 +55,7 @@ func (k *keeper) record(c *stack.Call, fetch *cache.Fetch, id *identity.Identity
 	if !first && (resp.ContentLength <= 0 || int(resp.ContentLength) == len(*old.Body)) && (sameHeader || !otherVersion(e.Header, old.Header)) {
 		e.Body = old.Body // likely to come again
 	}
-	if notStored = fetch.Record(&e, int(resp.ContentLength), first && id.IsOneOff()); notStored != "" {
-		return notStored
-	}
+	fetch.Record(&e, int(resp.ContentLength), first && id.IsOneOff())
 	r := &recorder{service: c.Service, req: c.Original, resp: resp, rc: resp.Body, left: resp.ContentLength, sized: resp.ContentLength > 0, fetch: fetch}
 	if resp.Body == http.NoBody {
 		noteNotStored(r.service, r.req, r.add(nil, io.EOF))

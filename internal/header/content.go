@@ -54,14 +54,14 @@ func (c *Content) HasStrongTag() bool {
 // later change to share it (RFC 9110, 8.8.2.2).
 func (c *Content) hasStrongDate() bool {
 	modified, ok := Date(c.Validator)
-	date, dated := Date(c.Date)
-	return ok && dated && date.Sub(modified) >= time.Second
+	date, _ := Date(c.Date)
+	return ok && date.Sub(modified) >= time.Second
 }
 
 // HasRanges reports whether a range that is fetched later could be proved to fit this
 // body. What is compressed on the fly may never be alike twice.
 func (c *Content) HasRanges() bool {
-	onTheFly := c.Decoded || c.Encoding != "" && c.Length < 0 && c.Range == ""
+	onTheFly := c.Decoded || c.Encoding != "" && c.Length < 0
 	return !onTheFly && (c.HasStrongTag() || c.hasStrongDate())
 }
 
@@ -81,5 +81,5 @@ func (c *Content) Span() (start, end, size int64, ok bool) {
 		return int64(n)
 	}
 	start, end, size = number(from), number(to)+1, number(total)
-	return start, end, size, ok && start < end && end <= size && (c.Length < 0 || c.Length == end-start)
+	return start, end, size, ok && end <= size && (c.Length < 0 || c.Length == end-start)
 }

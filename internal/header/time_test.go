@@ -37,6 +37,10 @@ func TestRetryAfterAsServersWriteIt(t *testing.T) {
 		assert.True(t, ok, value)
 		assert.Equal(t, want, got, value)
 	}
+	wait, _ := header.RetryAfter(http.Header{"Retry-After": {"2"}, "Retry-After-Ms": {"1500"}})
+	assert.Equal(t, 1500*time.Millisecond, wait)
+	wait, _ = header.RetryAfter(http.Header{"Retry-After": {time.Now().Add(time.Hour).UTC().Format(http.TimeFormat)}})
+	assert.InDelta(t, 60, wait.Minutes(), 1, "with no Date, by our own clock")
 	for _, nonsense := range []string{"", "-1", "-1s", "soon", "NaN", "Inf", "1e3", "0x10", "1.2.3", ".", "1_0"} {
 		_, ok := retryAfter(nonsense)
 		assert.False(t, ok, nonsense)

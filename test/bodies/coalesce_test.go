@@ -53,6 +53,9 @@ func TestFiveHundredIdenticalGetsSendOne(t *testing.T) {
 		assert.Equal(t, 2, host.Count(), "the request, and the rest of its body")
 		assert.Len(t, events.Of(transport.KindCoalesced), 499)
 		assert.Len(t, events.Of(transport.KindCall), 500)
+
+		host.Play(stub.Reply(200, "newer"))
+		assert.Equal(t, "newer", stub.Get(t.Context(), rt, stub.URL).Content, "a request that has ended is not joined")
 	})
 }
 
@@ -104,7 +107,7 @@ func TestCallsThatSendForThemselves(t *testing.T) {
 		"an opaque transport":   {reply: plain, edit: func(p *policy) { p.Fallback.Key = nil }},
 		"added credentials":     {reply: signed, edit: func(p *policy) { p.Fallback.Key, p.Fallback.MaxStale = nil, time.Minute }},
 		"no-cache":              {reply: plain, header: []string{"Cache-Control", "no-cache"}},
-		"a private answer":      {reply: stub.Reply(200, text, "Cache-Control", "public; Private"), edit: func(p *policy) { p.Fallback.Key = nil }},
+		"a private answer":      {reply: stub.Reply(200, text, "Cache-Control", "Private; public, max-age=1"), edit: func(p *policy) { p.Fallback.Key = nil }},
 		"a long poll":           {reply: plain, query: "?wait=5s"},
 		"a cookie":              {reply: stub.Reply(200, text, "Set-Cookie", "session=1")},
 		"a stream":              {reply: stub.Reply(200, text, "Content-Type", "text/event-stream")},

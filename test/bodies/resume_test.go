@@ -81,6 +81,8 @@ func TestInDoubtTheReaderGetsTheFirstError(t *testing.T) {
 		"a weak tag":          part(`W/"v1"`, "bytes 5-10/11"),
 		"another start":       part(`"v1"`, "bytes 4-9/11"),
 		"an earlier start":    stub.Reply(206, "O WORLD", "ETag", `"v1"`, "Content-Range", "bytes 4-10/11"),
+		"a later start":       stub.Reply(206, "WORLD", "ETag", `"v1"`, "Content-Range", "bytes 6-10/11"),
+		"a stream":            rest("Content-Type", "text/event-stream"),
 		"an earlier end":      stub.Reply(206, "WORLD", "ETag", `"v1"`, "Content-Range", "bytes 5-9/11"),
 		"another unit":        part(`"v1"`, "5-10/11"),
 		"a decompressed part": edited(rest(), decoded),
@@ -104,6 +106,19 @@ func TestInDoubtTheReaderGetsTheFirstError(t *testing.T) {
 	rt, events := client(stub.NewHost(cutAt(0, tagged), stub.Reply(200, text, "ETag", `"v2"`)))
 	assert.Equal(t, io.ErrUnexpectedEOF, stub.Get(t.Context(), rt, stub.URL).Err, "the caller holds the old headers")
 	assert.Equal(t, []transport.Reason{transport.ReasonChanged}, events.Reasons(transport.KindResume))
+
+	rt, events = client(stub.NewHost(cutAt(5, tagged), stub.Status(503, "Retry-After", "3600")))
+	stub.Get(t.Context(), rt, stub.URL)
+	assert.Equal(t, []transport.Reason{transport.ReasonError}, events.Reasons(transport.KindResume))
+}
+
+func TestAPartThatEndsEarlyIsFollowedByAnother(t *testing.T) {
+	short := edited(stub.Reply(206, text[5:7], "ETag", `"v1"`, "Content-Range", "bytes 5-10/11"), unsized)
+	last := stub.Reply(206, text[7:], "ETag", `"v1"`, "Content-Range", "bytes 7-10/11")
+	for _, second := range []stub.Func{short, cutAt(2, rest())} {
+		rt, _ := client(stub.NewHost(cutAt(5, tagged), second, last), func(p *policy) { p.Timeout.Disabled, p.Breaker.Disabled = true, true })
+		assert.Equal(t, text, stub.Get(t.Context(), rt, stub.URL).Content)
+	}
 }
 
 func TestWhatIsNeverResumed(t *testing.T) {
@@ -120,6 +135,7 @@ func TestWhatIsNeverResumed(t *testing.T) {
 		"compressed on the fly": {reply: edited(stub.Reply(200, text, "ETag", `"v1"`, "Content-Encoding", "gzip"), unsized)},
 		"several ranges":        {reply: stub.Reply(206, text, "ETag", `"v1"`, "Content-Type", "multipart/byteranges")},
 		"a date and no Date":    {reply: stub.Reply(200, text, "Last-Modified", monday)},
+		"a date of nonsense":    {reply: stub.Reply(200, text, "Last-Modified", "long ago", "Date", tuesday)},
 		"a tag with no end":     {reply: stub.Reply(200, text, "ETag", `"v1`, "Date", tuesday)},
 		"a range past the end":  {reply: stub.Reply(206, text, "ETag", `"v1"`, "Content-Range", "bytes 0-10/8")},
 		"a range of nonsense":   {reply: stub.Reply(206, text, "ETag", `"v1"`, "Content-Range", "bytes x-10/11")},

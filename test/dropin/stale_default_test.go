@@ -1,6 +1,7 @@
 package dropin_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -213,4 +214,15 @@ func TestOnlyACallWithNoFallbackWaitsOutAnOutage(t *testing.T) {
 			assert.Equal(t, row.waits, longest > 900*time.Millisecond, longest)
 		})
 	}
+}
+
+func TestAnswerThatIsNotStoredIsReportedAsSoonAsThatIsKnown(t *testing.T) {
+	large := stub.Reply(200, strings.Repeat("x", 1<<20+1))
+	unsized := stub.Stream(func(_ context.Context, w io.Writer) { _, _ = w.Write(make([]byte, 1<<20+1)) })
+	events := new(stub.Events)
+	rt := tuned(stub.NewHost(large, stub.Status(200, "Cache-Control", "must-revalidate"), unsized), maxStale, resilienthttp.WithObserver(events))
+	open(t, rt, order).Body.Close()
+	open(t, rt, order).Body.Close()
+	get(t, rt, order)
+	assert.Equal(t, []transport.Reason{"too_large", "forbidden", "too_large"}, events.Reasons(transport.KindNotStored))
 }

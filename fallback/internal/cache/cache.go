@@ -112,7 +112,7 @@ func (s *Store) requeue(n *node, size int, to tier) {
 // remove drops n. With n gone, nothing would show that an earlier fetch of it is
 // out of date, so those are overtaken.
 func (s *Store) remove(n *node) {
-	s.overtake(&n.origin, true)
+	s.overtake(&n.origin)
 	delete(s.nodes, n.key)
 	s.queues[n.tier].remove(&n.inQueue)
 	s.stored[n.tier] -= n.size

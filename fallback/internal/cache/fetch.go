@@ -89,7 +89,7 @@ func (f *Fetch) End(outdates bool) {
 // recording that has failed spares an entry that a later fetch has stored.
 func (f *Fetch) outdate() {
 	s := f.store
-	s.overtake(&f.origin, true)
+	s.overtake(&f.origin)
 	if n := s.nodes[f.key]; n != nil && (!f.recorded || n.order < f.order) {
 		s.remove(n)
 	}
@@ -126,14 +126,14 @@ func (f *Fetch) stop(why transport.Reason) {
 	}
 }
 
-// overtake stops the fetches that began before newer, of the same URL and for the
-// same caller. If inDoubt is set, it does so too where either caller is unknown.
-func (s *Store) overtake(newer *origin, inDoubt bool) {
+// overtake stops the fetches that began before newer, of the same URL, unless
+// they are known to be another caller's.
+func (s *Store) overtake(newer *origin) {
 	for f := range s.fetchesOf(newer).all() {
 		if f.order >= newer.order {
 			return
 		}
-		if known := f.keyed && newer.keyed; f.url == newer.url && (known && f.key == newer.key || !known && inDoubt) {
+		if f.url == newer.url && (!f.keyed || !newer.keyed || f.key == newer.key) {
 			f.stop(transport.ReasonSuperseded)
 		}
 	}

@@ -33,10 +33,10 @@ type recording struct {
 	inQueue link[Fetch]
 }
 
-// Record starts to record e, after Lookup, or says why it cannot. The length of the
-// body is 0 or less if unknown. If e has a Body, that is the one which is expected
-// to come again. An answer that is unlikely to be asked for is the first to be evicted.
-func (f *Fetch) Record(e *Entry, length int, unlikely bool) transport.Reason {
+// Record starts to record e. The length of its body is 0 or less if unknown. If e has
+// a Body, that is the one which is expected to come again. An answer that is unlikely
+// to be asked for is the first to be evicted.
+func (f *Fetch) Record(e *Entry, length int, unlikely bool) {
 	f.recorded, f.length, f.shared = true, length, e.Body != nil
 	if !unlikely {
 		f.tier = askedOnce
@@ -52,7 +52,6 @@ func (f *Fetch) Record(e *Entry, length int, unlikely bool) transport.Reason {
 		s.recordings.push(&f.inQueue, f)
 		f.hold(e.Body, size)
 	}
-	return f.stopped
 }
 
 // hold makes buffer that of f, and takes room for it and for more bytes besides. The lock must be held.
@@ -130,6 +129,5 @@ func (f *Fetch) Commit() transport.Reason {
 	}
 	s.requeue(n, f.size, max(n.tier, f.tier))
 	f.stop("")
-	s.overtake(&f.origin, false)
 	return ""
 }
