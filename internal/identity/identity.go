@@ -4,7 +4,7 @@
 package identity
 
 import (
-	"cmp"
+	"hash/maphash"
 	"net/http"
 	"net/url"
 	"slices"
@@ -12,12 +12,18 @@ import (
 	"sync"
 )
 
+// manyFields is how many headers are sorted without an allocation.
+const manyFields = 64
+
+// seed is read and never written.
+var seed = maphash.MakeSeed()
+
 // Identity is what a request said. A later change to the request's URL or header
 // does not alter it. It is for one goroutine at a time.
 type Identity struct {
 	url     url.URL
 	host    string
-	fields  []field // by role, and then by name
+	fields  []field // by role, and then in a fixed order
 	unkeyed int     // how many fields come before the identifying ones
 	names   Digest  // of the identifying fields' names
 
@@ -51,16 +57,24 @@ func Of(req *http.Request) *Identity {
 }
 
 // takeNames makes a field, with no values yet, for each key of h.
+//
+// Numbers sort far faster than names, so each field gets a rank: its role, a hash of
+// its name, and its index. Names with one hash may swap places, which can only cost
+// a stale answer.
 func (id *Identity) takeNames(h http.Header) {
-	id.fields, id.unkeyed = id.fields[:0], 0
+	unsorted, ranks := make([]field, 0, manyFields), make([]uint64, 0, manyFields)
 	for key := range h {
 		name := http.CanonicalHeaderKey(key)
-		id.fields = append(id.fields, field{key: key, name: name, role: roleOf(name)})
+		role := roleOf(name)
+		ranks = append(ranks, uint64(role)<<62|maphash.String(seed, name)>>34<<32|uint64(len(unsorted)))
+		unsorted = append(unsorted, field{key: key, name: name, role: role})
 	}
-	slices.SortFunc(id.fields, func(a, b field) int { return cmp.Or(int(a.role-b.role), strings.Compare(a.name, b.name)) })
+	slices.Sort(ranks)
+	id.fields, id.unkeyed = id.fields[:0], 0
 	text := id.text[:0]
-	for _, f := range id.fields {
-		if f.role == identifying {
+	for _, rank := range ranks {
+		f := &unsorted[uint32(rank)]
+		if id.fields = append(id.fields, *f); f.role == identifying {
 			text = appendPart(text, f.name)
 		} else {
 			id.unkeyed++
