@@ -93,9 +93,10 @@ func TestCallersWhoOverlapEachKeepTheirAnswer(t *testing.T) {
 	})
 }
 
-func TestAnswerThatIsNotOfferedAllocatesNothing(t *testing.T) {
-	for _, header := range [][]string{nil, {"Cache-Control", "No-Cache, Private"}, {"Expires", "0"}, {"Expires", minuteAgo}} {
-		req := stub.Request(context.Background(), "GET", "https://api.test:8443/items?page=2", "", "Authorization", "token")
+func TestWriteOrAnswerThatIsNotOfferedAllocatesNothing(t *testing.T) {
+	for _, tc := range [][]string{{"POST"}, {"GET"}, {"GET", "Cache-Control", "No-Cache, Private"}, {"GET", "Expires", "0"}, {"GET", "Expires", minuteAgo}} {
+		method, header := tc[0], tc[1:]
+		req := stub.Request(context.Background(), method, "https://api.test:8443/items?page=2", "", "Authorization", "token")
 		// The least of many runs, since the race detector makes a sync.Pool drop items at random.
 		allocs := func(edit func(*fallback.Config)) float64 {
 			rt, least := fallback.New(stub.Status(200, header...), edit), math.Inf(1)
@@ -107,6 +108,6 @@ func TestAnswerThatIsNotOfferedAllocatesNothing(t *testing.T) {
 			}
 			return least
 		}
-		assert.InDelta(t, allocs(func(c *fallback.Config) { c.Disabled = true }), allocs(byDefault), 0, header)
+		assert.InDelta(t, allocs(func(c *fallback.Config) { c.Disabled = true }), allocs(byDefault), 0, tc)
 	}
 }

@@ -318,11 +318,11 @@ func TestDecoderThatStopsShortOfEOF(t *testing.T) {
 
 func TestFullCacheEvictsWhatWasStoredLongestAgo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, large := newRig(), stub.Reply(200, strings.Repeat("x", 1<<20))
+		r := newRig()
 		url := func(i int) string { return fmt.Sprint(stub.URL, "/", i) }
 		for i := range 70 {
-			r.get(large, url(i))
-			r.get(large, url(0))
+			r.fill(t, url(i))
+			r.fill(t, url(0))
 			time.Sleep(s)
 		}
 		// There is room for 63 with their bookkeeping, and the last recording took one of those.

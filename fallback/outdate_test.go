@@ -27,11 +27,19 @@ func (r rig) send(t *testing.T, reply stub.Func, method, url string, header ...s
 }
 
 // open leaves the body of the answer to the caller.
-func (r rig) open(t *testing.T, reply stub.Func, url string) io.ReadCloser {
+func (r rig) open(t *testing.T, reply stub.Func, url string, header ...string) io.ReadCloser {
 	r.host.Play(reply)
-	resp, err := r.RoundTrip(stub.Request(t.Context(), "GET", url, ""))
+	resp, err := r.RoundTrip(stub.Request(t.Context(), "GET", url, "", header...))
 	require.NoError(t, err)
 	return resp.Body
+}
+
+// fill has a mebibyte stored for url.
+func (r rig) fill(t *testing.T, url string, header ...string) {
+	body := r.open(t, mebibyte, url, header...)
+	defer body.Close()
+	_, err := io.Copy(io.Discard, body)
+	require.NoError(t, err)
 }
 
 // inOutage returns the content that a GET for url gets during an outage, or "down".
@@ -188,7 +196,7 @@ func TestEvictionDoesNotLetAnOlderAnswerBackIn(t *testing.T) {
 			r.get(stub.Reply(200, "v2"), stub.URL)
 			for i := range 70 {
 				time.Sleep(time.Millisecond)
-				r.get(mebibyte, fmt.Sprint(site, "/large/", i))
+				r.fill(t, fmt.Sprint(site, "/large/", i))
 			}
 			finish()
 			assert.Equal(t, "down", r.inOutage(stub.URL))
@@ -209,7 +217,7 @@ func TestAnswersAskedForOnceDoNotPushOutUsefulOnes(t *testing.T) {
 			r.get(stub.Status(200), stub.URL)
 		}
 		for i := range 100 {
-			r.get(mebibyte, site+"/object", tc.header, fmt.Sprint(i))
+			r.fill(t, site+"/object", tc.header, fmt.Sprint(i))
 		}
 		assert.True(t, r.covers(stub.URL), name)
 	}
@@ -244,10 +252,10 @@ func TestBusyCacheKeepsAnswersApart(t *testing.T) {
 func TestCacheFullOfUsefulAnswersStillTakesNewOnes(t *testing.T) {
 	r := newRig()
 	for i := range 2 * 70 {
-		r.get(mebibyte, fmt.Sprint(site, "/old/", i/2))
+		r.fill(t, fmt.Sprint(site, "/old/", i/2))
 	}
 	for i := range 10 {
-		r.get(mebibyte, fmt.Sprint(site, "/new/", i))
+		r.fill(t, fmt.Sprint(site, "/new/", i))
 	}
 	assert.True(t, r.covers(site+"/new/0"))
 }
@@ -257,7 +265,7 @@ func TestAnswerThatIsBeingServedIsNotPushedOut(t *testing.T) {
 	r.get(stub.Status(200), stub.URL)
 	for i := range 70 {
 		require.True(t, r.covers(stub.URL))
-		r.get(mebibyte, fmt.Sprint("https://other.test/", i))
+		r.fill(t, fmt.Sprint("https://other.test/", i))
 	}
 }
 
@@ -273,7 +281,7 @@ func TestWriteByAnotherSchemeRemovesAnAnswerAndOptionsDoesNot(t *testing.T) {
 func TestRecordingsTakeRoomFromAnswersThatWereAskedForAgain(t *testing.T) {
 	r := newRig()
 	for i := range 2 * 40 {
-		r.get(mebibyte, fmt.Sprint(site, "/old/", i/2))
+		r.fill(t, fmt.Sprint(site, "/old/", i/2))
 	}
 	for i := range 30 {
 		_, _ = r.open(t, mebibyte, fmt.Sprint(site, "/open/", i)).Read(make([]byte, 1))

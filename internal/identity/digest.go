@@ -30,7 +30,8 @@ func (id *Identity) key(owner string) Digest {
 }
 
 func (id *Identity) digestIdentifying() Digest {
-	text := append(id.text[:0], id.names[:]...)
+	text := id.text[:0]
+	text = append(text, id.names[:]...)
 	for i := id.unkeyed; i < len(id.fields); i++ {
 		text = appendList(text, id.fields[i].values)
 	}

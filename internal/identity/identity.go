@@ -94,7 +94,7 @@ func (id *Identity) takeValues(h http.Header) bool {
 		if !ok {
 			return false
 		}
-		for _, value := range values { // for one value, this is quicker than a single append
+		for _, value := range values { //nolint:staticcheck // a loop spares the call to memmove, and most headers have one value
 			copies = append(copies, value)
 		}
 		id.fields[i].values = copies[len(copies)-len(values):]
