@@ -264,7 +264,7 @@ func TestLimitOfASlowHostRisesSoonAfterThe503sEnd(t *testing.T) {
 		room.Store(1000)
 		rt := bulkhead.New(shedder(&room, 20*s))
 		time.AfterFunc(30*s-50*ms, func() { room.Store(150) })
-		time.AfterFunc(30*s+750*ms, func() { // at 200 in flight, a few 503s in a row look like a limit
+		time.AfterFunc(31*s+150*ms, func() { // at 200 in flight, a few 503s in a row look like a limit
 			room.Store(1000)
 			assert.InDelta(t, 195, rt.Stats().Slots, 10)
 			rush(rt, 100, time.Minute)

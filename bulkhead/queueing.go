@@ -30,9 +30,10 @@ type queueing struct {
 	adaptive bool
 	// byCrowd is the recent latency for each size of crowd, in steps of √2.
 	byCrowd         [28]float32
-	count, timeouts int     // of this round
-	quickest        float64 // answer of this round, as a share of the time allowed; 0 if there is none
-	lastQuickest    float64 // the same of the latest whole round that had an answer
+	count, timeouts int           // of this round
+	total           time.Duration // that its attempts took
+	quickest        float64       // answer of this round, as a share of the time allowed; 0 if there is none
+	lastQuickest    float64       // the same of the latest whole round that had an answer
 	restUntil       mono.Time
 
 	cut *cut // nil unless the limit is proven
@@ -62,7 +63,7 @@ func (q *queueing) prove(s sample) (limit int) {
 	default:
 		return 0
 	}
-	if q.count++; q.count < max(proofRound, s.crowd/4) {
+	if q.count, q.total = q.count+1, q.total+s.took; q.count < max(proofRound, s.crowd/4) {
 		return 0
 	}
 	q.lastQuickest = cmp.Or(q.quickest, q.lastQuickest)
@@ -71,7 +72,8 @@ func (q *queueing) prove(s sample) (limit int) {
 	if q.adaptive && s.crowd >= leastRound { // no loss is needed, if the crowd has delayed every answer
 		strained = strained || q.quickest*float64(s.allowed) > 2*float64(*q.latencyAt(s.crowd / 4))
 	}
-	q.count, q.timeouts, q.quickest = 0, 0, 0
+	mean := float64(q.total) / float64(q.count)
+	q.count, q.timeouts, q.total, q.quickest = 0, 0, 0, 0
 	if !strained || s.ended < q.restUntil {
 		return 0
 	}
@@ -84,7 +86,7 @@ func (q *queueing) prove(s sample) (limit int) {
 	if lower := *q.latencyAt(crowd); lower > 0.7*latency || lower < 0.25*latency {
 		return 0
 	}
-	q.cut = &cut{first: crowd, level: float64(crowd), top: 2 * float64(crowd), atTop: float64(latency), from: s.ended}
+	q.cut = &cut{first: crowd, level: float64(crowd), top: 2 * float64(crowd), atTop: mean, latency: mean, from: s.ended}
 	return q.cut.limit()
 }
 
@@ -142,9 +144,9 @@ func (c *cut) follow(s sample, goal float64, binding bool) bool {
 		took = float64(s.allowed)
 	}
 	if !c.drained { // until now, the host was working off the calls whose callers had left
-		c.drained, c.from, c.latency = true, s.ended, took
+		c.drained, c.from, c.latency = true, s.ended, min(took, c.latency)
 	}
-	c.latency += (took - c.latency) / 8
+	c.latency += (took - c.latency) / max(8, c.level/8) // among many answers, a short average would peak by chance
 	c.floor = min(c.floor, c.latency)
 	goal = max(goal, overFloor*c.floor)
 

@@ -8,7 +8,7 @@ import (
 
 const (
 	// The proof is leastSheds 503s in a row that came with about as many attempts ahead of each.
-	leastSheds = 8
+	leastSheds = 12
 	// A limit is given up at mostStrikes 503s that come within it, with no clean round between.
 	mostStrikes = 3
 	// shedRest is how long a limit that did not help is not tried again.
