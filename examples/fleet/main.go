@@ -43,7 +43,7 @@ func show(ctx context.Context) error {
 	} {
 		fmt.Printf("\n%s:\nsecond  upstream saw  from each replica\n", run.title)
 		p.Redis = run.redis
-		r, err := p.play(ctx, func() {})
+		r, err := p.play(ctx)
 		if err != nil {
 			return err
 		}

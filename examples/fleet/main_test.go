@@ -5,7 +5,6 @@ package main
 import (
 	"os"
 	"slices"
-	"syscall"
 	"testing"
 	"time"
 
@@ -26,10 +25,7 @@ func TestMain(m *testing.M) {
 
 func (r *result) sum() (all tally) {
 	for _, t := range r.tallies {
-		all = tally{
-			all.Answered + t.Answered, all.Refused + t.Refused, all.Failed + t.Failed,
-			all.Bypassed + t.Bypassed, all.Slow + t.Slow, max(all.Longest, t.Longest),
-		}
+		all = tally{all.Failed + t.Failed, all.Bypassed + t.Bypassed}
 	}
 	return all
 }
@@ -42,14 +38,14 @@ func TestReplicasShareOneLimit(t *testing.T) {
 	defer stop()
 
 	p := plan{Limit: 0.001, Burst: 8, Offered: []float64{50, 50, 50, 50}, Length: 400 * time.Millisecond, MaxWait: time.Second}
-	alone, err := p.play(t.Context(), func() {})
+	alone, err := p.play(t.Context())
 	require.NoError(t, err)
 	total, each := alone.seen(-time.Hour, time.Hour)
 	assert.Equal(t, 32, total)
 	assert.Equal(t, []int{8, 8, 8, 8}, each)
 
 	p.Redis = url
-	shared, err := p.play(t.Context(), func() {})
+	shared, err := p.play(t.Context())
 	require.NoError(t, err)
 	assert.NotEmpty(t, shared.arrivals)
 	assert.LessOrEqual(t, len(shared.arrivals), 8+min(shared.sum().Bypassed, 8), "a busy machine can make Redis miss its deadline")
@@ -76,7 +72,7 @@ func BenchmarkFleet(b *testing.B) {
 		b.Run(bc.name, func(b *testing.B) {
 			server, p := redistest.Start(b), bc.plan
 			p.Redis, p.Limit, p.Length = server.URL, 1000, length
-			r, err := p.play(b.Context(), func() {})
+			r, err := p.play(b.Context())
 			require.NoError(b, err)
 
 			total, each := r.seen(0, length)
@@ -87,55 +83,6 @@ func BenchmarkFleet(b *testing.B) {
 			b.ReportMetric(float64(calls)/float64(len(r.arrivals)), "trips/request")
 			b.ReportMetric(float64(r.sum().Failed), "failed")
 			b.ReportMetric(float64(r.sum().Bypassed), "bypassed")
-		})
-	}
-}
-
-// BenchmarkNoSharedLimit gives the replicas a store and no limit.
-func BenchmarkNoSharedLimit(b *testing.B) {
-	server := redistest.Start(b)
-	p := plan{Redis: server.URL, Offered: []float64{200, 200, 200, 200}, Length: 2 * time.Second}
-	var before int
-	r, err := p.play(b.Context(), func() { before = server.Scripts() })
-	require.NoError(b, err)
-	after := server.Scripts()
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(after-before)/float64(len(r.arrivals)), "trips/request")
-}
-
-// BenchmarkOutage kills Redis for 2 s, restarts it, and later freezes it for 2 s.
-func BenchmarkOutage(b *testing.B) {
-	for name, offered := range map[string]float64{"under the limit": 200, "three times the limit": 750} {
-		b.Run(name, func(b *testing.B) {
-			server := redistest.Start(b)
-			p := plan{
-				Redis: server.URL, Limit: 1000, Burst: 100, MaxWait: time.Second,
-				Offered: slices.Repeat([]float64{offered}, 4), Length: 15 * time.Second,
-			}
-			var before int
-			r, err := p.play(b.Context(), func() {
-				for _, step := range []func(){
-					server.Kill, server.Restart, func() {},
-					func() { server.Signal(syscall.SIGSTOP) }, func() { server.Signal(syscall.SIGCONT) },
-					func() {}, func() { before = server.Scripts() },
-				} {
-					time.Sleep(2 * time.Second)
-					step()
-				}
-			})
-			require.NoError(b, err)
-			after := server.Scripts()
-			require.Greater(b, after, before+len(p.Offered), "sharing has resumed")
-
-			total, _ := r.seen(0, p.Length)
-			all := r.sum()
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(100*float64(total)/(p.Limit*p.Length.Seconds()+float64(p.Burst)), "%-of-limit")
-			b.ReportMetric(float64(all.Answered), "answered")
-			b.ReportMetric(float64(all.Refused), "refused")
-			b.ReportMetric(float64(all.Failed), "failed")
-			b.ReportMetric(float64(all.Slow), "over-40ms")
-			b.ReportMetric(float64(all.Longest.Milliseconds()), "longest-ms")
 		})
 	}
 }

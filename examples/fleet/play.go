@@ -42,8 +42,8 @@ func (r *result) seen(from, to time.Duration) (total int, each []int) {
 	return total, each
 }
 
-// play runs the upstream and the replicas, and calls meanwhile as they begin.
-func (p plan) play(ctx context.Context, meanwhile func()) (*result, error) {
+// play runs the upstream and the replicas.
+func (p plan) play(ctx context.Context) (*result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	c := &cast{ctx: ctx}
 	defer func() {
@@ -70,8 +70,6 @@ func (p plan) play(ctx context.Context, meanwhile func()) (*result, error) {
 	for _, replica := range replicas {
 		c.tell(replica, r.start)
 	}
-	time.Sleep(time.Until(r.start))
-	meanwhile()
 	for i, replica := range replicas {
 		c.hear(replica, &r.tallies[i])
 	}

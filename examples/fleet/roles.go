@@ -60,10 +60,8 @@ type orders struct {
 
 // tally is how a replica's calls went.
 type tally struct {
-	Answered, Refused, Failed int
-	Bypassed                  int // decided without Redis
-	Slow                      int // took 40 ms or more
-	Longest                   time.Duration
+	Failed   int // neither answered nor refused
+	Bypassed int // decided without Redis
 }
 
 // replica reports that it is ready, makes its calls from the time that it is then told, and reports its tally.
@@ -117,21 +115,10 @@ func replica(ctx context.Context, in *json.Decoder, out *json.Encoder) error {
 }
 
 func (t *tally) count(e transport.Event) {
-	if e.Kind == transport.KindFleetBypassed {
-		t.Bypassed++
-	}
-	if e.Kind != transport.KindCall {
-		return
-	}
 	switch {
-	case e.Status == http.StatusOK:
-		t.Answered++
-	case e.Outcome == transport.OutcomeRefused:
-		t.Refused++
-	default:
+	case e.Kind == transport.KindFleetBypassed:
+		t.Bypassed++
+	case e.Kind == transport.KindCall && e.Status != http.StatusOK && e.Outcome != transport.OutcomeRefused:
 		t.Failed++
-	}
-	if t.Longest = max(t.Longest, e.Duration); e.Duration >= 40*time.Millisecond {
-		t.Slow++
 	}
 }
