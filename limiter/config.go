@@ -1,10 +1,12 @@
 package limiter
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
@@ -51,10 +53,7 @@ type Config struct {
 // Window allows Count requests in any span of length Per. It never allows more.
 // It frees a request's place up to a sixtieth of Per late, so under constant
 // demand it allows at least 60/61 of the stated rate.
-type Window struct {
-	Count int
-	Per   time.Duration
-}
+type Window = pace.Window
 
 // DefaultConfig returns the Config that New starts from.
 func DefaultConfig() Config { return Config{MaxWait: 30 * time.Second} }
@@ -76,12 +75,6 @@ func (c Config) Validate() error {
 
 // limits returns a copy of Rate, Burst and Windows, with Burst's default filled in.
 func (c *Config) limits() pace.Limits {
-	limits := pace.Limits{Rate: c.Rate, Burst: c.Burst}
-	if c.Burst == 0 {
-		limits.Burst = int(min(max(c.Rate, 1), math.MaxInt32))
-	}
-	for _, w := range c.Windows {
-		limits.Windows = append(limits.Windows, pace.Window(w))
-	}
-	return limits
+	burst := cmp.Or(c.Burst, int(min(max(c.Rate, 1), math.MaxInt32)))
+	return pace.Limits{Rate: c.Rate, Burst: burst, Windows: slices.Clone(c.Windows)}
 }

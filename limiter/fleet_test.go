@@ -21,61 +21,21 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// store keeps a rate in virtual time, which a real server cannot. Package
-// redislimit tests the same promises against one.
-type store struct {
-	latency time.Duration
-	trips   atomic.Int64
-
-	mu    sync.Mutex
-	fault func(context.Context) error
-	full  time.Time
-}
-
-func hangs(ctx context.Context) error {
-	<-ctx.Done()
-	return ctx.Err()
-}
-
-func fails(err error) func(context.Context) error { return func(context.Context) error { return err } }
-
-func (s *store) set(fault func(context.Context) error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.fault = fault
-}
-
-func (s *store) Book(ctx context.Context, b limiter.Booking) (turns []time.Duration, next time.Duration, err error) {
-	s.trips.Add(1)
-	time.Sleep(s.latency / 2)
-	defer time.Sleep(s.latency / 2)
-	s.mu.Lock()
-	if fault := s.fault; fault != nil {
-		s.mu.Unlock()
-		return nil, 0, fault(ctx)
-	}
-	defer s.mu.Unlock()
-	interval, full := time.Duration(float64(time.Second)/b.Rate), max(time.Until(s.full), 0)
-	for ; ; full += interval {
-		next = max(full-time.Duration(b.Burst-1)*interval, 0)
-		if len(turns) == b.Count || next > b.Within || len(turns) > 0 && next > turns[0]+50*ms {
-			s.full = time.Now().Add(full)
-			return turns, next, nil
-		}
-		turns = append(turns, next)
-	}
-}
-
 func shared(s limiter.Store) func(*limiter.Config) {
 	return func(c *limiter.Config) { c.Fleet.Store = s }
 }
 
 // offer makes calls at an even pace, whatever the answers.
 func offer(rt http.RoundTripper, perSecond int, length time.Duration) []stub.Result {
-	return stub.Together(int(length.Seconds()*float64(perSecond)), func(i int) stub.Result {
-		time.Sleep(time.Duration(i) * time.Second / time.Duration(perSecond))
-		return stub.GetWithin(time.Minute, rt, stub.URL)
-	})
+	results := make([]stub.Result, int(length.Seconds()*float64(perSecond)))
+	var wg sync.WaitGroup
+	start := time.Now()
+	for i := range results {
+		time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / time.Duration(perSecond))))
+		wg.Go(func() { results[i] = stub.GetWithin(time.Minute, rt, stub.URL) })
+	}
+	wg.Wait()
+	return results
 }
 
 func count(results []stub.Result, is func(stub.Result) bool) (n int) {
@@ -103,6 +63,7 @@ func TestFleetUsesItsLimitAndNoMore(t *testing.T) {
 		{"nine calls in ten from one replica", []int{540, 20, 20, 20}, 20, time.Second, ms, 20},
 		{"a burst of 1", []int{150, 150, 150, 150}, 1, time.Second, ms, 45},
 		{"calls that never wait", []int{150, 150, 150, 150}, 20, 0, ms, 30},
+		{"calls that never wait, and a small burst", []int{300, 300}, 2, 0, ms, 30},
 		{"one replica, far from the store", []int{600}, 20, time.Second, 30 * ms, 190},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
@@ -127,7 +88,9 @@ func TestFleetUsesItsLimitAndNoMore(t *testing.T) {
 				assertWithinRate(t, seen, limit, tc.burst+slack)
 				require.Greater(t, len(seen), limit*5*95/100)
 				assert.True(t, seen[limit*5*95/100].At.Before(end), "under 95% of the limit")
-				assert.Less(t, int(s.trips.Load()), len(seen))
+				if tc.maxWait > 0 || tc.burst > 2 { // or there is nothing to batch
+					assert.Less(t, int(s.trips.Load()), len(seen))
+				}
 				t.Logf("%d requests, %d round trips", len(seen), s.trips.Load())
 			})
 		})
@@ -264,34 +227,6 @@ func TestLocalShareAppliesToWindows(t *testing.T) {
 	})
 }
 
-func TestRequestsOfAHiccupAreMadeUpFor(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var lost atomic.Bool
-		var events stub.Events
-		s, host, start := new(store), stub.NewHost(stub.Status(200)), time.Now()
-		flaky := storeFunc(func(ctx context.Context, b limiter.Booking) ([]time.Duration, time.Duration, error) {
-			if lost.Load() {
-				return nil, 0, syscall.ECONNRESET
-			}
-			return s.Book(ctx, b)
-		})
-		time.AfterFunc(time.Second, func() { lost.Store(true) })
-		time.AfterFunc(1500*ms, func() { lost.Store(false) })
-		stub.Together(2, func(i int) stub.Result {
-			offer(whole(host, &events, shared([]limiter.Store{s, flaky}[i]), rate(200, 1), maxWait(300*ms)), 250, 4*time.Second)
-			return stub.Result{}
-		})
-		assert.Greater(t, len(events.Of(transport.KindFleetBypassed)), 20)
-		assert.LessOrEqual(t, float64(host.Count()), 200*time.Since(start).Seconds()+5, "some 30 went without a turn")
-	})
-}
-
-type storeFunc func(context.Context, limiter.Booking) ([]time.Duration, time.Duration, error)
-
-func (f storeFunc) Book(ctx context.Context, b limiter.Booking) ([]time.Duration, time.Duration, error) {
-	return f(ctx, b)
-}
-
 func TestStrictFleetRefusesWhileTheStoreFails(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var events stub.Events
@@ -307,7 +242,43 @@ func TestStrictFleetRefusesWhileTheStoreFails(t *testing.T) {
 
 		s.set(nil)
 		time.Sleep(2 * time.Second)
-		assert.Equal(t, 10, work(rt, 1, 10))
+		start := time.Now()
+		assert.Equal(t, 100, work(rt, 1, 100))
+		assert.Zero(t, time.Since(start), "no share holds calls back")
+	})
+}
+
+func TestStrictFleetWaitsLongerForTheStoreButNotPastTheDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &store{latency: 400 * ms}
+		rt := limiter.New(stub.Status(200), shared(storeFunc(func(ctx context.Context, b limiter.Booking) ([]time.Duration, time.Duration, error) {
+			if deadline, _ := ctx.Deadline(); time.Until(deadline) < s.latency {
+				return nil, 0, hangs(ctx)
+			}
+			return s.Book(ctx, b)
+		})), rate(100, 100), func(c *limiter.Config) { c.Fleet.Strict = true })
+		assert.NoError(t, stub.Get(t.Context(), rt, stub.URL).Err)
+		assert.Equal(t, 200*ms, stub.GetWithin(200*ms, rt, stub.URL).Took)
+	})
+}
+
+func TestBookingsKeepToTheirBounds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &store{latency: ms}
+		rt := limiter.New(stub.Status(200), rate(1e5, 0), maxWait(time.Hour), shared(storeFunc(func(ctx context.Context, b limiter.Booking) ([]time.Duration, time.Duration, error) {
+			assert.LessOrEqual(t, b.Count, 256)
+			assert.LessOrEqual(t, b.Within, limiter.MaxAhead)
+			return s.Book(ctx, b)
+		})))
+		stub.Together(600, func(int) stub.Result { return stub.GetWithin(time.Hour, rt, stub.URL) })
+	})
+}
+
+func TestLongWaitForAWindowIsNotExpectedForEachTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := limiter.New(stub.Status(200), shared(new(store)), windows(per(10, 20*time.Second)...))
+		work(rt, 1, 10)
+		assert.Equal(t, 10, count(offer(rt, 10, time.Second), answered))
 	})
 }
 

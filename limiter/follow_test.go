@@ -93,13 +93,13 @@ func TestEachStyleOfServerIsFollowed(t *testing.T) {
 		{"IETF, long window", long, ietf, 20 * ms, 32, 0, 21 * time.Second},
 		{"IETF, token bucket", bucket, ietf, 20 * ms, 32, 0, 21 * time.Second},
 		{"IETF, slow answers", window, ietf, 200 * ms, 32, 0, 25 * time.Second},
-		{"IETF, answers slower than the window", window, ietf, 2 * time.Second, 200, 170, 35 * time.Second}, // all 200 go before the first answer
+		{"IETF, answers slower than the window", window, ietf, 2 * time.Second, 200, 150, 35 * time.Second}, // all 200 go before the first answer, and 50 fit
 		{"IETF, all calls at once", window, ietf, 20 * ms, 1000, 50, 22 * time.Second},
 		{"GitHub", long, github, 20 * ms, 32, 0, 21 * time.Second},
 		{"GitHub's names on a token bucket", bucket, github, 20 * ms, 32, 0, 30 * time.Second},
 		{"Discord", window, discord, 20 * ms, 32, 0, 21 * time.Second},
 		{"OpenAI requests", bucket, openAI("Requests"), 200 * ms, 32, 0, 21 * time.Second},
-		{"OpenAI tokens", tokens, openAI("Tokens"), 200 * ms, 32, 20, 22 * time.Second},
+		{"OpenAI tokens", tokens, openAI("Tokens"), 200 * ms, 32, 0, 22 * time.Second},
 		{"OpenAI's names on a fixed window", window, openAI("Requests"), 20 * ms, 32, 60, 23 * time.Second},
 		{"Anthropic", bucket, anthropic, 200 * ms, 32, 0, 21 * time.Second},
 		{"only Retry-After, fixed window", window, silent, 20 * ms, 32, 80, 23 * time.Second},
@@ -266,6 +266,8 @@ func TestQuotasAreKeptApart(t *testing.T) {
 	}{
 		{name: "by Authorization", first: request{stub.URL, "Authorization", "a"}, second: request{stub.URL, "Authorization", "b"}},
 		{name: "by API key", first: request{stub.URL, "x-api-key", "a"}, second: request{stub.URL, "x-api-key", "b"}},
+		{name: "by tenant", first: request{stub.URL, "X-Tenant-Id", "a"}, second: request{stub.URL, "X-Tenant-Id", "b"}},
+		{name: "by client", first: request{stub.URL, "Client-Id", "a"}, second: request{stub.URL, "Client-Id", "b"}},
 		{name: "by cookie", first: request{stub.URL, "Cookie", "s=a"}, second: request{stub.URL, "Accept", "*/*"}},
 		{name: "by query", first: request{stub.URL + "?apiKey=a", "A", ""}, second: request{stub.URL + "?apiKey=b", "A", ""}},
 		{name: "by userinfo", first: request{"https://a@api.test", "A", ""}, second: request{"https://b@api.test", "A", ""}},
@@ -347,10 +349,10 @@ func TestRetriesWaitForTheQuota(t *testing.T) {
 func TestHedgesGetOnlySpareQuota(t *testing.T) {
 	for left, requests := range map[string]int{"1": 1, "2": 2} {
 		synctest.Test(t, func(t *testing.T) {
-			host := stub.NewHost(stub.Status(200, "RateLimit", `"a";t=20;r=`+left))
+			host := stub.NewHost(stub.Status(200, "RateLimit", `"a";t=2;r=`+left))
 			rt := following(host, func(p *policy) { p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay = true, 10*ms })
 			work(rt, 1, 100) // earns a hedge
-			host.Play(stub.After(time.Second, stub.Status(200)))
+			host.Play(stub.After(5*time.Second, stub.Status(200)))
 			assert.Equal(t, http.StatusOK, stub.Get(t.Context(), rt, stub.URL).Status)
 			assert.Equal(t, 100+requests, host.Count())
 		})

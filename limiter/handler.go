@@ -57,23 +57,35 @@ func (c HandlerConfig) Validate() error {
 
 // Handler returns a handler that limits the rate of each caller's requests to next.
 // A request over a limit gets a 429 with Retry-After at once, and spends nothing.
+// One that is early by 25 ms at most, as the network can make a well-paced request, is held until its turn.
 // Responses state the caller's quota in the IETF RateLimit fields, by which a client
 // with [Config.FollowServer] paces itself. While a Strict fleet's store fails, requests get a 503.
 //
 // Handler panics if the edited HandlerConfig is not valid.
 func Handler(next http.Handler, edits ...func(*HandlerConfig)) http.Handler {
 	cfg := config.Build(HandlerConfig{MaxCallers: 10_000}, edits)
-	h := &handler{next: next, cfg: cfg, fleet: cfg.limiter().fleet()}
+	h := &handler{next: next, cfg: cfg, fleet: cfg.limiter().fleet(), grace: maxGrace}
+	if cfg.Rate > 0 { // half the gap between turns, so that requests which arrive together get no extra turn
+		h.grace = min(h.grace, h.fleet.Limits.Refill(0.5))
+	}
+	for _, w := range cfg.Windows {
+		h.grace = min(h.grace, w.Per/2)
+	}
 	if cfg.Key == nil {
 		h.cfg.Key = peerOf
 	}
 	return h
 }
 
+// maxGrace is how early a request may be and still get in. Without it, a Burst of 1 would
+// refuse each request that the network delays less than it did the one before.
+const maxGrace = 25 * time.Millisecond
+
 type handler struct {
 	next     http.Handler
 	cfg      HandlerConfig
-	fleet    fleet.Config // its Limits hold with or without a store
+	fleet    fleet.Config  // its Limits hold with or without a store
+	grace    time.Duration // the longest that a request is held for its turn
 	bookings atomic.Int64
 
 	mu      sync.Mutex
@@ -84,13 +96,14 @@ type handler struct {
 type callerID [16]byte
 
 type caller interface {
-	Admit(context.Context) pace.Verdict
+	Admit(ctx context.Context, grace time.Duration) pace.Verdict
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	v := h.caller(h.cfg.Key(r)).Admit(r.Context())
+	v := h.caller(h.cfg.Key(r)).Admit(r.Context(), h.grace)
 	announce(w.Header(), h.fleet.Limits, v.Usage)
-	if v.Wait == 0 {
+	if v.Admitted {
+		time.Sleep(v.Wait)
 		h.next.ServeHTTP(w, r)
 		return
 	}
@@ -146,7 +159,11 @@ func announce(h http.Header, limits pace.Limits, usage []pace.Usage) {
 		if limit.Per == 0 {
 			name, span, exact = "rate", limits.Refill(float64(limit.Count)), "full-ms="+millis(limits.Refill(float64(used)))
 		}
-		h.Add("RateLimit-Policy", fmt.Sprintf("%q;q=%d;w=%s", name, limit.Count, roundUp(span, time.Second)))
+		policy := fmt.Sprintf("%q;q=%d;w=%s", name, limit.Count, roundUp(span, time.Second))
+		if span%time.Second != 0 {
+			policy += ";w-ms=" + millis(span)
+		}
+		h.Add("RateLimit-Policy", policy)
 		h.Add("RateLimit", fmt.Sprintf("%q;r=%d;t=%s;%s", name, limit.Count-used, roundUp(reset, time.Second), exact))
 	}
 }

@@ -1,8 +1,7 @@
 package limiter_test
 
 import (
-	"fmt"
-	"math/rand/v2"
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -106,11 +105,12 @@ func TestHandlerThroughAnOutage(t *testing.T) {
 		return ok
 	}
 	synctest.Test(t, func(t *testing.T) {
-		s := new(ledger)
+		s := &store{latency: ms}
 		h := guarded(limiter.HandlerConfig{Windows: hourly(100), Fleet: limiter.Fleet{Store: s}})
 		assert.Equal(t, 4, admitted(h, 4))
 		s.set(hangs)
 		assert.Equal(t, 21, admitted(h, 100), "its share")
+		assert.Equal(t, "1", visit(h, "a").Header().Get("Retry-After"), "the store may be back by then")
 		strict := visit(guarded(limiter.HandlerConfig{Rate: 1, Fleet: limiter.Fleet{Store: s, Strict: true}}), "a")
 		assert.Equal(t, http.StatusServiceUnavailable, strict.Code)
 		assert.Equal(t, "1", strict.Header().Get("Retry-After"))
@@ -120,49 +120,77 @@ func TestHandlerThroughAnOutage(t *testing.T) {
 	})
 }
 
-func TestOurClientRunsCloseToTheHandlersLimit(t *testing.T) {
-	// Each limit comes to 50 a second. The first 200 requests are left out, since they include a burst.
-	const first, last = 200, 2200
+func TestHandlerStatesNoQuotaIfTheStoreKeepsNoTallies(t *testing.T) {
+	h := guarded(limiter.HandlerConfig{Rate: 1, Fleet: limiter.Fleet{Store: storeFunc(func(context.Context, limiter.Booking) ([]time.Duration, time.Duration, error) {
+		return []time.Duration{0}, 0, nil
+	})}})
+	w := visit(h, "a")
+	assert.Equal(t, http.StatusOK, w.Code)
+	assert.Empty(t, w.Header())
+}
+
+func TestHandlerHoldsARequestThatIsJustEarly(t *testing.T) {
 	for name, cfg := range map[string]limiter.HandlerConfig{
-		"a rate":         {Rate: 50},
-		"a small burst":  {Rate: 50, Burst: 5},
-		"a short window": {Windows: []limiter.Window{{Count: 50, Per: time.Second}}},
-		"a long window":  {Windows: []limiter.Window{{Count: 200, Per: 4 * time.Second}}},
-		"both":           {Rate: 100, Burst: 10, Windows: []limiter.Window{{Count: 100, Per: 2 * time.Second}}},
+		"a rate": {Rate: 10, Burst: 1}, "a window": {Windows: per(1, 100*ms)}, "a fleet": {Rate: 10, Burst: 1, Fleet: limiter.Fleet{Store: new(store)}},
 	} {
-		for _, load := range []struct {
-			workers int
-			latency time.Duration
-			most    int64   // 429s
-			least   float64 // a window's free places are known one answer late, which costs more as answers get slower
-		}{{1, 2 * ms, 5, 0.95}, {16, 20 * ms, 20, 0.95}, {32, 200 * ms, 60, 0.85}} {
-			t.Run(fmt.Sprintf("%s/%d workers/%v", name, load.workers, load.latency), func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) {
-					var ok, refused atomic.Int64
-					var began, ended time.Time
-					h := guarded(cfg)
-					rt := following(stub.Func(func(*http.Request) (*http.Response, error) {
-						time.Sleep(ms/2 + rand.N(ms))
-						w := visit(h, "a")
-						if w.Code != http.StatusOK {
-							if ok.Load() > first {
-								refused.Add(1)
-							}
-						} else if n := ok.Add(1); n == first {
-							began = time.Now()
-						} else if n == last {
-							ended = time.Now()
-						}
-						time.Sleep(load.latency*3/4 + rand.N(load.latency/2))
-						return w.Result(), nil
-					}), nil)
-					work(rt, load.workers, last+50)
-					used := (last - first) / (50 * ended.Sub(began).Seconds())
-					t.Logf("%.1f%% of the limit, %d refused", 100*used, refused.Load())
-					assert.GreaterOrEqual(t, used, load.least)
-					assert.LessOrEqual(t, refused.Load(), load.most)
-				})
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				h, start := guarded(cfg), time.Now()
+				visit(h, "a")
+				time.Sleep(74 * ms)
+				assert.Equal(t, "26", visit(h, "a").Header().Get("Retry-After-Ms"))
+				time.Sleep(ms)
+				time.AfterFunc(ms, func() { assert.Equal(t, "124", visit(h, "a").Header().Get("Retry-After-Ms")) })
+				assert.Equal(t, http.StatusOK, visit(h, "a").Code)
+				assert.Equal(t, 100*ms, time.Since(start))
 			})
-		}
+		})
+	}
+}
+
+func TestHandlerHoldsNoRequestBeyondABurst(t *testing.T) {
+	for _, cfg := range []limiter.HandlerConfig{{Rate: 1000, Burst: 1}, {Windows: per(1, ms)}} {
+		synctest.Test(t, func(t *testing.T) {
+			h := guarded(cfg)
+			assert.Contains(t, visit(h, "a").Header().Get("RateLimit-Policy"), ";w=1;w-ms=1")
+			assert.Equal(t, http.StatusTooManyRequests, visit(h, "a").Code)
+		})
+	}
+}
+
+func TestLateAnswerOfTheStoreUndoesNoLaterOne(t *testing.T) {
+	for name, tc := range map[string]struct {
+		first func(context.Context) error
+		there time.Duration // how long the first booking takes to reach the store
+		back  time.Duration
+	}{
+		"the first is answered late":      {back: 10 * ms},
+		"the first arrives late":          {there: 10 * ms},
+		"the first fails, and fails late": {first: hangs},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := new(store)
+				var trips atomic.Int64
+				h := guarded(limiter.HandlerConfig{Windows: hourly(2), Fleet: limiter.Fleet{Store: storeFunc(func(ctx context.Context, b limiter.Booking) ([]time.Duration, time.Duration, error) {
+					if trips.Add(1) == 1 {
+						if time.Sleep(tc.there); tc.first != nil {
+							_, _, _ = s.Book(ctx, b)
+							return nil, 0, tc.first(ctx)
+						}
+						defer time.Sleep(tc.back)
+					}
+					return s.Book(ctx, b)
+				})}})
+				go visit(h, "a")
+				time.Sleep(ms)
+				visit(h, "a")
+				time.Sleep(100 * ms)
+				refused := visit(h, "a")
+				assert.Equal(t, http.StatusTooManyRequests, refused.Code)
+				assert.Contains(t, refused.Header().Get("RateLimit"), ";r=0;")
+				assert.EqualValues(t, 2, trips.Load(), "the replica knows that nothing is left")
+			})
+		})
 	}
 }

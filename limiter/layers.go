@@ -28,7 +28,8 @@ type State struct {
 	local  *pace.State
 	fleet  *fleet.State
 	follow *follow.State
-	share  *share
+	share  *share // of a partition
+	used   *usage // by all the partitions of a host
 }
 
 // Layers makes s adopt cfg, and returns its call layer and its attempt layer. Both
@@ -59,7 +60,7 @@ func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.Attempt
 			s.follow = follow.NewState(&s.shared().quotas)
 		}
 		// The server's quotas come first, so that a call whose quota is empty spends nothing of the host's limits.
-		quotaCalls, quotaAttempts := follow.Layers(follow.Config{QuotaKey: cfg.QuotaKey, MaxWait: cfg.MaxWait}, s.follow)
+		quotaCalls, quotaAttempts := follow.Layers(cfg.QuotaKey, cfg.MaxWait, s.follow)
 		calls, attempts = stack.Nest(quotaCalls, calls), stack.Nest(quotaAttempts, attempts)
 	}
 	return calls, attempts

@@ -44,7 +44,7 @@ func TestSwapKeepsWhatIsSpent(t *testing.T) {
 	ok := stub.Status(http.StatusOK)
 	perMinute := func(counts ...int) (c Config) {
 		for _, n := range counts {
-			c.Windows = append(c.Windows, Window{n, time.Minute})
+			c.Windows = append(c.Windows, Window{Count: n, Per: time.Minute})
 		}
 		return c
 	}
@@ -70,7 +70,7 @@ func TestSwapKeepsWhatIsSpent(t *testing.T) {
 		"a window lowered below its count":       {[]Config{perMinute(5), perMinute(2)}, 0, 0},
 		"a lowered window empties in time":       {[]Config{perMinute(5), perMinute(2)}, time.Minute, 2},
 		"two windows inherit one count":          {[]Config{perMinute(5), perMinute(9, 7)}, 0, 3},
-		"a window with another Per starts empty": {[]Config{perMinute(5), {Windows: []Window{{5, time.Hour}}}}, 0, 5},
+		"a window with another Per starts empty": {[]Config{perMinute(5), {Windows: []Window{{Count: 5, Per: time.Hour}}}}, 0, 5},
 		"the local share keeps its count":        {[]Config{storeDown(perMinute(10), false), storeDown(perMinute(14), false)}, 0, 3},
 		"a failing fleet turns strict":           {[]Config{storeDown(perMinute(10), false), storeDown(perMinute(10), true)}, 0, 0},
 	} {
@@ -151,7 +151,7 @@ func TestSwapAsksTheStoreAboutNewLimits(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var s State
 				daily := func(count int) http.RoundTripper {
-					return over(&s, Config{Windows: []Window{{count, 24 * time.Hour}}, Fleet: Fleet{Store: store}}, stub.Status(http.StatusOK))
+					return over(&s, Config{Windows: []Window{{Count: count, Per: 24 * time.Hour}}, Fleet: Fleet{Store: store}}, stub.Status(http.StatusOK))
 				}
 				go answers(daily(5))
 				time.Sleep(swapAt)

@@ -2,12 +2,12 @@ package limiter_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -18,64 +18,8 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
-
-// ledger is a store in virtual time that keeps windows and tallies too.
-type ledger struct {
-	store
-	taken map[time.Duration][]time.Time // by Per, in order
-}
-
-func (l *ledger) Book(ctx context.Context, b limiter.Booking) (turns []time.Duration, next time.Duration, err error) {
-	time.Sleep(ms)
-	l.mu.Lock()
-	if fault := l.fault; fault != nil {
-		l.mu.Unlock()
-		return nil, 0, fault(ctx)
-	}
-	defer l.mu.Unlock()
-	if l.taken == nil {
-		l.taken = map[time.Duration][]time.Time{}
-	}
-	now, full, interval := time.Now(), max(time.Until(l.full), 0), time.Duration(0)
-	if b.Rate > 0 {
-		interval = time.Duration(float64(time.Second) / b.Rate)
-		full = max(full, time.Duration(b.Tallies[0].AtLeast)*interval) + time.Duration(b.Tallies[0].Unbooked)*interval
-	}
-	tallies := b.Tallies[len(b.Tallies)-len(b.Windows):]
-	for _, t := range tallies {
-		live := slices.DeleteFunc(l.taken[t.Per], func(at time.Time) bool { return now.Sub(at) >= t.Per })
-		l.taken[t.Per] = append(live, slices.Repeat([]time.Time{now}, max(t.AtLeast-len(live), 0)+t.Unbooked)...)
-		slices.SortFunc(l.taken[t.Per], time.Time.Compare)
-	}
-	for {
-		next = max(next, full-time.Duration(b.Burst-1)*interval)
-		for _, w := range b.Windows {
-			if taken := l.taken[w.Per]; len(taken) >= w.Count {
-				next = max(next, taken[len(taken)-w.Count].Add(w.Per).Sub(now))
-			}
-		}
-		if len(turns) == b.Count || next > b.Within || len(turns) > 0 && next > turns[0]+50*ms {
-			break
-		}
-		if turns = append(turns, next); b.Rate > 0 {
-			full = max(full, next) + interval
-		}
-		for _, w := range b.Windows {
-			l.taken[w.Per] = append(l.taken[w.Per], now.Add(next))
-		}
-	}
-	if l.full = now.Add(full); b.Rate > 0 {
-		b.Tallies[0].Filled, b.Tallies[0].Used = true, int(math.Ceil(float64(full)/float64(interval)))
-	}
-	for i, t := range tallies {
-		if taken := l.taken[t.Per]; len(taken) > 0 {
-			tallies[i].Used, tallies[i].Reset = len(taken), taken[0].Add(t.Per).Sub(now)
-		}
-		tallies[i].Filled = true
-	}
-	return turns, next, nil
-}
 
 // mostIn returns the most requests in any span of that length.
 func mostIn(seen []stub.Seen, span time.Duration) (most int) {
@@ -91,50 +35,108 @@ func mostIn(seen []stub.Seen, span time.Duration) (most int) {
 
 func oneOf[T any](dice *rand.Rand, all ...T) T { return all[dice.IntN(len(all))] }
 
-func TestFleetStaysWithinEachLimitWheneverTheStoreFails(t *testing.T) {
-	const length = 20 * time.Second
-	for seed := range uint64(24) {
+var seeds = flag.Uint64("seeds", 16, "how many fleets each property test draws")
+
+// drawn is a fleet whose replicas each have 1/N as their LocalShare.
+type drawn struct {
+	*rand.Rand
+	replicas int
+	cfg      limiter.Config
+}
+
+const drawnLength = 20 * time.Second
+
+func forEachFleet(t *testing.T, test func(*testing.T, drawn)) {
+	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
-				dice, s, host := rand.New(rand.NewPCG(seed, 0)), new(ledger), stub.NewHost(stub.Status(200))
+				dice := rand.New(rand.NewPCG(seed, 0))
 				replicas := 2 + dice.IntN(4)
-				cfg := limiter.Config{MaxWait: oneOf(dice, 0, 300*ms, 3*time.Second), Fleet: limiter.Fleet{Store: s, LocalShare: 1 / float64(replicas)}}
+				cfg := limiter.Config{MaxWait: oneOf(dice, 0, 300*ms, 3*time.Second), Fleet: limiter.Fleet{LocalShare: 1 / float64(replicas)}}
 				if cfg.Rate, cfg.Burst = oneOf(dice, 0.0, 5, 20), oneOf(dice, 5, 60); cfg.Rate == 0 || dice.IntN(2) == 0 {
 					short, medium, long := limiter.Window{Count: 20, Per: time.Second}, limiter.Window{Count: 60, Per: 6 * time.Second}, limiter.Window{Count: 200, Per: time.Hour}
 					cfg.Windows = oneOf(dice, []limiter.Window{short}, []limiter.Window{medium}, []limiter.Window{long}, []limiter.Window{short, long})
 				}
-				var wg sync.WaitGroup
-				for range replicas {
-					rt, perSecond := limiter.New(host, func(c *limiter.Config) { *c = cfg }), oneOf(dice, 7, 13, 40)
-					wg.Go(func() { offer(rt, perSecond, length) })
-				}
-				// The calls outlast the outages, since a replica needs a call to report what it has sent.
-				for end := time.Now().Add(length - 2*time.Second); time.Now().Before(end); s.set(nil) {
-					time.Sleep(min(time.Duration(dice.Int64N(int64(6*time.Second))), time.Until(end)))
-					s.set(oneOf(dice, hangs, fails(syscall.ECONNREFUSED)))
-					time.Sleep(min(oneOf(dice, 5*ms, 60*ms, 300*ms, 1500*ms, 7*time.Second), time.Until(end)))
-				}
-				wg.Wait()
-
-				// A turn may be used 50 ms late, and a replica's first request in an outage does not wait.
-				seen := host.Seen()
 				t.Logf("%d replicas, %+v", replicas, cfg)
-				require.Greater(t, len(seen), 60)
-				if cfg.Rate > 0 {
-					assertWithinRate(t, seen, cfg.Rate, cfg.Burst+int(cfg.Rate/20)+replicas)
-				}
-				for _, w := range cfg.Windows {
-					over := replicas
-					if cfg.MaxWait > w.Per {
-						// A queue can take a whole window in one booking just as the store
-						// fails. The other replicas cannot know, and spend their shares.
-						over = w.Count - w.Count/replicas
-					}
-					assert.LessOrEqual(t, mostIn(seen, w.Per-50*ms), w.Count+over)
-				}
+				test(t, drawn{dice, replicas, cfg})
 			})
 		})
 	}
+}
+
+// outages switches a fault on and off at random for that long, with at least calm between them.
+func outages(dice *rand.Rand, length, calm time.Duration, set func(fault func(context.Context) error)) {
+	for end := time.Now().Add(length); time.Now().Before(end); set(nil) {
+		time.Sleep(min(calm+time.Duration(dice.Int64N(int64(4*time.Second))), time.Until(end)))
+		set(oneOf(dice, hangs, fails(syscall.ECONNREFUSED)))
+		time.Sleep(min(oneOf(dice, 5*ms, 60*ms, 300*ms, 1500*ms, 7*time.Second), time.Until(end)))
+	}
+}
+
+// assertWithin checks that seen keeps to an nth of each limit of cfg.
+func assertWithin(t *testing.T, seen []stub.Seen, cfg limiter.Config, n int) {
+	t.Helper()
+	if cfg.Rate > 0 && len(seen) > 0 {
+		assertWithinRate(t, seen, cfg.Rate/float64(n), cfg.Burst/n)
+	}
+	for _, w := range cfg.Windows {
+		assert.LessOrEqual(t, mostIn(seen, w.Per), w.Count/n, w)
+	}
+}
+
+func TestFleetUnderSteadyLoadStaysWithinEachLimit(t *testing.T) {
+	forEachFleet(t, func(t *testing.T, d drawn) {
+		s, host := &store{latency: ms}, stub.NewHost(stub.Status(200))
+		var wg sync.WaitGroup
+		for range d.replicas {
+			rt, perSecond := limiter.New(host, func(c *limiter.Config) { *c = d.cfg }, shared(s)), oneOf(d.Rand, 7, 13, 40)
+			wg.Go(func() { offer(rt, perSecond, drawnLength) })
+		}
+		// The calls outlast the outages, since a replica needs a call to report what it has sent.
+		outages(d.Rand, drawnLength-2*time.Second, 3*time.Second, s.set)
+		wg.Wait()
+		require.Greater(t, host.Count(), 60)
+		assertWithin(t, host.Seen(), d.cfg, 1)
+	})
+}
+
+// Here each replica loses the store at times of its own, and goes from idle to a flood and back.
+// No rule can keep to the limit then, so the test is of the bound that docs/fleet.md states.
+func TestFleetExceedsALimitOnlyByTheSharesOfThoseCutOff(t *testing.T) {
+	forEachFleet(t, func(t *testing.T, d drawn) {
+		s, withTurn := &store{latency: ms + 2}, stub.NewHost(stub.Status(200))
+		var wg sync.WaitGroup
+		for range d.replicas {
+			link, without := new(store), stub.NewHost(stub.Status(200))
+			var cutOff atomic.Bool
+			rt := limiter.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+				if cutOff.Load() {
+					return without.RoundTrip(req)
+				}
+				return withTurn.RoundTrip(req)
+			}), func(c *limiter.Config) { *c = d.cfg }, shared(storeFunc(func(ctx context.Context, b limiter.Booking) (turns []time.Duration, next time.Duration, err error) {
+				defer func() { cutOff.Store(err != nil) }()
+				if fault := link.failing(); fault != nil {
+					time.Sleep(ms + 2) // so that no answer comes at the very moment of a request
+					return nil, 0, fault(ctx)
+				}
+				return s.Book(ctx, b)
+			})))
+			faults, load := rand.New(rand.NewPCG(d.Uint64(), 0)), rand.New(rand.NewPCG(d.Uint64(), 0))
+			wg.Go(func() { outages(faults, drawnLength, 0, link.set) })
+			wg.Go(func() {
+				for range 8 {
+					offer(rt, oneOf(load, 1, 13, 100), time.Second)
+					time.Sleep(oneOf(load, 0, 3*time.Second))
+				}
+				assertWithin(t, without.Seen(), d.cfg, d.replicas)
+			})
+		}
+		wg.Wait()
+		require.Positive(t, withTurn.Count())
+		assertWithin(t, withTurn.Seen(), d.cfg, 1)
+	})
 }
 
 // fleetOf returns n replicas that share 1,000 an hour.
@@ -159,7 +161,7 @@ func TestOutageOpensOnlyWhatIsLeft(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				s, host := new(ledger), stub.NewHost(stub.Status(200))
+				s, host := &store{latency: ms}, stub.NewHost(stub.Status(200))
 				replicas := fleetOf(4, host, s, maxWait(0))
 				for i, n := range tc.spent {
 					require.Equal(t, n, work(replicas[i], 1, n))
@@ -174,9 +176,22 @@ func TestOutageOpensOnlyWhatIsLeft(t *testing.T) {
 	}
 }
 
+func TestReplicasThatKnowNothingSpendTheirShares(t *testing.T) {
+	for outage, want := range map[time.Duration]int{3 * time.Second: 1000 + 3*25, 40 * time.Second: 1000 + 3*250} {
+		synctest.Test(t, func(t *testing.T) {
+			s, host := new(store), stub.NewHost(stub.Status(200))
+			replicas := fleetOf(4, host, s, maxWait(0))
+			work(replicas[0], 1, 1000)
+			s.set(fails(syscall.ECONNREFUSED))
+			stub.Together(4, func(i int) stub.Result { return offer(replicas[i], 25, outage)[0] })
+			assert.Equal(t, want, host.Count())
+		})
+	}
+}
+
 func TestCallBeyondTheShareWaitsOutAHiccup(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := new(ledger)
+		s := &store{latency: ms}
 		rt := fleetOf(1, stub.Status(200), s)[0]
 		work(rt, 1, 300)
 		s.set(hangs)
@@ -189,11 +204,120 @@ func TestCallBeyondTheShareWaitsOutAHiccup(t *testing.T) {
 
 func TestSpentShareDoesNotOutlastTheOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &ledger{store: store{fault: hangs}}
+		s := &store{fault: hangs}
 		rt := fleetOf(1, stub.Status(200), s)[0]
 		assert.Equal(t, 250, work(rt, 10, 300))
 		s.set(nil)
 		time.Sleep(time.Second)
-		assert.InDelta(t, 750, work(rt, 1, 1000), 1)
+		assert.Equal(t, 750, work(rt, 1, 1000))
 	})
+}
+
+// In each row other replicas spend, and ours calls once after each of them, 100 ms apart. Some time
+// later the store fails, and our replica is offered more than its quarter of the limit.
+func TestShareGoesByWhatTheStoreLastSaid(t *testing.T) {
+	for name, tc := range map[string]struct {
+		limit        func(*limiter.Config)
+		others       []int
+		idle, outage time.Duration
+		want         int
+	}{
+		"a quarter of what is left":            {windows(hourly(100)...), []int{59}, 0, time.Minute, 10},
+		"less if the count is rising":          {windows(hourly(100)...), []int{50, 8}, 0, time.Minute, 6},
+		"also if it rose a moment before":      {windows(hourly(100)...), []int{50, 8, 0}, 0, time.Minute, 6},
+		"a full window is waited out":          {windows(per(8, 2*time.Second)...), []int{7}, 0, 3 * time.Second, 0},
+		"a count older than the window is not": {windows(per(8, 2*time.Second)...), []int{7}, time.Minute, 1500 * ms, 2},
+		"a short window opens over its span":   {windows(per(40, 2*time.Second)...), nil, 0, time.Second, 5},
+		"less than one request takes longer":   {windows(per(2, 10*time.Second)...), nil, 0, 35 * time.Second, 2},
+		"a bucket opens at its rate":           {rate(8, 40), nil, 0, 2 * time.Second, 4},
+		"a slow bucket opens over 30 s":        {rate(0.001, 40), nil, 0, 30 * time.Second, 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := new(store)
+				ours, others := limiter.New(stub.Status(200), tc.limit, shared(s), maxWait(0)), limiter.New(stub.Status(200), tc.limit, shared(s))
+				for _, n := range tc.others {
+					work(others, 1, n)
+					work(ours, 1, 1)
+					time.Sleep(100 * ms)
+				}
+				time.Sleep(tc.idle)
+				s.set(fails(syscall.ECONNREFUSED))
+				assert.Equal(t, tc.want, count(offer(ours, 10, tc.outage), answered))
+			})
+		})
+	}
+}
+
+func TestStoreCountsWhatWasSentWithoutItOnce(t *testing.T) {
+	for name, limit := range map[string]func(*limiter.Config){"a window": windows(hourly(4000)...), "a rate": rate(100, 100)} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var bypassed stub.Events
+				s, reported, refuseReport := new(store), 0, false
+				rt := whole(stub.Status(200), &bypassed, limit, shared(storeFunc(func(ctx context.Context, b limiter.Booking) ([]time.Duration, time.Duration, error) {
+					if b.Tallies[0].Unbooked > 0 && refuseReport {
+						refuseReport = false
+						return nil, 0, syscall.ECONNRESET
+					}
+					reported += b.Tallies[0].Unbooked // even while it fails, as a frozen store does when it wakes
+					return s.Book(ctx, b)
+				})))
+				for _, refuseReport = range []bool{false, true} {
+					s.set(fails(syscall.ECONNREFUSED))
+					time.AfterFunc(250*ms, func() { s.set(nil) })
+					assert.Zero(t, count(offer(rt, 10, 3*time.Second), func(r stub.Result) bool { return r.Took > 0 }), "a light load is not held back")
+				}
+				assert.Positive(t, reported)
+				assert.Len(t, bypassed.Of(transport.KindFleetBypassed), reported)
+			})
+		})
+	}
+}
+
+func TestNoRequestGoesWithoutTheStoreWhileAProbeIsDue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var events stub.Events
+		s := &store{fault: fails(syscall.ECONNREFUSED)}
+		time.AfterFunc(200*ms, func() { s.set(nil) })
+		work(whole(stub.Status(200), &events, shared(s), rate(25, 25)), 1, 3) // 160 ms apart, with probes due at 100 and 300 ms
+		assert.Len(t, events.Of(transport.KindFleetBypassed), 2)
+	})
+}
+
+func TestTurnThatTheShareHoldsBackLapses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &store{latency: 20 * ms, fault: fails(syscall.ECONNREFUSED)}
+		rt := limiter.New(stub.Status(200), shared(s), rate(4, 4))
+		work(rt, 1, 1)
+		time.Sleep(5 * time.Second)
+		s.set(nil)
+		work(rt, 2, 2) // one probes and gets a turn, while the other spends the share
+		assert.EqualValues(t, 4, s.trips.Load(), "the failure, the probe, the report and a new turn")
+	})
+}
+
+func TestSecondFailureGoesByWhatBothHaveShown(t *testing.T) {
+	for name, tc := range map[string]struct{ before, between, want int }{
+		"the store has filled up":                   {0, 80, 7},
+		"the others have yet to report their parts": {79, 0, 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s, host := new(store), stub.NewHost(stub.Status(200))
+				ours, others := limiter.New(host, windows(hourly(100)...), shared(s), maxWait(0)), limiter.New(stub.Status(200), windows(hourly(100)...), shared(s))
+				work(others, 1, tc.before)
+				work(ours, 1, min(tc.before, 1))
+				s.set(fails(syscall.ECONNREFUSED))
+				offer(ours, 1, 3*time.Second)
+				s.set(nil)
+				work(others, 1, tc.between)
+				time.Sleep(time.Second)
+				work(ours, 1, 1)
+				s.set(fails(syscall.ECONNREFUSED))
+				offer(ours, 10, time.Minute)
+				assert.Equal(t, tc.want+min(tc.before, 1), host.Count())
+			})
+		})
+	}
 }

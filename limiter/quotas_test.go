@@ -30,6 +30,10 @@ func TestEachDiscordChannelHasItsOwnQuota(t *testing.T) {
 		}
 		assert.Equal(t, 5*time.Second, post(3, "a"))
 
+		host.Play(stub.Status(429, "X-RateLimit-Bucket", "messages", "Retry-After", "7"), stub.Status(200))
+		post(40, "a")
+		assert.Zero(t, post(41, "a"), "one channel's 429 pauses no other")
+
 		for i, global := range [][]string{{"X-RateLimit-Global", "True"}, {"X-RateLimit-Scope", "global"}} {
 			host.Play(stub.Status(429, append(global, "Retry-After", "7")...), stub.Status(200))
 			post(20, "a")
@@ -101,5 +105,55 @@ func TestOneSlowAnswerRefusesNoQuickCall(t *testing.T) {
 		for _, r := range stub.Together(2, func(int) stub.Result { return stub.GetWithin(time.Second, rt, stub.URL) }) {
 			assert.NoError(t, r.Err)
 		}
+	})
+}
+
+// Each row's answers come one after another. Then some calls go and get no answer, and one more is made.
+func TestWaitIsForecastFromTheServersFigures(t *testing.T) {
+	tokens := func(left int, full time.Duration) stub.Func {
+		return stub.Status(200, openAI("Tokens")(verdict{limit: 10_000, left: left, reset: full})...)
+	}
+	few := stub.Status(200, "RateLimit", `"a";r=2;t=5`, "RateLimit-Policy", `"a";q=2;w=60`)
+	for name, tc := range map[string]struct {
+		answers []stub.Func
+		calls   int
+		wait    time.Duration
+	}{
+		"a bucket refills at the pace that its reset implies": {[]stub.Func{stub.Status(200, openAI("Requests")(verdict{limit: 10, left: 5, reset: 10 * time.Second})...)}, 5, 2 * time.Second},
+		"a line longer than the quota waits a window more":    {[]stub.Func{few}, 4, 65 * time.Second},
+		"a limit holds though one answer leaves it out":       {[]stub.Func{few, stub.Status(200)}, 2, 5 * time.Second},
+		"what others spend is not all taken for our cost":     {[]stub.Func{tokens(9000, 10*time.Second), tokens(2000, 80*time.Second)}, 2, 10 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				rt := limiter.New(stub.NewHost(append(tc.answers, stub.Hang())...), follow)
+				work(rt, 1, len(tc.answers))
+				for range tc.calls {
+					go stub.Get(t.Context(), rt, stub.URL)
+				}
+				synctest.Wait()
+				requireRefused(t, stub.GetWithin(time.Second, rt, stub.URL), tc.wait)
+			})
+		})
+	}
+}
+
+func TestLongRequestBringsNoStaleFigure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := limiter.New(stub.NewHost(stub.After(10*time.Second, spent(20)), stub.Status(200, "X-RateLimit-Remaining", "9", "X-RateLimit-Reset", "20")), follow)
+		go stub.Get(t.Context(), rt, stub.URL)
+		for range 3 {
+			time.Sleep(4 * time.Second)
+			assert.Zero(t, stub.Get(t.Context(), rt, stub.URL).Took)
+		}
+	})
+}
+
+func TestWaitThatCanBeSatOutIsNotCutShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := limiter.New(spent(70), follow)
+		stub.Get(t.Context(), rt, stub.URL)
+		time.Sleep(time.Minute)
+		assert.Equal(t, 10*time.Second, stub.Get(t.Context(), rt, stub.URL).Took)
 	})
 }

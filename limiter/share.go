@@ -19,11 +19,11 @@ func Share(cfg Config, whole, own *State) (stack.CallLayer, stack.AttemptLayer) 
 	if cfg.Disabled || cfg.Rate == 0 && len(cfg.Windows) == 0 {
 		return nil, nil
 	}
-	if whole.share == nil {
-		whole.share = new(share)
+	if whole.used == nil {
+		whole.used = new(usage)
 	}
 	if own.share == nil {
-		own.share = &share{whole: &whole.share.used, meters: pace.NewState()}
+		own.share = &share{whole: whole.used, meters: pace.NewState()}
 	}
 	s := own.share
 	s.mu.Lock()
@@ -32,11 +32,11 @@ func Share(cfg Config, whole, own *State) (stack.CallLayer, stack.AttemptLayer) 
 	s.whole.set(s.limits)
 	s.used.set(s.limits)
 	s.fraction = s.fair()
-	calls, attempts := pace.Layers(s.scaled(), cfg.MaxWait, s.meters)
+	calls, attempts := pace.Layers(s.limits.Part(s.fraction), cfg.MaxWait, s.meters)
 	return stack.Nest(s.resize, calls), stack.Nest(attempts, s.measure)
 }
 
-// share is one partition's part of some limits. That of the whole has only used.
+// share is one partition's part of some limits.
 type share struct {
 	used   usage
 	whole  *usage
@@ -47,6 +47,7 @@ type share struct {
 	fraction float64     // of the limits, as last given to the meters
 }
 
+// fair returns the part of the limits that the partition may use now.
 func (s *share) fair() float64 {
 	var others float64
 	all, own := s.whole.spent(), s.used.spent()
@@ -56,22 +57,13 @@ func (s *share) fair() float64 {
 	return max(0.8*(1-others), 0.01)
 }
 
-func (s *share) scaled() pace.Limits {
-	part := func(n int) int { return max(int(float64(n)*s.fraction), 1) }
-	own := pace.Limits{Rate: s.limits.Rate * s.fraction, Burst: part(s.limits.Burst)}
-	for _, w := range s.limits.Windows {
-		own.Windows = append(own.Windows, pace.Window{Count: part(w.Count), Per: w.Per})
-	}
-	return own
-}
-
 // follow gives the partition's meters its share, if that has moved by a twentieth.
 func (s *share) follow() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if fair := s.fair(); math.Abs(fair-s.fraction) > s.fraction/20 {
 		s.fraction = fair
-		s.meters.Set(s.scaled())
+		s.meters.Set(s.limits.Part(fair))
 	}
 }
 

@@ -2,8 +2,6 @@ package limiter
 
 import (
 	"cmp"
-	"context"
-	"time"
 
 	"github.com/resilienthttp/resilienthttp/limiter/internal/fleet"
 )
@@ -23,50 +21,20 @@ type Fleet struct {
 	Strict bool
 }
 
-// A Store counts the requests of a fleet. It is called from many goroutines.
-type Store interface {
-	// Book takes up to b.Count turns to send a request, in one atomic step and
-	// behind all turns taken before. It returns the time from now until each, in
-	// order, and until the first that is still free. It must return when ctx ends.
-	Book(ctx context.Context, b Booking) (turns []time.Duration, next time.Duration, err error)
-}
+// A Store counts the requests of a fleet. It has one method, which is called from many goroutines:
+//
+//	Book(ctx context.Context, b Booking) (turns []time.Duration, next time.Duration, err error)
+//
+// Book takes up to b.Count turns to send a request, in one atomic step and
+// behind all turns taken before. It returns the time from now until each, in
+// order, and until the first that is still free. It must return when ctx ends.
+type Store = fleet.Store
 
-// Booking asks a [Store] for turns.
-type Booking struct {
-	// Host is the host's name, with its port unless that is 80 or 443. For a
-	// caller of a [Handler], it is "caller/" and a hash.
-	Host string
-	// Rate, Burst and Windows are the host's limits, as in [Config]. Burst is at
-	// least 1. Windows must not be changed.
-	Rate    float64
-	Burst   int
-	Windows []Window
-	// Count is how many turns are wanted, and Within how far off one may be.
-	// Count may be 0, and Within is at most [MaxAhead].
-	Count  int
-	Within time.Duration
-	// Tallies is empty, or has one entry for Rate, if that is set, and then one for each window.
-	Tallies []Tally
-}
+// Booking asks a [Store] for Count turns under a Host's Rate, Burst and Windows, none further off than Within.
+type Booking = fleet.Booking
 
-// Tally is what a replica and a [Store] tell each other about one limit. A store may
-// ignore it. Replicas then know less in an outage, and [Handler] states no quota.
-type Tally struct {
-	// Per is the window's span, or 0 for the rate.
-	Per time.Duration
-	// Before it books, the store raises its count to AtLeast, which the replica has reason
-	// to believe is spent. Then it adds Unbooked: requests sent while it was failing.
-	Unbooked, AtLeast int
-
-	// After it books, the store sets Filled and the fields below, in place.
-	Filled bool
-	// Used is the requests in the window, or the tokens missing from the bucket,
-	// rounded up. It includes turns that are booked ahead.
-	Used int
-	// Reset is the time until Used next falls, and Freed by how much.
-	Reset time.Duration
-	Freed int
-}
+// Tally is what a replica and a [Store] tell each other about one limit, in a Booking's Tallies.
+type Tally = fleet.Tally
 
 // MaxAhead is the furthest ahead that a turn is booked: one minute.
 const MaxAhead = fleet.MaxAhead
@@ -75,24 +43,6 @@ const MaxAhead = fleet.MaxAhead
 // permission, so that metrics and logs tell that from an outage.
 var ErrDenied = fleet.ErrDenied
 
-const defaultLocalShare = 0.25
-
-// fleet returns c in the terms of package fleet, which cannot import this one.
 func (c *Config) fleet() fleet.Config {
-	store := c.Fleet.Store
-	book := func(ctx context.Context, asked fleet.Booking) ([]time.Duration, time.Duration, error) {
-		b := Booking{Host: asked.Name, Rate: asked.Limits.Rate, Burst: asked.Limits.Burst, Count: asked.Count, Within: asked.Within}
-		for _, w := range asked.Limits.Windows {
-			b.Windows = append(b.Windows, Window(w))
-		}
-		for _, t := range asked.Tallies {
-			b.Tallies = append(b.Tallies, Tally(t))
-		}
-		turns, next, err := store.Book(ctx, b)
-		for i, t := range b.Tallies {
-			asked.Tallies[i] = fleet.Tally(t)
-		}
-		return turns, next, err
-	}
-	return fleet.Config{Limits: c.limits(), Store: book, LocalShare: cmp.Or(c.Fleet.LocalShare, defaultLocalShare), Strict: c.Fleet.Strict, MaxWait: c.MaxWait}
+	return fleet.Config{Limits: c.limits(), Store: c.Fleet.Store, LocalShare: cmp.Or(c.Fleet.LocalShare, 0.25), Strict: c.Fleet.Strict, MaxWait: c.MaxWait}
 }

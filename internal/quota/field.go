@@ -18,7 +18,8 @@ const maxMembers = 4 * MaxStatements
 //	limit=100, remaining=50, reset=30
 //
 // limiter.Handler adds an exact time to a member: "more=3;more-ms=20" if a window frees
-// 3 places in 20 ms, or "full-ms=20" if a token bucket is full by then.
+// 3 places in 20 ms, or "full-ms=20" if a token bucket is full by then. Its policy
+// has "w-ms=1500" if the span is no whole number of seconds.
 func readField(h http.Header) (all []Statement) {
 	members := list(h, "Ratelimit")
 	if len(members) == 0 {
@@ -42,6 +43,7 @@ func readField(h http.Header) (all []Statement) {
 		remaining, reset := cmp.Or(param(member, "a"), param(member, "r")), cmp.Or(param(member, "t"), param(member, "w"))
 		if more, full := param(member, "more-ms"), param(member, "full-ms"); more != "" || full != "" {
 			s.Exact, s.Steady, reset = true, full != "", cmp.Or(full, more)+"ms"
+			s.Window = cmp.Or(timeUntil(param(policy, "w-ms")+"ms", h), s.Window)
 			s.Freed, _ = number(param(member, "more"))
 		}
 		all = add(all, s, h, remaining, param(policy, "q"), reset)

@@ -36,7 +36,8 @@ type Statement struct {
 	Steady bool
 	// Units says that it counts something other than requests, such as tokens.
 	Units bool
-	// Exact says that the figures are from when the request arrived, and that Reset is not rounded.
+	// Exact says that the limit is one of limiter.Handler: a token bucket if Steady, and otherwise a
+	// sliding window. Reset and Window are then not rounded.
 	Exact bool
 	// Freed is how much comes back at Reset, or 0 if it is not stated.
 	Freed float64

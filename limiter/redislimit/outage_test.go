@@ -24,6 +24,7 @@ import (
 )
 
 func TestHourlyLimitHoldsThroughAFailure(t *testing.T) {
+	t.Parallel()
 	for name, fail := range map[string]func(*redistest.Server) (repair func()){
 		"frozen": func(s *redistest.Server) func() {
 			s.Signal(syscall.SIGSTOP)
@@ -60,7 +61,7 @@ func TestHourlyLimitHoldsThroughAFailure(t *testing.T) {
 			callWhile(func() bool { return host.Count() < 950 })
 			callFor(time.Second)
 			t.Logf("%d were sent", host.Count())
-			assert.LessOrEqual(t, host.Count(), 1020)
+			assert.LessOrEqual(t, host.Count(), 1003, "the count that is put back first may lack the latest request of each other replica")
 			assert.GreaterOrEqual(t, host.Count(), 950)
 		})
 	}
@@ -136,8 +137,6 @@ func TestHandlersShareTheirCountsByHash(t *testing.T) {
 	}
 	assert.Equal(t, map[int]int{http.StatusNotFound: 10, http.StatusTooManyRequests: 20}, statuses)
 
-	// The store's answers to a burst can come out of order, so the replica may not know yet.
-	require.Equal(t, http.StatusTooManyRequests, get(urls[0], "s3cret").Status)
 	before, refused := server.Scripts(), get(urls[0], "s3cret").Resp.Header
 	assert.Regexp(t, `^"10-in-1h0m0s";r=0;t=3[56]\d\d;`, refused.Get("RateLimit"))
 	assert.Regexp(t, `^3[56]\d\d$`, refused.Get("Retry-After"))

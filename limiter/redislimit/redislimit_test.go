@@ -162,6 +162,7 @@ func TestLostReplyIsNotBookedTwice(t *testing.T) {
 }
 
 func TestClusterOfThree(t *testing.T) {
+	t.Parallel()
 	ctx := t.Context()
 	var nodes []*redistest.Server
 	for i := range 3 {

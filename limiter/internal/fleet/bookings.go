@@ -12,13 +12,15 @@ const (
 	keepTurn = 50 * time.Millisecond
 	// maxRest is the upper bound of bookings.rest.
 	maxRest = 20 * time.Millisecond
+	// maxBatch is the most turns that one booking asks for.
+	maxBatch = 256
 )
 
 // bookings is the turns that a replica holds, and its forecast of later turns.
 // With the forecast, the replica can refuse calls without asking the store.
 type bookings struct {
 	// bestCase is the limits with nothing ever spent. No turn can come sooner than it says.
-	bestCase pace.Meters
+	bestCase *pace.Meters
 	// rest is the least time between bookings once the store has run out of turns.
 	// Half the bucket refills in that time at most, so no token is lost: at 1,000
 	// a second with a burst of 10, rest is 5 ms.
@@ -29,7 +31,6 @@ type bookings struct {
 	forecast forecast
 	bookedAt time.Time // when the store last answered
 	refused  int       // calls that got no turn since bookedAt
-	owed     int       // unbooked requests that the store did not count, and that are not yet made up for
 }
 
 // forecast is what the latest booking said of the turns beyond its batch.
@@ -41,9 +42,8 @@ type forecast struct {
 
 // set adopts limits. It drops the forecast, which was for the old limits: "no turn
 // for 20 hours" may be untrue once a daily window has been raised.
-func (b *bookings) set(now time.Time, limits pace.Limits, localShare float64) {
-	b.bestCase, b.forecast = pace.Meters{}, forecast{}
-	b.bestCase.Set(now, limits)
+func (b *bookings) set(limits pace.Limits, localShare float64) {
+	b.bestCase, b.forecast = pace.NewMeters(limits), forecast{}
 	b.rest, b.minGap, b.maxGap = maxRest, 0, pace.Forever
 	if limits.Rate > 0 {
 		b.minGap = pace.Clamp(float64(time.Second) / limits.Rate)
@@ -56,12 +56,15 @@ func (b *bookings) set(now time.Time, limits pace.Limits, localShare float64) {
 	}
 }
 
-// wait returns the time until the nth turn, given how many attempts are waiting.
-// The answer is exact for a booked turn, and an estimate for a later turn.
-func (b *bookings) wait(now time.Time, nth, waiting int) time.Duration {
-	for waiting == 0 && len(b.turns) > 0 && now.Sub(b.turns[0]) > keepTurn {
+// lapse drops the turns that are more than keepTurn in the past.
+func (b *bookings) lapse(now time.Time) {
+	for len(b.turns) > 0 && now.Sub(b.turns[0]) > keepTurn {
 		b.turns = b.turns[1:]
 	}
+}
+
+// wait returns the time until the nth turn. That is exact for a booked turn, and an estimate for a later one.
+func (b *bookings) wait(now time.Time, nth int) time.Duration {
 	if nth <= len(b.turns) {
 		return max(b.turns[nth-1].Sub(now), 0)
 	}
@@ -93,25 +96,13 @@ func (b *bookings) wanted(now time.Time, waiting int, within time.Duration) int 
 		// last 60 ms and a rest of 20 ms, that is 10 more.
 		waiting += int(float64(b.refused) * float64(b.rest) / float64(max(now.Sub(b.bookedAt), b.rest)))
 	}
-	return min(waiting+min(b.owed, waiting), maxBatch)
+	return min(waiting, maxBatch)
 }
 
-// owe notes the unbooked requests of a store that keeps no tallies.
-func (b *bookings) owe(tallies []Tally) {
-	for _, t := range tallies {
-		if !t.Filled {
-			b.owed = max(b.owed, t.Unbooked)
-		}
-	}
-}
-
-// add records the store's answer. Up to half of a batch is left unused to make up
-// for what is owed: with 10 owed, a batch of 6 gives 3 turns and leaves 7 owed.
+// add records the store's answer.
 func (b *bookings) add(now time.Time, turns []time.Duration, next time.Duration) {
 	b.bookedAt, b.refused = now, 0
-	repaid := min(b.owed, len(turns)/2)
-	b.owed -= repaid
-	for _, wait := range turns[:len(turns)-repaid] {
+	for _, wait := range turns {
 		b.turns = append(b.turns, now.Add(wait))
 	}
 

@@ -9,12 +9,11 @@ import (
 )
 
 // Caller is what one replica knows of the shared limits of one caller of its own
-// API. Incoming requests never wait for a turn, so each books its own.
+// API. Incoming requests do not queue, so each books its own turn.
 type Caller struct {
-	state    *State
-	store    Store
-	name     string
-	nextFree time.Time // the store has no turn before this; guarded by the state's lock
+	*State
+	store Store
+	name  string
 }
 
 // NewCaller returns a Caller that the store knows by name.
@@ -22,49 +21,46 @@ func NewCaller(cfg Config, name string, underWay *atomic.Int64) *Caller {
 	s := NewState(underWay)
 	s.set(cfg)
 	s.share.gap = 0 // a share that opened gradually would refuse a caller's ordinary bursts
-	return &Caller{state: s, store: cfg.Store, name: name}
+	return &Caller{s, cfg.Store, name}
 }
 
-// Admit counts one request, if the limits have room for it.
-func (c *Caller) Admit(ctx context.Context) (v pace.Verdict) {
-	s := c.state
-	s.gate.Lock()
-	due := s.health.fault == "" && !time.Now().Before(c.nextFree) || s.health.startProbe()
-	s.gate.Unlock()
-	if due && s.ask(ctx, c.store, Booking{Name: c.name, Count: 1}, longestBooking, func(now time.Time, turns []time.Duration, next time.Duration) {
-		if c.nextFree = now.Add(next); len(turns) > 0 {
-			s.share.record(now, true)
-		} else {
-			v.Wait = max(next, 1)
-		}
-		v.Usage = s.share.latest.usage(0)
-	}) {
-		return v
+// Admit counts one request, if its turn comes within grace.
+func (c *Caller) Admit(ctx context.Context, grace time.Duration) pace.Verdict {
+	c.gate.Lock()
+	defer c.gate.Unlock()
+	if v := c.share.latest.verdict(time.Now()); c.health.fault == "" && v.Wait > grace {
+		return v // the refusal is known without a round trip
 	}
-
-	s.gate.Lock()
-	defer s.gate.Unlock()
-	switch now := time.Now(); {
-	case s.health.fault == "": // the refusal is known without a round trip
-		return pace.Verdict{Wait: max(c.nextFree.Sub(now), 1), Usage: s.share.latest.usage(now.Sub(s.share.latest.at))}
-	case s.strict:
+	if c.health.fault == "" || c.health.startProbe() {
+		if a := c.ask(ctx, c.store, Booking{Host: c.name, Count: 1, Within: grace}, longestBooking); a != nil {
+			v := a.verdict(a.asked)
+			if v.Admitted = len(a.turns) > 0; v.Admitted {
+				v.Wait = a.turns[0]
+				c.share.record(a.came, true)
+			}
+			return v
+		}
+	}
+	if c.strict {
 		return pace.Verdict{Wait: maxBackoff, Unavailable: true}
-	default:
-		if v.Wait = s.share.wait(now, 1); v.Wait == 0 {
-			s.share.record(now, false)
-		}
-		v.Wait = min(v.Wait, maxBackoff) // the store may be back by then
-		return v
 	}
+	now := time.Now()
+	if wait := c.share.wait(now, 1); wait > 0 {
+		return pace.Verdict{Wait: min(wait, maxBackoff)} // the store may be back by then
+	}
+	c.share.record(now, false)
+	return pace.Verdict{Admitted: true}
 }
 
-// usage returns the counts as they stand age later, or nil if the store keeps no tallies.
-func (c *counts) usage(age time.Duration) (all []pace.Usage) {
-	for _, t := range c.tallies {
+// verdict returns the refusal that a amounts to at that time.
+func (a *answer) verdict(now time.Time) pace.Verdict {
+	age := now.Sub(a.asked)
+	v := pace.Verdict{Wait: a.asked.Add(a.next).Sub(now)}
+	for _, t := range a.tallies {
 		if !t.Filled {
-			return nil
+			return pace.Verdict{Wait: v.Wait}
 		}
-		all = append(all, pace.Usage{Used: t.Used, Reset: max(t.Reset-age, 0), Freed: t.Freed})
+		v.Usage = append(v.Usage, pace.Usage{Used: t.Used, Reset: max(t.Reset-age, 0), Freed: t.Freed})
 	}
-	return all
+	return v
 }

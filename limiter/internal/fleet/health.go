@@ -11,38 +11,43 @@ const minBackoff, maxBackoff = 100 * time.Millisecond, time.Second
 
 // health is how the store has been doing.
 type health struct {
-	fault      transport.Reason // why the latest booking failed; empty while the store works
-	reported   transport.Reason // the fault that the observer was last told of
-	outages    int              // how many have begun
-	answeredAt time.Time        // when the store last answered a settled fleet
-	failedAt   time.Time        // when the latest outage began
-	probeAt    time.Time        // when a failing store is next tried
-	backoff    time.Duration
-	// settledAt is when the other replicas will have probed too, after an outage.
-	// Until then they may be spending their shares, unknown to the store.
+	fault    transport.Reason // why the latest booking failed; empty while the store works
+	reported transport.Reason // the fault that the observer was last told of
+	askedAt  time.Time        // when the latest booking began
+	workedAt time.Time        // when the store last answered outside an outage
+	failedAt time.Time        // when the store last went from working to failing
+	probeAt  time.Time        // when a failing store is next tried
+	// settledAt is when the other replicas will have probed too, once the store is back.
+	// Until then they may be spending their shares unknown to the store, so the outage goes on.
 	settledAt time.Time
 }
 
-// record notes how a booking went. An empty fault is a success.
-func (h *health) record(now time.Time, fault transport.Reason) {
-	h.backoff = min(2*h.backoff, maxBackoff)
+// settled reports whether the store works, and the latest outage is over for the whole fleet.
+func (h *health) settled(now time.Time) bool { return h.fault == "" && now.After(h.settledAt) }
+
+// record notes how the booking that began at asked went. An empty fault is a success.
+func (h *health) record(asked, now time.Time, fault transport.Reason) {
+	if asked.Before(h.askedAt) { // a later booking has overtaken this one
+		return
+	}
 	switch {
 	case h.fault == "" && fault != "":
-		h.outages++
-		h.failedAt, h.backoff = now, minBackoff
+		h.failedAt = now
 	case h.fault != "" && fault == "":
 		// Nobody's backoff is longer than the outage, and a probe may be a little late.
-		h.settledAt = now.Add(min(now.Sub(h.answeredAt), maxBackoff) + 2*minBackoff)
+		h.settledAt = now.Add(min(now.Sub(h.workedAt), maxBackoff) + 2*minBackoff)
+	case h.settled(now):
+		h.workedAt = now
 	}
-	if h.fault, h.probeAt = fault, now.Add(h.backoff); fault == "" && now.After(h.settledAt) {
-		h.answeredAt = now
-	}
+	h.fault, h.askedAt, h.probeAt = fault, asked, now.Add(min(now.Sub(h.failedAt)+minBackoff, maxBackoff))
 }
+
+func (h *health) probeDue() bool { return h.fault != "" && time.Until(h.probeAt) <= 0 }
 
 // startProbe reports whether a probe is due. If so, the caller must probe, and
 // further probes are put off until that probe's result is recorded.
 func (h *health) startProbe() bool {
-	if h.fault == "" || time.Until(h.probeAt) > 0 {
+	if !h.probeDue() {
 		return false
 	}
 	h.probeAt = time.Now().Add(longestBooking)

@@ -1,35 +1,59 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"fmt"
+	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
+
+// Config says which limits are shared, and how.
+type Config struct {
+	Limits     pace.Limits // the State keeps Limits.Windows, which must not change afterwards
+	Store      Store
+	LocalShare float64 // the part of the limits to keep to while the store fails; above 0
+	Strict     bool    // refuse requests while the store fails
+	MaxWait    time.Duration
+}
 
 // Layers makes s adopt cfg's limits, and returns the layers that keep calls and
 // attempts within them. The attempt layer works only under the call layer.
 func Layers(cfg Config, s *State) (stack.CallLayer, stack.AttemptLayer) {
 	s.set(cfg)
-	l := &layers{cfg, s}
+	l := &layers{s, cfg.Store, cfg.MaxWait}
 	return l.call, l.attempt
 }
 
 // layers is also the context key of its tickets.
 type layers struct {
-	cfg   Config
-	state *State
+	*State
+	store   Store
+	maxWait time.Duration
 }
 
+type ticket struct {
+	pace.Ticket
+	waitLeft time.Duration // the part of MaxWait that is left for the first attempt
+}
+
+// call holds a call until it has a reservation.
 func (l *layers) call(next stack.Caller) stack.Caller {
 	return func(c stack.Call) stack.Result {
-		t, delay, refusal := l.state.admitCall(&l.cfg, c)
-		if refusal != nil {
+		t, cutoff := new(ticket), mono.Now().Add(l.maxWait)
+		defer t.Cancel()
+		// A call that the local share refuses must probe too, or a spent share would outlast the outage.
+		probe := func() bool { return l.probe(c) }
+		probe()
+		if refusal := t.Reserve(&l.gate, c, max(mono.Until(cutoff), 0), probe); refusal != nil {
+			l.report(c, true)
 			return *refusal
 		}
-		defer t.Cancel(&l.state.gate)
-		l.state.gate.Calls.Report(c, delay)
+		t.waitLeft = mono.Until(cutoff)
 		c.Req = c.Req.WithContext(context.WithValue(c.Req.Context(), l, t))
 		return next(c)
 	}
@@ -37,24 +61,102 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 
 func (l *layers) attempt(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) stack.Result {
-		if refusal := l.state.admitAttempt(&l.cfg, &a, a.Req.Context().Value(l).(*ticket)); refusal != nil {
+		if refusal := l.admit(&a); refusal != nil {
 			return *refusal
 		}
 		return next(a)
 	}
 }
 
-// faultOf returns the reason by which events name a store's error, or "" for nil.
-func faultOf(err error) transport.Reason {
-	switch {
-	case err == nil:
-		return ""
-	case errors.Is(err, ErrDenied):
-		return transport.ReasonDenied
-	case stack.IsTimeout(err):
-		return transport.ReasonTimeout
-	case transport.Classify(nil, err) == transport.Transient:
-		return transport.ReasonConnection
+// admit returns nil once the attempt has its turn.
+func (l *layers) admit(a *stack.Attempt) (refusal *stack.Result) {
+	c, t := a.Call, a.Req.Context().Value(l).(*ticket)
+	maxWait := t.waitLeft
+	if !t.Redeem(a) { // a retry or a hedge
+		l.gate.Reserve()
+		maxWait = l.maxWait
 	}
-	return transport.ReasonError
+	defer l.gate.Release()
+
+	before, _ := l.report(c, false)
+	delay, refusal := l.gate.Attempts.Await(c, maxWait, func() bool { return l.fetch(c) || l.probe(c) })
+	after, strict := l.report(c, refusal != nil)
+	if after.fault != "" {
+		c.Note(transport.Event{Kind: transport.KindFleetBypassed, Reason: after.fault})
+	}
+	if refusal != nil {
+		return refusal
+	}
+	// In strict mode a failing store lets every waiter out of the queue without a
+	// turn. So refuse if the store was failing at any time during the wait.
+	if strict && (before.fault != "" || after.failedAt.After(before.failedAt)) {
+		cause := fmt.Errorf("%w: the fleet's store is failing (%s)", pace.ErrLimited, cmp.Or(after.fault, before.fault, transport.ReasonError))
+		return new(c.Refuse(cause, transport.ReasonFleetDown, transport.Rule{Name: transport.RuleStrict}, time.Until(after.probeAt)))
+	}
+	l.gate.Attempts.Report(c, delay)
+	return nil
+}
+
+// report counts c if it was refused, and tells the observer if the store's health has
+// changed. It returns that health, and whether the queue is in strict mode, which a
+// later Config than the call's own may have decided.
+func (s *State) report(c stack.Call, refused bool) (h health, strict bool) {
+	s.gate.Lock()
+	h, strict = s.health, s.strict
+	if s.health.reported = h.fault; refused {
+		s.booked.refused++
+	}
+	s.gate.Unlock()
+	if h.reported != h.fault {
+		c.Note(transport.Event{Kind: transport.KindFleet, Reason: cmp.Or(h.fault, transport.ReasonResumed)})
+	}
+	return h, strict
+}
+
+// fetch books turns for the waiting attempts, if they have none and a booking is
+// due. It reports whether the store was asked.
+func (l *layers) fetch(c stack.Call) bool {
+	l.gate.Lock()
+	defer l.gate.Unlock()
+	now, within := time.Now(), max(mono.Until(l.gate.Attempts.LatestCutoff()), 0)
+	count := l.booked.wanted(now, l.gate.Attempts.Waiting(), within)
+	for count > 0 && l.heldBack(now, count) > 0 { // or turns would be used long after their time
+		count /= 2
+	}
+	if count == 0 || l.health.fault != "" {
+		return false
+	}
+	l.book(c, count, within)
+	return true
+}
+
+// probe tries a failing store again if that is due, and reports whether it did.
+func (l *layers) probe(c stack.Call) bool {
+	l.gate.Lock()
+	defer l.gate.Unlock()
+	if !l.health.startProbe() {
+		return false
+	}
+	count := 1
+	if !l.strict && l.share.wait(time.Now(), 1) > 0 { // a turn would be used late, or not at all
+		count = 0
+	}
+	if l.book(c, count, 0); l.health.fault == "" && l.share.unreported > 0 {
+		l.book(c, 0, 0)
+	}
+	return true
+}
+
+// book makes one booking for all waiters. The lock must be held.
+func (l *layers) book(c stack.Call, count int, within time.Duration) {
+	b, version := Booking{Host: c.Service.NameFor(c.Req), Count: count, Within: min(within, MaxAhead)}, l.version
+	switch a := l.ask(c.Req.Context(), l.store, b, mono.Until(c.Deadline)); {
+	case a == nil:
+		l.booked.turns = nil
+	case count > 0:
+		l.booked.add(a.came, a.turns, a.next)
+	}
+	if version != l.version { // the store answered for limits that have since been replaced
+		l.booked.forecast = forecast{}
+	}
 }

@@ -25,16 +25,15 @@ type State struct {
 	strict  bool
 	version int // counts the calls of set
 
-	booked    bookings
-	share     share
-	health    health
-	reporting bool // a booking under way tells the store of the unbooked requests
+	booked bookings
+	share  share
+	health health
 }
 
 // NewState returns a State with no turns, and a store that is assumed to work. It
 // counts its bookings in underWay while they last.
 func NewState(underWay *atomic.Int64) *State {
-	s := &State{underWay: underWay}
+	s := &State{underWay: underWay, share: share{unbooked: new(pace.Meters)}}
 	s.gate.Init(transport.ReasonRateLimited, s)
 	return s
 }
@@ -47,7 +46,7 @@ func (s *State) set(cfg Config) {
 	now := time.Now()
 	s.strict = cfg.Strict
 	s.version++
-	s.booked.set(now, cfg.Limits, cfg.LocalShare)
+	s.booked.set(cfg.Limits, cfg.LocalShare)
 	s.share.set(now, cfg.Limits, cfg.LocalShare)
 	// Let enough calls wait for a booking to keep the whole rate going through
 	// a slow round trip: at 1,000 a second and 50 ms, that is 50 calls.
@@ -57,24 +56,31 @@ func (s *State) set(cfg Config) {
 
 // Wait implements [pace.Meter].
 func (s *State) Wait(now time.Time, nth int) time.Duration {
-	switch brief := briefOutage - now.Sub(s.health.failedAt); {
+	switch brief := maxBackoff - now.Sub(s.health.failedAt); {
 	case s.health.fault == "":
-		waiting := s.gate.Attempts.Waiting()
-		if s.settling(now, 1) > 0 {
-			waiting = 0 // no waiter may use a turn yet, so turns lapse
+		if s.gate.Attempts.Waiting() == 0 || s.heldBack(now, 1) > 0 {
+			s.booked.lapse(now) // no request can use them now
 		}
-		return max(s.booked.wait(now, nth, waiting), s.settling(now, nth))
+		return max(s.booked.wait(now, nth), s.heldBack(now, nth))
 	case s.strict:
-		return 0 // admitAttempt refuses the request, with a reason that names the store
+		return 0 // admit refuses the request, with a reason that names the store
 	case brief > 0: // the store may be back in a moment, so a request beyond the share is not yet refused
 		return min(s.share.wait(now, nth), brief)
 	}
 	return s.share.wait(now, nth)
 }
 
-// settling returns how long the nth request is still held to the local share, once the store is back.
-func (s *State) settling(now time.Time, nth int) time.Duration {
-	if left := s.health.settledAt.Sub(now); left > 0 && !s.strict {
+// settling returns how long the replica still keeps to its share, once the store is back.
+func (s *State) settling(now time.Time) time.Duration {
+	if s.strict {
+		return 0
+	}
+	return s.health.settledAt.Sub(now)
+}
+
+// heldBack returns how long the share holds back the nth request, once the store is back.
+func (s *State) heldBack(now time.Time, nth int) time.Duration {
+	if left := s.settling(now); left > 0 {
 		return min(s.share.wait(now, nth), left)
 	}
 	return 0
@@ -83,18 +89,12 @@ func (s *State) settling(now time.Time, nth int) time.Duration {
 // Take implements [pace.Meter].
 func (s *State) Take(now time.Time) bool {
 	working := s.health.fault == ""
-	if working && !s.booked.take() {
+	// A probe that is due comes first, since the store may be back and others may be booking.
+	if s.health.probeDue() || working && !s.booked.take() {
 		return false
 	}
 	if working || !s.strict {
 		s.share.record(now, working)
 	}
 	return true
-}
-
-// countRefusal notes a call that got no turn, as a sign of demand.
-func (s *State) countRefusal() {
-	s.gate.Lock()
-	defer s.gate.Unlock()
-	s.booked.refused++
 }

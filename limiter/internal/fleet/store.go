@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 const (
@@ -17,136 +17,136 @@ const (
 	// gets perBooking more for each booking that it may queue behind, up to longestBooking.
 	storeTimeout, strictTimeout = 50 * time.Millisecond, 500 * time.Millisecond
 	perBooking, longestBooking  = 2 * time.Millisecond, 2 * time.Second
-	// maxBatch is the most turns that one booking asks for.
-	maxBatch = 256
-	// An outage shorter than briefOutage may have been this replica's alone, while the
-	// others used the whole rate. After a longer one, the bucket is owed one burst at most.
-	briefOutage = time.Second
 )
 
 // ErrDenied marks a store's error as a matter of credentials, and not an outage.
 var ErrDenied = errors.New("limiter: the store denied access")
 
-// A Store books turns. It returns the time until each, and until the next turn that
-// is still free. A Store runs the user's code, so it is called under no lock.
-type Store func(ctx context.Context, b Booking) (turns []time.Duration, next time.Duration, err error)
+// Store is documented as limiter.Store. It is the user's code, so it is called under no lock.
+type Store interface {
+	Book(ctx context.Context, b Booking) (turns []time.Duration, next time.Duration, err error)
+}
 
-// Booking asks for up to Count of Name's turns, none further off than Within.
+// Booking asks a [Store] for turns.
 type Booking struct {
-	Name    string
-	Limits  pace.Limits
-	Count   int
-	Within  time.Duration
+	// Host is the host's name, with its port unless that is 80 or 443. For a
+	// caller of a limiter.Handler, it is "caller/" and a hash.
+	Host string
+	// Rate, Burst and Windows are the host's limits, as in limiter.Config. Burst is at
+	// least 1. Windows must not be changed.
+	Rate    float64
+	Burst   int
+	Windows []pace.Window
+	// Count is how many turns are wanted, and Within how far off one may be.
+	// Count may be 0, and Within is at most [MaxAhead].
+	Count  int
+	Within time.Duration
+	// Tallies is empty, or has one entry for Rate, if that is set, and then one for each window.
 	Tallies []Tally
 }
 
-// Tally is limiter.Tally.
+// Tally is what a replica and a [Store] tell each other about one limit. A store may
+// ignore it. Replicas then know less in an outage, and limiter.Handler states no quota.
 type Tally struct {
-	Per               time.Duration
+	// Per is the window's span, or 0 for the rate.
+	Per time.Duration
+	// Before it books, the store raises its count to AtLeast, which the replica has reason
+	// to believe is spent. Then it adds Unbooked: requests sent while it was failing.
 	Unbooked, AtLeast int
-	Filled            bool
-	Used              int
-	Reset             time.Duration
-	Freed             int
+
+	// After it books, the store sets Filled and the fields below, in place.
+	Filled bool
+	// Used is the requests in the window, or the tokens missing from the bucket,
+	// rounded up. It includes turns that are booked ahead.
+	Used int
+	// Reset is the time until Used next falls, and Freed by how much.
+	Reset time.Duration
+	Freed int
 }
 
-// fetch books turns for the waiting attempts, if they have none and a booking is
-// due. It reports whether the store was asked.
-func (s *State) fetch(store Store, c stack.Call) bool {
-	s.gate.Lock()
-	now, within := time.Now(), max(mono.Until(s.gate.Attempts.LatestCutoff()), 0)
-	count := s.booked.wanted(now, s.gate.Attempts.Waiting(), within)
-	for count > 0 && s.settling(now, count) > 0 { // or turns would be used long after their time
-		count /= 2
-	}
-	working := s.health.fault == ""
-	s.gate.Unlock()
-	if working && count > 0 {
-		s.book(store, c, count, within)
-		return true
-	}
-	return s.probe(store, c)
+// answer is what the store said to one booking.
+type answer struct {
+	asked, came time.Time
+	turns       []time.Duration
+	next        time.Duration // until the first free turn
+	tallies     []Tally
 }
 
-// probe tries a failing store again if that is due, and reports whether it did.
-func (s *State) probe(store Store, c stack.Call) bool {
-	s.gate.Lock()
-	due := c.Req.Context().Err() == nil && s.health.startProbe()
-	s.gate.Unlock()
-	// The probe itself reports nothing, since a frozen store would count every probe when it wakes.
-	if due && s.book(store, c, 1, 0) && s.owing() {
-		s.book(store, c, 0, 0)
-	}
-	return due
-}
-
-func (s *State) owing() bool {
-	s.gate.Lock()
-	defer s.gate.Unlock()
-	return s.share.tokens > 0
-}
-
-// book makes one booking for all waiters, and reports whether the store answered.
-func (s *State) book(store Store, c stack.Call, count int, within time.Duration) bool {
-	b := Booking{Name: c.Service.NameFor(c.Req), Count: count, Within: min(within, MaxAhead)}
-	return s.ask(c.Req.Context(), store, b, mono.Until(c.Deadline), func(now time.Time, turns []time.Duration, next time.Duration) {
-		if count > 0 {
-			s.booked.add(now, turns, next)
+// tally returns the tally of the limit with that Per. It is not Filled if the store gave none.
+func (a *answer) tally(per time.Duration) Tally {
+	for _, t := range a.tallies {
+		if t.Per == per {
+			return t
 		}
-	})
+	}
+	return Tally{}
 }
 
-// ask makes a round trip for a caller who has so much time left. Others depend on
-// the result, so cancelling ctx does not end it. If the store answers, ask calls
-// use under the lock, and reports true.
-func (s *State) ask(ctx context.Context, store Store, b Booking, timeLeft time.Duration, use func(now time.Time, turns []time.Duration, next time.Duration)) bool {
-	s.gate.Lock()
-	began, version, timeout := time.Now(), s.version, storeTimeout
-	settling := began.Before(s.health.settledAt) && !s.strict
-	report := s.health.fault == "" && s.share.tokens > 0 && !s.reporting
-	b.Limits, b.Tallies, s.reporting = s.share.limits, s.share.tallies(began, report, settling), s.reporting || report
+// supersedes reports whether the store gave a after b, which came first. Of two bookings
+// that were under way together, the one that found more spent is taken for the later.
+func (a *answer) supersedes(b *answer) bool {
+	more := 0
+	for _, t := range a.tallies {
+		more += t.Used - b.tally(t.Per).Used
+	}
+	return !a.asked.Before(b.came) || more > 0 || more == 0 && a.next > b.next
+}
+
+// ask makes a round trip for a caller who has so much time left, and returns nil if the
+// store fails. Others depend on the result, so cancelling ctx does not end it.
+// The lock must be held. It is released during the round trip.
+func (s *State) ask(ctx context.Context, store Store, b Booking, timeLeft time.Duration) *answer {
+	a, limits, timeout := &answer{asked: time.Now()}, s.share.limits, storeTimeout
 	if s.strict {
 		timeout = strictTimeout
 	}
-	s.gate.Unlock()
-	if report {
-		defer s.endReport() // also if the store panics
+	var report int
+	if s.health.fault == "" { // a probe reports nothing, since a frozen store would count every probe when it wakes
+		report, s.share.unreported = s.share.unreported, 0
 	}
+	a.tallies = s.share.tallies(a.asked, report, s.settling(a.asked) > 0)
+	b.Rate, b.Burst, b.Windows, b.Tallies = limits.Rate, limits.Burst, limits.Windows, a.tallies
 
-	timeout += time.Duration(s.underWay.Add(1)-1) * perBooking
-	defer s.underWay.Add(-1)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(min(timeout, longestBooking, timeLeft), storeTimeout))
-	defer cancel()
-	turns, next, err := store(ctx, b)
-	fault := faultOf(err)
+	var fault transport.Reason
+	func() {
+		s.gate.Unlock()
+		defer s.gate.Lock() // also if the store panics
+		timeout += time.Duration(s.underWay.Add(1)-1) * perBooking
+		defer s.underWay.Add(-1)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(min(timeout, longestBooking, timeLeft), storeTimeout))
+		defer cancel()
+		turns, next, err := store.Book(ctx, b)
+		a.turns, a.next, fault = turns, next, faultOf(err)
+	}()
+	a.came = time.Now()
 
-	s.gate.Lock()
-	defer s.gate.Unlock()
-	defer s.gate.Wake()
-	now, was := time.Now(), s.health
-	s.health.record(now, fault)
-	if err != nil {
-		if s.booked.turns = nil; was.fault == "" && now.After(was.settledAt) {
-			s.share.begin(began)
-		}
-		return false
+	s.gate.Wake()
+	was := s.health
+	if s.health.record(a.asked, a.came, fault); was.fault == "" && s.health.fault != "" {
+		s.share.begin(a.asked, was.settled(a.came))
 	}
-	if was.fault != "" && now.Sub(was.failedAt) >= briefOutage {
-		s.share.tokens = min(s.share.tokens, s.share.partOf(b.Limits.Burst))
+	if fault != "" {
+		s.share.unreported += report
+		return nil
 	}
-	if report {
-		s.share.reported(now)
-		s.booked.owe(b.Tallies)
+	if report > 0 && s.share.unreported == 0 {
+		s.share.unbooked = pace.NewMeters(s.share.limits)
 	}
-	s.share.latest = counts{began, next, b.Tallies}
-	if use(now, turns, next); version != s.version { // the store answered for limits that have since been replaced
-		s.booked.forecast = forecast{}
-	}
-	return true
+	s.share.learn(a)
+	return a
 }
 
-func (s *State) endReport() {
-	s.gate.Lock()
-	defer s.gate.Unlock()
-	s.reporting = false
+// faultOf returns the reason by which events name a store's error, or "" for nil.
+func faultOf(err error) transport.Reason {
+	switch {
+	case err == nil:
+		return ""
+	case errors.Is(err, ErrDenied):
+		return transport.ReasonDenied
+	case stack.IsTimeout(err):
+		return transport.ReasonTimeout
+	case transport.Classify(nil, err) == transport.Transient:
+		return transport.ReasonConnection
+	}
+	return transport.ReasonError
 }

@@ -37,27 +37,20 @@ func newAccount(key accountKey) *account {
 
 // Wait implements [pace.Meter].
 func (a *account) Wait(now time.Time, nth int) time.Duration {
-	longest := a.pause.wait(now, nth, &a.inFlight, len(a.allowances) == 0)
+	longest := a.pause.wait(now, nth, a.inFlight)
 	for _, l := range a.allowances {
-		longest = max(longest, l.wait(now, nth, &a.inFlight))
+		longest = max(longest, l.wait(now, nth, a.inFlight))
 	}
 	return longest
 }
 
 // Take implements [pace.Meter]. The request counts as in flight until finish.
-func (a *account) Take(time.Time) bool {
-	a.inFlight.unsent++
+func (a *account) Take(now time.Time) bool {
+	a.inFlight = append(a.inFlight, now)
+	for _, l := range a.allowances {
+		l.mirror.meters.Record(now)
+	}
 	return true
-}
-
-// markSent notes that an admitted request is being sent, and returns the time to give to finish.
-func (a *account) markSent() time.Time {
-	a.gate.Lock()
-	defer a.gate.Unlock()
-	now := time.Now()
-	a.inFlight.unsent--
-	a.inFlight.sent = append(a.inFlight.sent, now)
-	return now
 }
 
 // pauseUntil extends the account's pause, for a refusal that another account met.
@@ -100,7 +93,7 @@ func (a *account) finish(sent time.Time, r *report) {
 	a.gate.Lock()
 	defer a.gate.Unlock()
 	defer a.gate.Wake()
-	a.inFlight.remove(sent)
+	a.inFlight = a.inFlight.without(sent)
 	if r == nil {
 		return
 	}
@@ -115,7 +108,7 @@ func (a *account) finish(sent time.Time, r *report) {
 			!slices.ContainsFunc(r.statements, func(s quota.Statement) bool { return s.Name == l.name })
 	})
 	for _, s := range r.statements {
-		a.allowance(s.Name).update(now, s, r, &a.inFlight)
+		a.allowance(s.Name).update(now, s, r, a.inFlight)
 	}
 }
 

@@ -36,10 +36,10 @@ type allowance struct {
 	steady     bool          // the limit refills all the time, like a token bucket, and not at reset
 	refilledAt time.Time     // remaining includes the refill up to this time; zero until refilling starts
 
-	// When the newest request that has been answered was sent, and when its answer came.
-	newestSent, newestAnswered time.Time
-	price                      price
-	stated                     quota.Statement // the latest exact one
+	newestSent time.Time // when the newest request that has been answered was sent
+	answeredAt time.Time // when the latest answer came
+	price      price
+	mirror     mirror
 }
 
 func newAllowance(name string) *allowance {
@@ -47,10 +47,12 @@ func newAllowance(name string) *allowance {
 }
 
 // wait returns the time until the nth request from now may go.
-func (l *allowance) wait(now time.Time, nth int, f *inFlight) time.Duration {
+func (l *allowance) wait(now time.Time, nth int, f inFlight) time.Duration {
 	l.refill(now, f)
 	room := l.remaining - f.since(l.counted)
 	switch missing := float64(nth) - room; {
+	case l.mirror.trusted && (missing > 1e-6 || l.steady): // a window's copy also holds requests that never arrived, so the server's figure may overrule it
+		return l.mirror.meters.Wait(now, nth)
 	case missing <= 1e-6:
 		return 0
 	case l.steady:
@@ -72,53 +74,49 @@ func (l *allowance) wait(now time.Time, nth int, f *inFlight) time.Duration {
 func (l *allowance) interval() float64 { return float64(l.window) / l.size }
 
 // refill adds to remaining what has come back by now.
-func (l *allowance) refill(now time.Time, f *inFlight) {
+func (l *allowance) refill(now time.Time, f inFlight) {
 	interval := l.interval()
 	if !l.steady {
-		if now.Before(l.reset) || l.size == 0 {
+		if now.Before(l.reset) || l.size == 0 || l.mirror.trusted {
 			return
 		}
-		switch {
-		case !l.refilledAt.IsZero():
-		case l.freed > 0:
-			l.remaining, l.refilledAt = l.remaining+l.freed, l.reset
-		default: // the reset has just passed: make room for the request that asks
-			l.remaining, l.counted, l.refilledAt = max(l.remaining-f.since(l.counted), 1), l.reset, l.reset
+		// While the request that asks has no answer, others follow at the average rate, and at least
+		// one a second. A limiter.Handler is known to free places unevenly, so its average is not used.
+		if interval = min(interval, float64(time.Second)); l.mirror.limit.Count > 0 {
+			interval = float64(time.Second)
 		}
-		// Give the answer half a window to come, or 1 s if that is less. Then
-		// refill at the average rate, and by at least one request a second.
-		if now.Sub(l.reset) < min(l.window/2, time.Second) {
-			return
+		if l.refilledAt.IsZero() { // the reset has just passed
+			l.remaining, l.counted = max(l.remaining+l.freed-f.since(l.counted), 1), l.reset
+			patience := min(l.window/2, time.Second)
+			l.refilledAt = l.reset.Add(max(patience-time.Duration(interval), 0))
 		}
-		interval = min(interval, float64(time.Second))
 	}
-	l.remaining = min(l.remaining+float64(now.Sub(l.refilledAt))/interval, max(l.remaining, l.size+f.since(l.counted)))
-	l.refilledAt = now
+	if now.After(l.refilledAt) {
+		l.remaining = min(l.remaining+float64(now.Sub(l.refilledAt))/interval, max(l.remaining, l.size+f.since(l.counted)))
+		l.refilledAt = now
+	}
 }
 
 // cutShort brings the reset forward to now.
 func (l *allowance) cutShort(now time.Time) {
-	if l.steady || l.reset.After(now) {
+	if l.mirror.trusted = false; l.steady || l.reset.After(now) {
 		l.reset, l.freed, l.steady, l.sizeStated, l.refilledAt = now, 0, false, false, time.Time{}
 	}
 }
 
 // update learns from s, which is r's statement about this limit.
-func (l *allowance) update(now time.Time, s quota.Statement, r *report, f *inFlight) {
+func (l *allowance) update(now time.Time, s quota.Statement, r *report, f inFlight) {
 	l.refill(now, f)
 	s.Reset = cmp.Or(s.Reset, time.Second) // "0" is some part of a second, and with no time we can only ask again
-	// The server surely counted this request after all others that have been answered.
-	newest := !r.sent.Before(l.newestAnswered) || r.sent.Sub(l.newestSent) > reorder
+	// newest says that the server surely counted this request after all others that have been answered.
+	newest := !r.sent.Before(l.answeredAt) || r.sent.Sub(l.newestSent) > reorder
+	l.answeredAt = now
 	if s.Units {
 		s = l.price.inRequests(s, r.sent, newest)
 	}
 	l.measure(s)
-	if s.Exact {
-		l.updateExact(now, s, r.sent, f)
-		return
-	}
+	l.mirror.update(now, s, r, f)
 	switch {
-	case r.refused: // a refusal is considered however old its request is
 	case r.sent.Before(l.counted): // remaining already allows for this request
 		return
 	case now.Sub(r.sent) > max(s.Reset, time.Second):
@@ -128,25 +126,21 @@ func (l *allowance) update(now time.Time, s quota.Statement, r *report, f *inFli
 		return
 	}
 	if newest {
-		l.newestSent, l.newestAnswered, l.counted = r.sent, now, r.sent.Add(-transit)
+		l.newestSent, l.counted = r.sent, r.sent.Add(-transit)
 	} else if s.Remaining >= l.remaining {
 		return // responses overtake each other: if 7 comes after 5, then 5 is the later figure
 	}
 
 	reset := now.Add(s.Reset)
 	switch later := reset.Sub(l.reset); {
-	case r.refused && s.Remaining < 1 && r.retryAfter > 0: // Retry-After overrules the reset
+	case s.Remaining < 1 && r.retryAfter > 0: // Retry-After overrules the reset
 		reset, s.Steady = now.Add(r.retryAfter), false
-	case r.refused && s.Remaining < 1 && s.Steady:
-		// An empty bucket that is full in 60 s has room long before that. Ask again
-		// when one request's worth has come back, but not within a second.
-		reset, s.Steady = now.Add(min(s.Reset, max(pace.Clamp(l.interval()), time.Second))), false
-	case !r.refused && s.Remaining <= l.remaining && l.reset.After(now) && later > 0 && later <= time.Second:
+	case !r.refused && !s.Exact && s.Remaining <= l.remaining && l.reset.After(now) && later > 0 && later <= time.Second:
 		// Servers round up to seconds, so "3 s" now and "3 s" again 0.4 s later are
 		// the same reset. Keep the earlier time.
 		reset = l.reset
 	}
-	l.remaining, l.reset, l.freed, l.steady, l.refilledAt = s.Remaining, reset, 0, s.Steady, time.Time{}
+	l.remaining, l.reset, l.freed, l.steady, l.refilledAt = s.Remaining, reset, s.Freed, s.Steady, time.Time{}
 	if l.steady {
 		l.refilledAt = now
 	}

@@ -1,24 +1,22 @@
 package follow
 
 import (
-	"slices"
+	"sort"
 	"time"
 )
 
-// inFlight is the requests of an account that have been admitted and have no response yet.
-type inFlight struct {
-	unsent int         // admitted, and about to be sent
-	sent   []time.Time // when each of the others was sent, in order
+// inFlight is when each of an account's unanswered requests was admitted, in order.
+type inFlight []time.Time
+
+// since counts the requests that were not admitted before t.
+func (f inFlight) since(t time.Time) float64 {
+	return float64(len(f) - sort.Search(len(f), func(i int) bool { return !f[i].Before(t) }))
 }
 
-// since counts the requests in flight that were not sent before t.
-func (f *inFlight) since(t time.Time) float64 {
-	i, _ := slices.BinarySearchFunc(f.sent, t, time.Time.Compare)
-	return float64(f.unsent + len(f.sent) - i)
-}
-
-func (f *inFlight) remove(sent time.Time) {
-	if i, ok := slices.BinarySearchFunc(f.sent, sent, time.Time.Compare); ok {
-		f.sent = slices.Delete(f.sent, i, i+1)
+// without returns f less the last request that was admitted by the time sent, if there is one.
+func (f inFlight) without(sent time.Time) inFlight {
+	if i := len(f) - int(f.since(sent.Add(1))); i > 0 {
+		return append(f[:i-1], f[i:]...)
 	}
+	return f
 }

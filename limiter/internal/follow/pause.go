@@ -5,7 +5,7 @@ import "time"
 // rationFor is how long requests are rationed once a pause is over.
 const rationFor = time.Second
 
-// pause obeys Retry-After. Where the server gives no figures, pause also guesses
+// pause obeys Retry-After. Since the server may give no figures, it also guesses
 // that as many requests will be accepted after this pause as were before it.
 //
 // For example, if 50 were accepted before, 50 may go at once. Further requests start
@@ -15,12 +15,12 @@ type pause struct {
 	before, after int // requests accepted before the pause, and since
 }
 
-// wait returns the time until the nth request from now may go. Without ration, only Retry-After counts.
-func (p *pause) wait(now time.Time, nth int, f *inFlight, ration bool) time.Duration {
+// wait returns the time until the nth request from now may go.
+func (p *pause) wait(now time.Time, nth int, f inFlight) time.Duration {
 	if left := p.until.Sub(now); left > 0 {
 		return left
 	}
-	if !ration || now.Sub(p.until) >= rationFor {
+	if now.Sub(p.until) >= rationFor {
 		return 0
 	}
 	if room := max(p.before-p.after, 1, p.after-p.before); float64(nth)+f.since(p.until) > float64(room) {

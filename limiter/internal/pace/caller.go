@@ -8,7 +8,8 @@ import (
 
 // Verdict is the decision on an incoming request.
 type Verdict struct {
-	Wait        time.Duration // 0 if the request was admitted, and otherwise when to try again
+	Admitted    bool
+	Wait        time.Duration // until its turn if it was admitted, and otherwise until it may try again
 	Unavailable bool          // it was refused because the fleet's store is failing
 	Usage       []Usage       // in the order of [Limits.Each], or nil if that is not known
 }
@@ -16,24 +17,23 @@ type Verdict struct {
 // Caller is what one caller of this process's own API has spent.
 type Caller struct {
 	mu     sync.Mutex
-	meters Meters
+	meters *Meters
+	last   time.Time // the latest turn, which may be yet to come
 }
 
 // NewCaller returns a Caller that has spent nothing.
-func NewCaller(limits Limits) *Caller {
-	c := new(Caller)
-	c.meters.Set(time.Now(), limits)
-	return c
-}
+func NewCaller(limits Limits) *Caller { return &Caller{meters: NewMeters(limits)} }
 
-// Admit counts one request, if the limits have room for it.
-func (c *Caller) Admit(context.Context) Verdict {
+// Admit counts one request, if its turn comes within grace.
+func (c *Caller) Admit(_ context.Context, grace time.Duration) Verdict {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	wait := c.meters.Wait(now, 1)
-	if wait == 0 {
-		c.meters.Take(now)
+	ahead := max(c.last.Sub(now), 0) // the meters' time must not go back
+	wait := ahead + c.meters.Wait(now.Add(ahead), 1)
+	if wait <= grace {
+		c.last, ahead = now.Add(wait), wait
+		c.meters.Take(c.last)
 	}
-	return Verdict{Wait: wait, Usage: c.meters.Usage(now)}
+	return Verdict{Admitted: wait <= grace, Wait: wait, Usage: c.meters.Usage(now.Add(ahead))}
 }

@@ -11,34 +11,32 @@ import (
 // Gate guards a limit that is counted elsewhere, by a fleet's store or by the
 // server. Such a limit can be charged only once for a request, as the attempt is
 // sent. But by then the call holds a bulkhead slot, so the long wait comes earlier:
-// a call waits in Calls for a reservation, and its attempt is charged in Attempts.
+// a call waits for a reservation, and its attempt is charged in the queue Attempts.
 //
 // For example, if the limit has room for 5 requests and 3 are reserved, 2 more
 // calls get a reservation and the next call waits.
 type Gate struct {
 	// The lock guards both queues, the limit and Overbook.
 	sync.Mutex
-	Calls, Attempts *Queue
+	calls, Attempts Queue
 	// Overbook is how many reservations may exist even while the limit has no room.
 	Overbook int
 
-	limit    Meter
-	reserved int // calls that have left Calls, and retries, that are not yet charged
+	reserved int // calls with a reservation, and retries, that are not yet charged
 }
 
 // Init makes g guard limit. Waits and refusals are reported with reason.
 func (g *Gate) Init(reason transport.Reason, limit Meter) {
-	g.limit = limit
-	g.Calls = newQueue(reason, &g.Mutex, reservations{g})
-	g.Attempts = newQueue(reason, &g.Mutex, limit)
+	g.calls = Queue{reason: reason, mu: &g.Mutex, meter: reservations{g}}
+	g.Attempts = Queue{reason: reason, mu: &g.Mutex, meter: limit}
 }
 
-// reservations is the Meter of Gate.Calls: the limit, less what is reserved.
+// reservations is the Meter of Gate.calls: the limit, less what is reserved.
 type reservations struct{ gate *Gate }
 
 func (r reservations) Wait(now time.Time, nth int) time.Duration {
 	if nth += r.gate.reserved; nth > r.gate.Overbook {
-		return r.gate.limit.Wait(now, nth)
+		return r.gate.Attempts.meter.Wait(now, nth)
 	}
 	return 0
 }
@@ -60,7 +58,7 @@ func (g *Gate) Release() {
 	g.Lock()
 	defer g.Unlock()
 	g.reserved--
-	g.Calls.wake()
+	g.calls.wake()
 }
 
 // TakeReserved ends a reservation, and charges its request if the limit still has room.
@@ -69,8 +67,8 @@ func (g *Gate) TakeReserved() bool {
 	defer g.Unlock()
 	now := time.Now()
 	g.reserved--
-	g.Calls.wake()
-	return g.limit.Wait(now, 1) == 0 && g.limit.Take(now)
+	g.calls.wake()
+	return g.Attempts.meter.Wait(now, 1) == 0 && g.Attempts.meter.Take(now)
 }
 
 // TakeSurplus charges a request if the limit has room beyond all reservations and waiting calls.
@@ -78,36 +76,47 @@ func (g *Gate) TakeSurplus() bool {
 	g.Lock()
 	defer g.Unlock()
 	now := time.Now()
-	return g.limit.Wait(now, g.reserved+g.Calls.waiting+1) == 0 && g.limit.Take(now)
+	return g.Attempts.meter.Wait(now, g.reserved+g.calls.Waiting()+1) == 0 && g.Attempts.meter.Take(now)
 }
 
 // Wake tells the waiters that the limit has changed. The lock must be held.
 func (g *Gate) Wake() {
 	g.Attempts.wake()
-	g.Calls.wake()
+	g.calls.wake()
 }
 
 // A Ticket carries a call's reservation from the call layer to the attempt layer,
 // in the request's context. A nested call that inherits the context gets a ticket
 // of its own from the call layer.
 type Ticket struct {
-	Reserved bool // the reservation is still waiting for the first attempt
+	gate *Gate // where the reservation is, or nil if there is none
+}
+
+// Reserve returns nil once t has a reservation at g. Its arguments are as for
+// [Queue.Await]. An observer may panic in it, so defer Cancel first.
+func (t *Ticket) Reserve(g *Gate, c stack.Call, maxWait time.Duration, fetch func() bool) (refusal *stack.Result) {
+	delay, refusal := g.calls.Await(c, maxWait, fetch)
+	if refusal == nil {
+		t.gate = g
+		g.calls.Report(c, delay)
+	}
+	return refusal
 }
 
 // Redeem reports whether a gets the reservation, which a must then end. Only the
 // first attempt does.
 func (t *Ticket) Redeem(a *stack.Attempt) bool {
-	if a.Number > 1 || !t.Reserved {
+	if a.Number > 1 || t.gate == nil {
 		return false
 	}
-	t.Reserved = false
+	t.gate = nil
 	return true
 }
 
 // Cancel ends the reservation if no attempt has redeemed it, as when the bulkhead refused the call.
-func (t *Ticket) Cancel(g *Gate) {
-	if t.Reserved {
-		t.Reserved = false
-		g.Release()
+func (t *Ticket) Cancel() {
+	if t.gate != nil {
+		t.gate.Release()
+		t.gate = nil
 	}
 }

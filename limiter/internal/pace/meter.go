@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -32,6 +33,16 @@ func (l Limits) Each() []Window {
 	return append([]Window{{Count: l.Burst}}, l.Windows...)
 }
 
+// Part returns that part of each limit. Counts are rounded down, but not to 0: a quarter of 10 is 2, and of 2 is 1.
+func (l Limits) Part(part float64) Limits {
+	of := func(n int) int { return max(int(min(float64(n)*part, math.MaxInt32)), 1) }
+	own := Limits{Rate: l.Rate * part, Burst: of(l.Burst)}
+	for _, w := range l.Windows {
+		own.Windows = append(own.Windows, Window{Count: of(w.Count), Per: w.Per})
+	}
+	return own
+}
+
 // Refill returns the time in which the bucket gains so many tokens.
 func (l Limits) Refill(tokens float64) time.Duration {
 	return Clamp(tokens / l.Rate * float64(time.Second))
@@ -41,6 +52,13 @@ func (l Limits) Refill(tokens float64) time.Duration {
 type Meters struct {
 	bucket  *rate.Limiter // nil without a Rate
 	windows []slidingWindow
+}
+
+// NewMeters returns Meters of which nothing is spent.
+func NewMeters(limits Limits) *Meters {
+	m := new(Meters)
+	m.Set(time.Now(), limits)
+	return m
 }
 
 // Set adopts limits and keeps what has been spent. The bucket keeps its tokens,

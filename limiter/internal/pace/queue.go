@@ -1,12 +1,10 @@
 package pace
 
 import (
-	"context"
+	"container/list"
 	"errors"
 	"sync"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -22,18 +20,12 @@ const fetchEvery = 100 * time.Millisecond
 // the meter until a request goes, so a waiter that leaves has spent nothing and
 // delays nobody.
 type Queue struct {
-	reason  transport.Reason    // given for this queue's waits and refusals
-	front   *semaphore.Weighted // held by the first waiter, which alone watches the meter
-	changed chan struct{}       // tells the first waiter to look at the meter again
+	reason transport.Reason // given for this queue's waits and refusals
+	mu     *sync.Mutex      // shared with the meter's owner; guards the fields below
 
-	mu           *sync.Mutex // shared with the meter's owner; guards the fields below
 	meter        Meter
-	waiting      int
+	line         list.List // for each waiter, a channel that tells it to look at the meter again
 	latestCutoff mono.Time // of all waiters since the queue was last empty
-}
-
-func newQueue(reason transport.Reason, mu *sync.Mutex, m Meter) *Queue {
-	return &Queue{reason: reason, mu: mu, meter: m, front: semaphore.NewWeighted(1), changed: make(chan struct{}, 1)}
 }
 
 // Await blocks until c may go, and returns how long the limit delayed c. It refuses
@@ -44,25 +36,24 @@ func newQueue(reason transport.Reason, mu *sync.Mutex, m Meter) *Queue {
 // the meter has no turn ready, and again every fetchEvery. fetch reports whether
 // the meter may have changed.
 func (q *Queue) Await(c stack.Call, maxWait time.Duration, fetch func() bool) (delay time.Duration, refusal *stack.Result) {
-	ctx := c.Req.Context()
-	if ctx.Err() != nil {
+	if c.Req.Context().Err() != nil {
 		return 0, new(c.Stopped())
 	}
 	began := mono.Now()
 	cutoff := c.Cutoff(began.Add(maxWait).Add(1)) - 1 // a turn at the very deadline is too late
-	wait, admitted, queued := q.join(began, cutoff)
-	if queued {
+	wait, admitted, place := q.join(began, cutoff)
+	if place != nil {
 		delayed := wait > 0
 		var slept bool
-		if wait, admitted, slept = q.waitInLine(ctx, cutoff, c.Deadline, fetch); delayed || slept {
+		switch wait, admitted, slept = q.waitInLine(c, place, cutoff, fetch); {
+		case !admitted:
+			c.Waited(began, q.reason, transport.Rule{})
+		case delayed || slept:
 			delay = mono.Now().Sub(began)
 		}
 	}
 	if admitted {
 		return delay, nil
-	}
-	if queued {
-		c.Waited(began, q.reason, transport.Rule{})
 	}
 	rule := transport.Rule{Name: transport.RuleLateTurn, Span: wait}
 	if cutoff == began.Add(maxWait) {
@@ -81,108 +72,86 @@ func (q *Queue) Report(c stack.Call, delay time.Duration) {
 }
 
 // Waiting returns the number of waiters. The lock must be held.
-func (q *Queue) Waiting() int { return q.waiting }
+func (q *Queue) Waiting() int { return q.line.Len() }
 
 // LatestCutoff returns the time after which no waiter wants a turn. The lock must be held.
 func (q *Queue) LatestCutoff() mono.Time { return q.latestCutoff }
 
-// join admits a request now, queues it, or finds that its turn would come after cutoff.
-func (q *Queue) join(began, cutoff mono.Time) (wait time.Duration, admitted, queued bool) {
+// join admits a request now, gives it a place in line, or finds that its turn would come after cutoff.
+func (q *Queue) join(began, cutoff mono.Time) (wait time.Duration, admitted bool, place *list.Element) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	now := time.Now()
-	wait = q.meter.Wait(now, q.waiting+1)
+	now, ahead := time.Now(), q.line.Len()
+	wait = q.meter.Wait(now, ahead+1)
 	switch {
-	case wait == 0 && q.waiting == 0 && q.meter.Take(now):
-		return 0, true, false
+	case wait == 0 && ahead == 0 && q.meter.Take(now):
+		return 0, true, nil
 	case wait > max(cutoff.Sub(began), 0):
-		return wait, false, false
-	case q.waiting == 0 || cutoff > q.latestCutoff:
+		return wait, false, nil
+	case ahead == 0 || cutoff > q.latestCutoff:
 		q.latestCutoff = cutoff
 	}
-	q.waiting++
-	return wait, false, true
+	return wait, false, q.line.PushBack(make(chan struct{}, 1))
 }
 
 // waitInLine waits for a turn that comes by cutoff. slept reports whether the
 // meter held the request back at the front; time spent in fetch does not count.
-func (q *Queue) waitInLine(ctx context.Context, cutoff, deadline mono.Time, fetch func() bool) (wait time.Duration, admitted, slept bool) {
+func (q *Queue) waitInLine(c stack.Call, place *list.Element, cutoff mono.Time, fetch func() bool) (wait time.Duration, admitted, slept bool) {
 	defer func() {
-		if !admitted {
-			q.leave()
-		}
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.leave(place)
 	}()
-	ctx, cancel := context.WithTimeout(ctx, mono.Until(deadline))
-	defer cancel()
-	if wait, ok := q.reachFront(ctx, cutoff); !ok {
-		return wait, false, false
-	}
-	defer q.front.Release(1)
-	for ctx.Err() == nil {
-		if wait, admitted = q.tryFirst(); admitted || wait > max(mono.Until(cutoff), 0) {
-			break
-		}
-		if fetch != nil && fetch() {
+	for ctx := c.Req.Context(); ctx.Err() == nil && mono.Now() < c.Deadline; {
+		var first bool
+		wait, first, admitted = q.look(place)
+		nap, left := wait, max(mono.Until(cutoff), 0)
+		switch {
+		case admitted || wait > left:
+			return wait, admitted, slept
+		case !first:
+			// After cutoff, a request stays only while the meter has room. So one with a MaxWait
+			// of 0 waits for those ahead to be admitted, but not behind one that will sleep for 30 s.
+			nap = left + time.Millisecond
+		case fetch == nil:
+		case fetch():
 			continue
-		}
-		if slept = true; wait == 0 {
-			continue // the meter changed between tryFirst and fetch
-		}
-		nap := wait
-		if fetch != nil {
+		default:
 			nap = min(wait, fetchEvery)
 		}
+		slept = slept || first
 		select {
 		case <-time.After(nap):
-		case <-q.changed:
+		case <-place.Value.(chan struct{}):
 		case <-ctx.Done():
 		}
 	}
-	return wait, admitted, slept
+	return wait, false, slept
 }
 
-// reachFront waits until the request is first in line. After cutoff, the request
-// stays only while the meter has room, which is checked every millisecond. So a
-// request with a MaxWait of 0 can wait for those ahead to be admitted, but not
-// behind a waiter that will sleep for 30 s.
-func (q *Queue) reachFront(ctx context.Context, cutoff mono.Time) (wait time.Duration, ok bool) {
-	for ctx.Err() == nil && wait == 0 {
-		untilCutoff, cancel := context.WithTimeout(ctx, max(mono.Until(cutoff), 0)+time.Millisecond)
-		err := q.front.Acquire(untilCutoff, 1)
-		cancel()
-		if err == nil {
-			return 0, true
-		}
-		q.mu.Lock()
-		wait = q.meter.Wait(time.Now(), 1)
-		q.mu.Unlock()
-	}
-	return wait, false
-}
-
-// tryFirst admits the first waiter, or returns how long that waiter has yet to wait.
-func (q *Queue) tryFirst() (wait time.Duration, admitted bool) {
+// look returns the time until the next turn, and admits the waiter at place if that turn is its own and has come.
+func (q *Queue) look(place *list.Element) (wait time.Duration, first, admitted bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now := time.Now()
-	if wait = q.meter.Wait(now, 1); wait > 0 || !q.meter.Take(now) {
-		return wait, false
+	wait, first = q.meter.Wait(now, 1), q.line.Front() == place
+	if admitted = first && wait == 0 && q.meter.Take(now); admitted {
+		q.leave(place)
 	}
-	q.waiting--
-	return 0, true
+	return wait, first, admitted
 }
 
-func (q *Queue) leave() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.waiting--
+// leave gives up a place, if it is still in line. The lock must be held.
+func (q *Queue) leave(place *list.Element) {
+	q.line.Remove(place)
+	q.wake()
 }
 
 // wake has the first waiter look at the meter again. The lock must be held.
 func (q *Queue) wake() {
-	if q.waiting > 0 {
+	if first := q.line.Front(); first != nil {
 		select {
-		case q.changed <- struct{}{}:
+		case first.Value.(chan struct{}) <- struct{}{}:
 		default:
 		}
 	}

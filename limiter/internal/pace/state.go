@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -18,33 +19,54 @@ import (
 // The limits are counted twice. Counting calls makes them wait, or refuses them,
 // before they take a bulkhead slot. Counting attempts keeps retries, and calls that
 // leave the bulkhead's queue together, within the limits on the wire.
-type State struct{ calls, attempts stage }
-
-// stage is one count of the limits, with its queue.
-type stage struct {
-	mu     sync.Mutex
-	meters Meters
-	queue  *Queue
+type State struct {
+	mu              sync.Mutex
+	calls, attempts Queue
 }
 
 // NewState returns a State with nothing spent.
 func NewState() *State {
 	s := new(State)
-	for _, st := range []*stage{&s.calls, &s.attempts} {
-		st.queue = newQueue(transport.ReasonRateLimited, &st.mu, &st.meters)
-	}
+	s.calls = Queue{reason: transport.ReasonRateLimited, mu: &s.mu, meter: new(Meters)}
+	s.attempts = Queue{reason: transport.ReasonRateLimited, mu: &s.mu, meter: new(Meters)}
 	return s
 }
 
 // Set adopts limits, also for the requests that are already waiting.
 func (s *State) Set(limits Limits) {
-	s.calls.set(limits)
-	s.attempts.set(limits)
-}
-
-func (s *stage) set(limits Limits) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.meters.Set(time.Now(), limits)
-	s.queue.wake()
+	for _, q := range []*Queue{&s.calls, &s.attempts} {
+		q.meter.(*Meters).Set(time.Now(), limits)
+		q.wake()
+	}
+}
+
+// Layers makes s adopt limits, and returns the layers that keep calls and attempts within them.
+func Layers(limits Limits, maxWait time.Duration, s *State) (stack.CallLayer, stack.AttemptLayer) {
+	s.Set(limits)
+	calls := func(next stack.Caller) stack.Caller {
+		return func(c stack.Call) stack.Result {
+			if refusal := s.calls.pass(c, maxWait); refusal != nil {
+				return *refusal
+			}
+			return next(c)
+		}
+	}
+	attempts := func(next stack.Sender) stack.Sender {
+		return func(a stack.Attempt) stack.Result {
+			if refusal := s.attempts.pass(a.Call, maxWait); refusal != nil {
+				return *refusal
+			}
+			return next(a)
+		}
+	}
+	return calls, attempts
+}
+
+// pass returns nil once c may go on.
+func (q *Queue) pass(c stack.Call, maxWait time.Duration) (refusal *stack.Result) {
+	delay, refusal := q.Await(c, maxWait, nil)
+	q.Report(c, delay)
+	return refusal
 }
