@@ -314,3 +314,17 @@ func TestUserCodeMayCallThroughTheSameClient(t *testing.T) {
 		assert.Equal(t, 3, host.Count())
 	})
 }
+
+func TestTurnIsUsedNoLaterThanAWindowAllowsFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Status(200))
+		rt := limiter.New(host, shared(new(store)), windows(per(1, time.Second)...))
+		work(rt, 1, 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(ms, cancel)
+		stub.Get(ctx, rt, stub.URL) // leaves its turn behind
+		time.Sleep(1050 * ms)
+		work(rt, 1, 2)
+		assert.Equal(t, 1, mostIn(host.Seen(), time.Second))
+	})
+}

@@ -224,7 +224,7 @@ func TestShareGoesByWhatTheStoreLastSaid(t *testing.T) {
 	}{
 		"a quarter of what is left":            {windows(hourly(100)...), []int{59}, 0, time.Minute, 10},
 		"less if the count is rising":          {windows(hourly(100)...), []int{50, 8}, 0, time.Minute, 6},
-		"also if it rose a moment before":      {windows(hourly(100)...), []int{50, 8, 0}, 0, time.Minute, 6},
+		"also if it rose a moment before":      {windows(hourly(100)...), []int{50, 8, 0}, 0, time.Minute, 5},
 		"a full window is waited out":          {windows(per(8, 2*time.Second)...), []int{7}, 0, 3 * time.Second, 0},
 		"a count older than the window is not": {windows(per(8, 2*time.Second)...), []int{7}, time.Minute, 1500 * ms, 2},
 		"a short window opens over its span":   {windows(per(40, 2*time.Second)...), nil, 0, time.Second, 5},

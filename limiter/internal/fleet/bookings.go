@@ -7,9 +7,8 @@ import (
 )
 
 const (
-	// keepTurn is how long a turn is kept past its time if no request waits for it.
-	// A turn used much later would crowd the turns of other replicas.
-	keepTurn = 50 * time.Millisecond
+	// maxKeep is the upper bound of bookings.keep.
+	maxKeep = 50 * time.Millisecond
 	// maxRest is the upper bound of bookings.rest.
 	maxRest = 20 * time.Millisecond
 	// maxBatch is the most turns that one booking asks for.
@@ -24,7 +23,10 @@ type bookings struct {
 	// rest is the least time between bookings once the store has run out of turns.
 	// Half the bucket refills in that time at most, so no token is lost: at 1,000
 	// a second with a burst of 10, rest is 5 ms.
-	rest           time.Duration
+	rest time.Duration
+	// keep is how long a turn is kept past its time if no request can use it. One used much later
+	// would crowd the turns of other replicas. A store holds a window's places a sixtieth longer to allow for this.
+	keep           time.Duration
 	minGap, maxGap time.Duration // bounds of forecast.gap
 
 	turns    []time.Time // booked and not yet used, in order
@@ -44,21 +46,22 @@ type forecast struct {
 // for 20 hours" may be untrue once a daily window has been raised.
 func (b *bookings) set(limits pace.Limits, localShare float64) {
 	b.bestCase, b.forecast = pace.NewMeters(limits), forecast{}
-	b.rest, b.minGap, b.maxGap = maxRest, 0, pace.Forever
+	b.rest, b.keep, b.minGap, b.maxGap = maxRest, maxKeep, 0, pace.Forever
 	if limits.Rate > 0 {
 		b.minGap = pace.Clamp(float64(time.Second) / limits.Rate)
 		b.rest = max(min(maxRest, pace.Clamp(float64(b.minGap)*float64(limits.Burst)/2)), time.Millisecond)
 	}
-	if len(limits.Windows) > 0 {
+	for _, w := range limits.Windows {
+		b.keep = min(b.keep, w.Per/60)
 		// A window can free many places at once, so a wait of 50 s for one turn does
 		// not mean 50 s more for the next. Expect at least the local share of the rate.
 		b.maxGap = pace.Clamp(float64(b.minGap) / localShare)
 	}
 }
 
-// lapse drops the turns that are more than keepTurn in the past.
+// lapse drops the turns that are more than keep in the past.
 func (b *bookings) lapse(now time.Time) {
-	for len(b.turns) > 0 && now.Sub(b.turns[0]) > keepTurn {
+	for len(b.turns) > 0 && now.Sub(b.turns[0]) > b.keep {
 		b.turns = b.turns[1:]
 	}
 }

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"math"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
@@ -9,8 +10,8 @@ import (
 const (
 	// openOver is the longest time over which a share is opened up. See share.gap.
 	openOver = 30 * time.Second
-	// fadeOver is the time in which an expected count falls by a whole limit. See share.learn.
-	fadeOver = 10 * time.Second
+	// halfLife is the time in which a rise of a count is half forgotten. See share.learn.
+	halfLife = 3 * time.Second
 )
 
 // share is what a replica allows itself while it cannot rely on the store. With a
@@ -37,10 +38,10 @@ type share struct {
 	unreported int          // how many of them no booking under way reports
 }
 
-// knowledge is the store's latest answer, and the count that each limit may reach before the next.
+// knowledge is the store's latest answer, and how much the others have lately added between two answers.
 type knowledge struct {
 	answer
-	expected map[time.Duration]float64 // by Per
+	rise map[time.Duration]float64 // by Per
 }
 
 // outage is what the replica knew when the store failed, and what it has sent since.
@@ -66,23 +67,20 @@ func (s *share) set(now time.Time, limits pace.Limits, part float64) {
 	s.unbooked.Set(now, limits)
 }
 
-// learn notes an answer. A count is out of date as soon as another replica books, so
-// the replica expects it to rise again, by twice what the others have just added: after
-// 700 and then 720, it expects 760. A high count is forgotten slowly, since a window
-// that has just emptied may be filled again in one booking.
+// learn notes an answer. A count is out of date as soon as another replica books, so the
+// replica expects it to rise again, by twice its largest recent rise: after 700 and then 720, to 760.
 func (s *share) learn(a *answer) {
 	if !a.supersedes(&s.latest.answer) {
 		return
 	}
-	expected, faded := map[time.Duration]float64{}, a.came.Sub(s.latest.came).Seconds()/fadeOver.Seconds()
-	for _, limit := range s.limits.Each() {
-		t, rise := a.tally(limit.Per), 0
-		if last := s.latest.tally(limit.Per); last.Filled {
-			rise = max(t.Used-max(last.Used, t.AtLeast)-t.Unbooked-len(a.turns), 0)
+	rise, kept := map[time.Duration]float64{}, math.Exp2(-a.came.Sub(s.latest.came).Seconds()/halfLife.Seconds())
+	for _, t := range a.tallies {
+		if last := s.latest.tally(t.Per); last.Filled {
+			byOthers := t.Used - max(last.Used, t.AtLeast) - t.Unbooked - len(a.turns)
+			rise[t.Per] = max(float64(byOthers), kept*s.latest.rise[t.Per])
 		}
-		expected[limit.Per] = max(float64(t.Used+2*rise), s.latest.expected[limit.Per]-faded*float64(limit.Count))
 	}
-	s.latest = knowledge{*a, expected}
+	s.latest = knowledge{*a, rise}
 }
 
 // begin notes that the store failed at that time.
@@ -105,7 +103,8 @@ func (s *share) wait(now time.Time, nth int) time.Duration {
 
 // roomAfter returns how long after o began a limit has room for the nth request from now, and as many from each other replica.
 func (s *share) roomAfter(o *outage, limit pace.Window, nth int) time.Duration {
-	excess := o.expected[limit.Per] + float64(o.sent+nth)/s.part - float64(limit.Count)
+	expected := float64(o.tally(limit.Per).Used) + math.Round(2*o.rise[limit.Per])
+	excess := expected + float64(o.sent+nth)/s.part - float64(limit.Count)
 	line := min(o.next, MaxAhead) // turns were booked so far ahead
 	switch {
 	case excess <= 1e-6:
