@@ -94,7 +94,6 @@ func TestEachStyleOfServerIsFollowed(t *testing.T) {
 		{"IETF, token bucket", bucket, ietf, 20 * ms, 32, 0, 21 * time.Second},
 		{"IETF, slow answers", window, ietf, 200 * ms, 32, 0, 25 * time.Second},
 		{"IETF, answers slower than the window", window, ietf, 2 * time.Second, 200, 150, 35 * time.Second}, // all 200 go before the first answer, and 50 fit
-		{"IETF, all calls at once", window, ietf, 20 * ms, 1000, 50, 22 * time.Second},
 		{"GitHub", long, github, 20 * ms, 32, 0, 21 * time.Second},
 		{"GitHub's names on a token bucket", bucket, github, 20 * ms, 32, 0, 30 * time.Second},
 		{"Discord", window, discord, 20 * ms, 32, 0, 21 * time.Second},
@@ -116,6 +115,20 @@ func TestEachStyleOfServerIsFollowed(t *testing.T) {
 				assert.LessOrEqual(t, refused.Load(), tc.refused)
 				assert.LessOrEqual(t, time.Since(start), tc.within)
 			})
+		})
+	}
+}
+
+// The client holds nothing back until the first answer, and a retry waits 10 s at most.
+func TestThousandCallsAtOnce(t *testing.T) {
+	for before, want := range map[int]struct{ answered, refused int }{0: {550, 950}, 1: {1000, 0}} {
+		synctest.Test(t, func(t *testing.T) {
+			var refused atomic.Int64
+			time.Sleep(300 * ms) // out of step with the server
+			rt := following(quotaServer(fixedWindow(50, time.Second), ietf, 20*ms, &refused), nil)
+			work(rt, 1, before)
+			assert.GreaterOrEqual(t, work(rt, 1000, 1000), want.answered)
+			assert.LessOrEqual(t, int(refused.Load()), want.refused)
 		})
 	}
 }
