@@ -156,7 +156,7 @@ func TestTwoClientsThatSpendOneQuotaGoByTheServersFigures(t *testing.T) {
 				perSecond, refused := chase(guarded(cfg), 2, 4, ms, 20*ms)
 				t.Logf("%.1f%% of the limit, %d refused", 2*perSecond, refused)
 				assert.GreaterOrEqual(t, perSecond, 0.95*50)
-				assert.LessOrEqual(t, refused, map[string]int{"a rate": 400, "a window": 40}[name])
+				assert.LessOrEqual(t, refused, map[string]int{"a rate": 350, "a window": 40}[name])
 			})
 		})
 	}

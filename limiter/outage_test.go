@@ -321,3 +321,13 @@ func TestSecondFailureGoesByWhatBothHaveShown(t *testing.T) {
 		})
 	}
 }
+
+func TestHiccupDoesNotEmptyASlowBucket(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &store{fault: hangs}
+		rt := limiter.New(stub.Status(200), shared(s), rate(0.001, 100))
+		work(rt, 1, 1)
+		s.set(nil)
+		assert.Equal(t, 99, work(rt, 1, 200))
+	})
+}

@@ -80,11 +80,8 @@ func (l *allowance) refill(now time.Time, f inFlight) {
 		if now.Before(l.reset) || l.size == 0 || l.mirror.trusted {
 			return
 		}
-		// While the request that asks has no answer, others follow at the average rate, and at least
-		// one a second. A limiter.Handler is known to free places unevenly, so its average is not used.
-		if interval = min(interval, float64(time.Second)); l.mirror.limit.Count > 0 {
-			interval = float64(time.Second)
-		}
+		// While the request that asks has no answer, others follow at the average rate, and at least one a second.
+		interval = min(interval, float64(time.Second))
 		if l.refilledAt.IsZero() { // the reset has just passed
 			l.remaining, l.counted = max(l.remaining+l.freed-f.since(l.counted), 1), l.reset
 			patience := min(l.window/2, time.Second)
@@ -135,7 +132,7 @@ func (l *allowance) update(now time.Time, s quota.Statement, r *report, f inFlig
 	switch later := reset.Sub(l.reset); {
 	case s.Remaining < 1 && r.retryAfter > 0: // Retry-After overrules the reset
 		reset, s.Steady = now.Add(r.retryAfter), false
-	case !r.refused && !s.Exact && s.Remaining <= l.remaining && l.reset.After(now) && later > 0 && later <= time.Second:
+	case !r.refused && s.Remaining <= l.remaining && l.reset.After(now) && later > 0 && later <= time.Second:
 		// Servers round up to seconds, so "3 s" now and "3 s" again 0.4 s later are
 		// the same reset. Keep the earlier time.
 		reset = l.reset

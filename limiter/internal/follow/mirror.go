@@ -38,5 +38,5 @@ func (m *mirror) update(now time.Time, s quota.Statement, r *report, f inFlight)
 		}
 	}
 	cameBack := s.Limit * now.Sub(r.sent).Seconds() / limit.Per.Seconds() // since the server counted, on average
-	m.trusted = !r.refused && s.Limit-s.Remaining <= float64(m.meters.Usage(now)[0].Used)+cameBack
+	m.trusted = s.Limit-s.Remaining <= float64(m.meters.Usage(now)[0].Used)+cameBack
 }
