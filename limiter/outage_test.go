@@ -35,7 +35,7 @@ func mostIn(seen []stub.Seen, span time.Duration) (most int) {
 
 func oneOf[T any](dice *rand.Rand, all ...T) T { return all[dice.IntN(len(all))] }
 
-var seeds = flag.Uint64("seeds", 16, "how many fleets each property test draws")
+var seeds = flag.Uint64("seeds", 16, "how many cases each property test draws")
 
 // drawn is a fleet whose replicas each have 1/N as their LocalShare.
 type drawn struct {
@@ -47,7 +47,11 @@ type drawn struct {
 const drawnLength = 20 * time.Second
 
 func forEachFleet(t *testing.T, test func(*testing.T, drawn)) {
+	all := []uint64{2706, 3841, 4292} // these meet cases that few seeds do
 	for seed := range *seeds {
+		all = append(all, seed)
+	}
+	for _, seed := range all {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {

@@ -58,8 +58,9 @@ func (s *State) set(cfg Config) {
 func (s *State) Wait(now time.Time, nth int) time.Duration {
 	switch brief := maxBackoff - now.Sub(s.health.failedAt); {
 	case s.health.fault == "":
-		if s.gate.Attempts.Waiting() == 0 || s.heldBack(now, 1) > 0 {
-			s.booked.lapse(now) // no request can use them now
+		// A turn is kept for a waiter that is merely slow to wake, but not for one that the share may have held back.
+		if s.gate.Attempts.Waiting() == 0 || now.Sub(s.health.settledAt) < maxKeep {
+			s.booked.lapse(now)
 		}
 		return max(s.booked.wait(now, nth), s.heldBack(now, nth))
 	case s.strict:
