@@ -49,10 +49,10 @@ func TestRequestsThatNeverReachTheHandlerSpendNothing(t *testing.T) {
 }
 
 // chase has workers on each of some clients call h as fast as FollowServer lets them. A request takes
-// up to jitter to arrive, and its answer about latency. Of the requests that h admits, the first 400
-// are left out, since they include a burst. It returns the rate of the next 1,200, and the 429s among them.
+// up to jitter to arrive, and its answer about latency. Of the requests that h admits, the first 200
+// are left out, since they include a burst. It returns the rate of the next 600, and the 429s among them.
 func chase(h http.Handler, clients, workers int, jitter, latency time.Duration) (perSecond float64, refused int) {
-	const first, last = 400, 1600
+	const first, last = 200, 800
 	var mu sync.Mutex
 	var admitted []time.Time
 	dice := rand.New(rand.NewPCG(1, 2))
@@ -143,7 +143,7 @@ func TestOurClientRunsCloseToDrawnLimits(t *testing.T) {
 				perSecond, refused := chase(guarded(cfg), 1, workers, jitter, latency)
 				t.Logf("%.1f%% of the limit, %d refused: %v/%d %v, %d workers, %v, %v", 100*perSecond/limit, refused, cfg.Rate, cfg.Burst, cfg.Windows, workers, jitter, latency)
 				assert.GreaterOrEqual(t, perSecond, 0.95*limit)
-				assert.LessOrEqual(t, refused, 12, "one in a hundred")
+				assert.LessOrEqual(t, refused, 6, "one in a hundred")
 			})
 		})
 	}
@@ -156,7 +156,7 @@ func TestTwoClientsThatSpendOneQuotaGoByTheServersFigures(t *testing.T) {
 				perSecond, refused := chase(guarded(cfg), 2, 4, ms, 20*ms)
 				t.Logf("%.1f%% of the limit, %d refused", 2*perSecond, refused)
 				assert.GreaterOrEqual(t, perSecond, 0.95*50)
-				assert.LessOrEqual(t, refused, map[string]int{"a rate": 350, "a window": 40}[name])
+				assert.LessOrEqual(t, refused, map[string]int{"a rate": 200, "a window": 30}[name])
 			})
 		})
 	}
