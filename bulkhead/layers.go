@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -102,7 +103,7 @@ func kindOf(r *stack.Result) sampleKind {
 		return answered
 	case r.Status() == http.StatusServiceUnavailable:
 		return shed
-	case r.Sends > 0 && r.Class != transport.Abandoned && stack.IsTimeout(r.Err):
+	case r.Sends > 0 && r.Class != transport.Abandoned && neterr.IsTimeout(r.Err):
 		return timedOut
 	}
 	return uninformative

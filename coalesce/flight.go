@@ -10,6 +10,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -53,7 +54,7 @@ func newFlight(l *layer, k key, req *http.Request) *flight {
 type detached struct{ context.Context }
 
 func (d detached) Err() error {
-	if stack.IsTimeout(context.Cause(d.Context)) {
+	if neterr.IsTimeout(context.Cause(d.Context)) {
 		return context.DeadlineExceeded
 	}
 	return d.Context.Err()

@@ -121,16 +121,34 @@ func TestEachStyleOfServerIsFollowed(t *testing.T) {
 
 // The client holds nothing back until the first answer, and a retry waits 10 s at most.
 func TestThousandCallsAtOnce(t *testing.T) {
-	for before, want := range map[int]struct{ answered, refused int }{0: {550, 950}, 1: {1000, 0}} {
-		synctest.Test(t, func(t *testing.T) {
-			var refused atomic.Int64
-			time.Sleep(300 * ms) // out of step with the server
-			rt := following(quotaServer(fixedWindow(50, time.Second), ietf, 20*ms, &refused), nil)
-			work(rt, 1, before)
-			assert.GreaterOrEqual(t, work(rt, 1000, 1000), want.answered)
-			assert.LessOrEqual(t, int(refused.Load()), want.refused)
+	for name, tc := range map[string]struct {
+		before  int
+		latency time.Duration
+		refused int
+	}{
+		"from a cold start":                   {0, 20 * ms, 50},
+		"from a cold start with slow answers": {0, 200 * ms, 50},
+		"after one answer":                    {1, 20 * ms, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var refused atomic.Int64
+				time.Sleep(300 * ms) // out of step with the server
+				rt := following(quotaServer(fixedWindow(50, time.Second), ietf, tc.latency, &refused), nil)
+				work(rt, 1, tc.before)
+				assert.Equal(t, 1000, work(rt, 1000, 1000))
+				assert.LessOrEqual(t, int(refused.Load()), tc.refused)
+			})
 		})
 	}
+}
+
+func TestFirstBurstWaitsOnlyASecondForAnAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		assert.Equal(t, 200, work(following(stub.After(8*time.Second, stub.Status(200)), nil), 200, 200))
+		assert.Equal(t, 9*time.Second, time.Since(start))
+	})
 }
 
 func TestGenerousQuotaSlowsNothing(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -124,7 +125,7 @@ func (d *download) asksAgain() bool { return d.at == d.start && d.first.Content.
 // request returns the request for the next part, or nil if no answer could be proved to fit.
 func (d *download) request() *http.Request {
 	ctx, content := d.ctx, &d.first.Content
-	if stack.IsTimeout(d.firstErr) { // HTTP/2 would use the very connection that may have died in silence
+	if neterr.IsTimeout(d.firstErr) { // HTTP/2 would use the very connection that may have died in silence
 		ctx = dial.WithSpare(ctx)
 	}
 	req := d.first.Req.Clone(ctx)

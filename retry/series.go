@@ -9,6 +9,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -97,7 +98,7 @@ func (s *series) worthRetrying() bool {
 // is left to try. That one may also lack a lasting fault, such as a bad certificate.
 func (s *series) failsOver() bool {
 	r := &s.latest
-	return r.Untried && (r.Class == transport.Transient || r.Class == transport.Failed && r.Err != nil && !stack.IsTimeout(r.Err))
+	return r.Untried && (r.Class == transport.Transient || r.Class == transport.Failed && r.Err != nil && !neterr.IsTimeout(r.Err))
 }
 
 // stillRunning reports whether the host has answered a keyed request with a 409,
@@ -138,7 +139,7 @@ func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
 	if s.failsOver() {
 		return asked, ""
 	}
-	if s.stillRunning() && stack.IsTimeout(s.history.first.Err) { // it was cut for being slow, so it will not end in a moment
+	if s.stillRunning() && neterr.IsTimeout(s.history.first.Err) { // it was cut for being slow, so it will not end in a moment
 		asked = max(asked, min(timeLeft/3, s.cfg.MaxRetryAfter))
 	}
 	// The delay grows with the host's failure streak as well as with this call's, so
@@ -162,7 +163,7 @@ func (s *series) sendAgain(delay time.Duration) (withheld transport.Reason) {
 	}
 	req := s.call.Req
 	// HTTP/2 would put the retry on the very connection that may have died in silence.
-	if s.otherPool = !s.otherPool && stack.IsTimeout(s.latest.Err); s.otherPool {
+	if s.otherPool = !s.otherPool && neterr.IsTimeout(s.latest.Err); s.otherPool {
 		req = req.WithContext(dial.WithSpare(req.Context()))
 	}
 	var r stack.Result
@@ -183,7 +184,7 @@ func (s *series) whyUnsent(err error) transport.Reason {
 		return stopped
 	case refused:
 		return transport.ReasonRateLimited
-	case stack.IsTimeout(err):
+	case neterr.IsTimeout(err):
 		return transport.ReasonDeadline
 	}
 	return transport.ReasonBody
@@ -207,7 +208,7 @@ func (s *series) note(kind transport.Kind, why transport.Reason, delay time.Dura
 
 func whyRetried(failed *stack.Result) transport.Reason {
 	switch {
-	case stack.IsTimeout(failed.Err):
+	case neterr.IsTimeout(failed.Err):
 		return transport.ReasonTimeout
 	case failed.Err != nil:
 		return transport.ReasonConnection

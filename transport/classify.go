@@ -11,6 +11,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/enum"
 	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/quota"
 )
 
@@ -128,7 +129,7 @@ func isTLSAlert(err error) bool {
 
 // isNetworkFault looks past a *url.Error, which is a net.Error whatever it holds.
 func isNetworkFault(err error) bool {
-	return isTimeout(err) || is[*net.OpError](err) || is[*net.DNSError](err) || isConnectionErrno(err)
+	return neterr.IsTimeout(err) || is[*net.OpError](err) || is[*net.DNSError](err) || isConnectionErrno(err)
 }
 
 func isLostConnection(err error) bool {

@@ -3,7 +3,6 @@ package transport
 import (
 	"context"
 	"errors"
-	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 )
 
 // firstSweep is how soon a retired pool is looked at again. The wait then doubles, up to a minute.
@@ -106,11 +106,10 @@ func (p *pool) turnedAway(used *usage) {
 func (p *pool) failed(ctx context.Context, err error, used *usage, quiet bool) {
 	overtaken := errors.Is(context.Cause(ctx), dial.ErrSuperseded)
 	deadline, hasDeadline := ctx.Deadline() // the error of a missed deadline need not be a timeout
-	late := isTimeout(err) || isTimeout(context.Cause(ctx)) || hasDeadline && time.Until(deadline) <= 0
-	op, _ := errors.AsType[*net.OpError](err)
+	late := neterr.IsTimeout(err) || neterr.IsTimeout(context.Cause(ctx)) || hasDeadline && time.Until(deadline) <= 0
 	switch {
 	case ctx.Err() != nil && !late && !overtaken: // the caller has left
-	case op != nil && op.Op == "dial": // which says nothing of the open connections
+	case neterr.IsDial(err): // which says nothing of the open connections
 	case used != nil && !used.connected.Load():
 		p.leaveAddress() // but not the pool, where a slow dial may yet serve the next request
 	case late, overtaken:
@@ -158,9 +157,4 @@ func (p *pool) sweep(wait time.Duration) {
 	if wait == firstSweep || p.open.Load() > 0 || p.active.Load() > 0 || p.host.dialer.dialsTLS && wait < time.Minute {
 		time.AfterFunc(wait, func() { p.sweep(min(2*wait, time.Minute)) })
 	}
-}
-
-func isTimeout(err error) bool {
-	netErr, ok := errors.AsType[net.Error](err)
-	return ok && netErr.Timeout()
 }

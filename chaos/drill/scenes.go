@@ -13,7 +13,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/chaos"
 	"github.com/resilienthttp/resilienthttp/fallback"
-	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -176,7 +176,7 @@ func timedOut(replies []reply) Result {
 	for _, r := range replies {
 		longest = max(longest, r.took)
 	}
-	if longest >= maxHang || !stack.IsTimeout(replies[0].err) {
+	if longest >= maxHang || !neterr.IsTimeout(replies[0].err) {
 		return judge(false, Timeout, check, "no timeout after %v", round(longest))
 	}
 	return judge(true, Timeout, check, "after at most %v", round(longest))

@@ -2,11 +2,11 @@ package stack
 
 import (
 	"errors"
-	"net"
 	"net/http"
 
 	"github.com/resilienthttp/resilienthttp/internal/alarm"
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -23,19 +23,14 @@ func (w *wire) judge(a *Attempt, r *Result) transport.Class {
 	switch {
 	case late && a.HadFairWait(r.Took) && !upload.Waiting && !paused:
 		return transport.Failed
-	case late, upload.Waiting && IsTimeout(err):
+	case late, upload.Waiting && neterr.IsTimeout(err):
 		return transport.Inconclusive
 	case ctx.Err() != nil, canceledByChannel(a.Original), errors.Is(err, ErrSuperseded):
 		return transport.Abandoned
-	case upload.Broken, malformed(a.Original, err), !IsTimeout(err) && !isDialError(err) && body.Unsound(a.Original):
+	case upload.Broken, malformed(a.Original, err), !neterr.IsTimeout(err) && !neterr.IsDial(err) && body.Unsound(a.Original):
 		return transport.Abandoned
 	}
 	return w.classify(nil, err)
-}
-
-func isDialError(err error) bool {
-	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "dial"
 }
 
 func canceledByChannel(req *http.Request) bool {
@@ -45,10 +40,4 @@ func canceledByChannel(req *http.Request) bool {
 	default:
 		return false
 	}
-}
-
-// IsTimeout reports whether err is a timeout of any kind.
-func IsTimeout(err error) bool {
-	netErr, ok := errors.AsType[net.Error](err)
-	return ok && netErr.Timeout()
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -55,7 +56,7 @@ func outcome(ctx context.Context, r *Result) (transport.Outcome, transport.Rule)
 		return transport.OutcomeRefused, refusal.Rule
 	case Canceled(ctx):
 		return transport.OutcomeCanceled, none
-	case Expired(ctx), IsTimeout(r.Err):
+	case Expired(ctx), neterr.IsTimeout(r.Err):
 		return transport.OutcomeTimeout, timeoutRule(ctx, r.Err)
 	}
 	return transport.OutcomeError, none
@@ -89,7 +90,7 @@ func (w *wire) followed(a *Attempt, req *http.Request, began mono.Time, r *Resul
 		e.Reason = transport.ReasonSuperseded
 	case Canceled(a.Original.Context()):
 		e.Reason = transport.ReasonCanceled
-	case IsTimeout(r.Err), Expired(a.Original.Context()):
+	case neterr.IsTimeout(r.Err), Expired(a.Original.Context()):
 		e.Reason, e.Rule = transport.ReasonTimeout, timeoutRule(a.Original.Context(), r.Err)
 	default:
 		e.Reason = transport.ReasonConnection

@@ -11,6 +11,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -88,7 +89,7 @@ func (t *Tail) After(err error) io.ReadCloser {
 	class := t.Judge(err)
 	if Blames(class) {
 		why := transport.ReasonConnection
-		if IsTimeout(err) || Expired(t.Req.Context()) {
+		if neterr.IsTimeout(err) || Expired(t.Req.Context()) {
 			why = transport.ReasonTimeout
 		}
 		t.Service().Note(t.Req, transport.Event{Kind: transport.KindBodyFailure, Reason: why, Rule: timeoutRule(t.Req.Context(), err)})

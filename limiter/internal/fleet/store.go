@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -143,7 +143,7 @@ func faultOf(err error) transport.Reason {
 		return ""
 	case errors.Is(err, ErrDenied):
 		return transport.ReasonDenied
-	case stack.IsTimeout(err):
+	case neterr.IsTimeout(err):
 		return transport.ReasonTimeout
 	case transport.Classify(nil, err) == transport.Transient:
 		return transport.ReasonConnection

@@ -55,6 +55,7 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 	}
 	return func(c stack.Call) stack.Result {
 		owner, cutoff := ownerOf(l.seed, l.quotaKey, c.Req), mono.Now().Add(l.maxWait)
+		l.cold.await(&c, cutoff)
 		for {
 			if r := try(c, owner, cutoff); !errors.Is(r.Err, errTurnLost) {
 				return r
@@ -102,6 +103,7 @@ func (l *layers) admit(a *stack.Attempt, t *ticket) (delay time.Duration, refusa
 // finish takes an attempt out of flight, and learns from resp unless resp is nil. If
 // resp names another scope than that of charged, its figures go to that scope's account.
 func (l *layers) finish(req *http.Request, charged *account, sent time.Time, resp *http.Response) {
+	defer l.cold.end()
 	if resp == nil {
 		charged.finish(sent, nil)
 		return

@@ -26,6 +26,7 @@ type State struct {
 	seed   maphash.Seed
 	table  *Table
 	scoped atomic.Bool // the host has named a scope
+	cold   coldStart
 }
 
 // scope is a group of routes. The zero scope is for routes of which the server has named none.
@@ -35,7 +36,9 @@ type scope struct {
 }
 
 // NewState returns a State that knows of no quota, and keeps what it learns in table.
-func NewState(table *Table) *State { return &State{seed: maphash.MakeSeed(), table: table} }
+func NewState(table *Table) *State {
+	return &State{seed: maphash.MakeSeed(), table: table, cold: coldStart{ended: make(chan struct{})}}
+}
 
 // expectedAccount acquires the account that req is likely to be charged to: the
 // owner's account in the scope of the most similar known route.
