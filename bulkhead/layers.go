@@ -29,9 +29,7 @@ func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.Attempt
 	if s.pool.configure(cfg); cfg.isAutomatic() {
 		attempts = s.measure
 	}
-	return func(next stack.Caller) stack.Caller {
-		return func(c stack.Call) stack.Result { return s.hold(c, cfg.MaxConcurrent == 0, next) }
-	}, attempts
+	return s.hold(cfg), attempts
 }
 
 // Stats returns the present load.
@@ -50,20 +48,25 @@ func (s *State) TryAcquire() bool { return s.pool.tryAcquire(false) }
 // Release gives back a slot from TryAcquire.
 func (s *State) Release() { s.pool.release() }
 
-// hold runs c in a slot, which then stays with the response body.
-func (s *State) hold(c stack.Call, automatic bool, next stack.Caller) (r stack.Result) {
-	got, delay := s.pool.acquire(c)
-	if !got {
-		c.Waited(delay.since, transport.ReasonBulkheadFull, delay.rule)
-		return c.GiveUp(ErrFull, transport.ReasonBulkheadFull, delay.rule, c.Latency().Usual)
+// hold returns the layer that runs each call in a slot, which then stays with the response body.
+func (s *State) hold(cfg Config) stack.CallLayer {
+	automatic := cfg.MaxConcurrent == 0
+	return func(next stack.Caller) stack.Caller {
+		return func(c stack.Call) (r stack.Result) {
+			var waited delay
+			if !s.pool.tryAcquire(c.Polls) && !s.pool.await(&c, &waited) {
+				waited.note(&c)
+				return c.GiveUp(ErrFull, transport.ReasonBulkheadFull, waited.rule, c.Latency().Usual)
+			}
+			if rpc := c.Polls && body.IsRPC(c.Req); rpc || c.Polls && automatic {
+				defer s.pool.lendUntilHeaders(rpc).BodyEnded()
+			} else {
+				defer s.handOn(&r)
+			}
+			waited.note(&c)
+			return next(c)
+		}
 	}
-	if rpc := c.Polls && body.IsRPC(c.Req); rpc || c.Polls && automatic {
-		defer s.pool.lendUntilHeaders(rpc).BodyEnded()
-	} else {
-		defer s.handOn(&r)
-	}
-	c.Waited(delay.since, transport.ReasonBulkheadFull, delay.rule)
-	return next(c)
 }
 
 // handOn leaves a call's slot with the body of its result, which is zero after a panic.

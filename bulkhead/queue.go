@@ -26,26 +26,27 @@ type waiter struct {
 	place *list.Element // nil once it has left the queue
 }
 
-// acquire reports whether c has got a slot, and what it waited for if it did not get one at once.
-func (p *pool) acquire(c stack.Call) (bool, delay) {
-	if p.tryAcquire(c.Polls) {
-		return true, delay{}
-	}
-	w, got := p.join(c, c.Cutoff(mono.Never))
-	if w == nil {
-		return got, delay{rule: p.fullRule()}
-	}
-	return p.await(c, w), delay{w.joined, w.rule}
-}
-
 // delay is when a call began to wait, if it did, and the limit that it met.
 type delay struct {
 	since mono.Time
 	rule  transport.Rule
 }
 
-// await waits for as long as a slot would still be of use.
-func (p *pool) await(c stack.Call, w *waiter) bool {
+func (d *delay) note(c *stack.Call) {
+	if d.since != 0 {
+		c.Waited(d.since, transport.ReasonBulkheadFull, d.rule)
+	}
+}
+
+// await is for a call that has found no free slot. It waits for as long as one would
+// still be of use, fills in waited, and reports whether c has got one.
+func (p *pool) await(c *stack.Call, waited *delay) bool {
+	w, got := p.join(c, c.Cutoff(mono.Never))
+	if w == nil {
+		waited.rule = p.fullRule()
+		return got
+	}
+	*waited = delay{w.joined, w.rule}
 	if c.Sleep(mono.Until(w.leaves), w.ready); !p.leave(w) {
 		return false
 	}
@@ -57,7 +58,7 @@ func (p *pool) await(c stack.Call, w *waiter) bool {
 }
 
 // join lets an unproven limit grow. It then takes a slot, or else a place in the queue if there is one.
-func (p *pool) join(c stack.Call, cutoff mono.Time) (w *waiter, got bool) {
+func (p *pool) join(c *stack.Call, cutoff mono.Time) (w *waiter, got bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.sweep()

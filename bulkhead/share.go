@@ -39,10 +39,11 @@ func Share(cfg Config, whole, own *Shared) stack.CallLayer {
 		whole.claimed, own.claimed = whole.claimed+claim-own.claimed, claim
 	}
 	return func(next stack.Caller) stack.Caller {
+		next = own.hold(cfg)(next)
 		return func(c stack.Call) stack.Result {
 			resize(+1)
 			defer resize(-1)
-			return own.hold(c, cfg.MaxConcurrent == 0, next)
+			return next(c)
 		}
 	}
 }

@@ -42,17 +42,17 @@ func (l *layers) idleLimit(c *stack.Call) time.Duration {
 	return usualIdle
 }
 
-func (l *layers) idleLimits(c *stack.Call, r *stack.Result) idleLimits {
-	switch limit := l.idleLimit(c); {
+// choose sets the limits for the body of r.
+func (i *idleLimits) choose(l *layers, c *stack.Call, r *stack.Result) {
+	switch i.stall = l.idleLimit(c); {
 	case r.Body == body.Empty:
-		return idleLimits{stall: cmp.Or(limit, usualIdle), empty: true}
+		i.stall, i.empty = cmp.Or(i.stall, usualIdle), true
 	case c.Options.BodyIdle > 0: // set for this very request, so it holds for a stream too
-		return idleLimits{stall: limit}
 	case r.Body == body.Stream, l.cfg.StreamIdle > 0 && longpoll.Watches(c.Req):
-		return idleLimits{stall: l.cfg.StreamIdle, stream: true}
+		i.stall, i.stream = l.cfg.StreamIdle, true
 	default:
-		automatic := l.cfg.BodyIdle == AutomaticIdle
-		return idleLimits{stall: limit, watchable: true, automatic: automatic, resumed: c.Resumes != 0, lenient: automatic && r.Resp.ContentLength < 0}
+		i.watchable, i.automatic, i.resumed = true, l.cfg.BodyIdle == AutomaticIdle, c.Resumes != 0
+		i.lenient = i.automatic && r.Resp.ContentLength < 0
 	}
 }
 
@@ -67,7 +67,7 @@ func (w *watchdog) guardBody(r *stack.Result) {
 	if limit := w.cfg.Body; limit > 0 {
 		w.Timer.Set(alarm.Whole, (*wholeAlarm)(w), cmp.Or(w.call.Resumes, r.Ended).Add(limit), r.Ended)
 	}
-	if w.idle = w.idleLimits(&w.call, r); w.idle.stall == 0 {
+	if w.idle.choose(w.layers, &w.call, r); w.idle.stall == 0 {
 		w.Timer.Clear(alarm.Limit)
 	} else {
 		w.Timer.Set(alarm.Limit, (*bodyAlarm)(w), r.Ended.Add(w.idle.stall), r.Ended)

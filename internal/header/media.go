@@ -5,14 +5,20 @@ import (
 	"strings"
 )
 
+// streamTypes is read and never written.
+var streamTypes = [...]string{
+	"text/event-stream", "multipart/x-mixed-replace", "application/x-ndjson", "application/ndjson",
+	"application/jsonl", "application/x-jsonlines", "application/json-seq", "application/stream+json",
+	"application/vnd.amazon.eventstream", "application/vnd.docker.raw-stream", "application/vnd.docker.multiplexed-stream",
+}
+
 // IsStream reports whether the Content-Type declares a stream.
 func IsStream(h http.Header) bool {
 	media, params := contentType(h)
-	switch media {
-	case "text/event-stream", "multipart/x-mixed-replace", "application/x-ndjson", "application/ndjson",
-		"application/jsonl", "application/x-jsonlines", "application/json-seq", "application/stream+json",
-		"application/vnd.amazon.eventstream", "application/vnd.docker.raw-stream", "application/vnd.docker.multiplexed-stream":
-		return true
+	for _, stream := range &streamTypes {
+		if Is(media, stream) {
+			return true
+		}
 	}
 	return isRPC(media) || strings.Contains(params, "stream=") // as Kubernetes marks a watch
 }
@@ -24,7 +30,13 @@ func IsRPC(h http.Header) bool {
 }
 
 func isRPC(media string) bool {
-	return strings.HasPrefix(media, "application/grpc") || strings.HasPrefix(media, "application/connect+")
+	const family = "application/"
+	subtype := media[min(len(family), len(media)):] // which tells the most, so it is compared first
+	return (hasPrefix(subtype, "grpc") || hasPrefix(subtype, "connect+")) && hasPrefix(media, family)
+}
+
+func hasPrefix(s, prefix string) bool {
+	return len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix)
 }
 
 func contentType(h http.Header) (media, params string) {
@@ -33,5 +45,5 @@ func contentType(h http.Header) (media, params string) {
 		return "", ""
 	}
 	media, params, _ = strings.Cut(values[0], ";")
-	return strings.ToLower(strings.TrimSpace(media)), params
+	return strings.TrimSpace(media), params
 }

@@ -19,6 +19,8 @@ type Result struct {
 	Sends int32
 	Class transport.Class
 	Body  body.Kind // of Resp; Untouchable if there is none
+	// Substitute is set if a fallback answered in the host's place.
+	Substitute Substitute
 	// MayHaveArrived is false only if the host certainly did not get the request.
 	MayHaveArrived bool
 	// Resent says that net/http sent it again by itself, after a try with no answer.
@@ -34,9 +36,6 @@ type Result struct {
 	Took   time.Duration // from the end of its upload
 	Upload *body.Upload  // nil unless the upload was tracked
 	Tail   *Tail         // nil until a layer follows the body; see [Call.Follow]
-
-	// Substitute is set if a fallback answered in the host's place.
-	Substitute Substitute
 }
 
 // Substitute is a kind of answer that is not the host's own.

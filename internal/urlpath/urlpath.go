@@ -16,28 +16,22 @@ const maxDepth = 8
 // So /users/7/keys and /users/8/keys have the same shape.
 func Shape(path string) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		for rest, depth := path, 0; rest != "" && depth < maxDepth; {
-			var segment string
-			if segment, rest, _ = strings.Cut(rest, "/"); segment == "" {
-				continue
+		for end, depth := 0, 0; end < len(path) && depth < maxDepth; end++ {
+			start, isID := end, false
+			for ; end < len(path) && path[end] != '/'; end++ {
+				isID = isID || '0' <= path[end] && path[end] <= '9'
 			}
-			if hasDigit(segment) {
+			segment := path[start:end]
+			if isID {
 				segment = ID
 			}
-			if depth++; !yield(segment) {
-				return
+			if segment != "" {
+				if depth++; !yield(segment) {
+					return
+				}
 			}
 		}
 	}
-}
-
-func hasDigit(segment string) bool {
-	for i := range len(segment) {
-		if '0' <= segment[i] && segment[i] <= '9' {
-			return true
-		}
-	}
-	return false
 }
 
 // Within reports whether path is parent or lies under it. Parent has no trailing slash.
