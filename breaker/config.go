@@ -8,13 +8,14 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/config"
 )
 
-// Config says when a breaker opens and closes. It counts calls, after their retries.
+// Config says when a breaker opens and closes.
 //
-// With none of Failures, FailureRatio, Window, SlowCall, Cooldown and Probes set, the
-// breaker is automatic. It opens when the host has stopped answering, refuses only
+// With Failures, FailureRatio, Window, SlowCall, Cooldown and Probes at their defaults,
+// the breaker is automatic, and counts each call by its first attempt. It holds calls
+// back while the host looks down, opens when the host has stopped answering, refuses only
 // calls that are like those which failed, and makes a loop of workers wait rather than
-// burn through its work. Setting any of them makes it a classic breaker, which refuses
-// every call while it is open, and does so at once.
+// burn through its work. Changing any of them makes it a classic breaker, which counts
+// calls after their retries, and refuses every call at once while it is open.
 type Config struct {
 	// Disabled switches the breaker off.
 	Disabled bool

@@ -35,7 +35,7 @@ type Config struct {
 
 	// FollowServer paces requests by what the host says of its quotas, in the
 	// RateLimit and X-RateLimit headers and in the Retry-After of a 429 or 403.
-	// It holds nothing back until the host has spoken.
+	// Until the host's first answer, 96 calls go at once and any more wait up to a second.
 	FollowServer bool
 
 	// QuotaKey tells FollowServer which requests share a quota: those for which
