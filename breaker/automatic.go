@@ -53,17 +53,20 @@ func (a *automatic) admit(c stack.Call, again bool) (t ticket, no *denial) {
 	return t, nil
 }
 
-// holdBack returns a denial if c should wait for more evidence. A run of plain 500s
-// is more often a run of bad items than an outage, and holds nothing back.
-func (a *automatic) holdBack(c *stack.Call) *denial {
-	if out := a.outage; out != nil && !out.open && !c.HasFallbackAnswer() {
-		if now := mono.Now(); a.stopped(now) && out.likeTheFailed(c) != nil && c.Service.Evidence.Host().Streak >= leastFailures {
-			if no := a.hold.forBlip(c, out, now); no != nil {
-				return no
-			}
-		}
+// holdBack returns a denial if c should wait for more evidence. A call that has a fallback answer never waits.
+func (a *automatic) holdBack(c *stack.Call) (no *denial) {
+	// A run of plain 500s adds nothing to the streak. It is more often a run of bad items than an outage.
+	if out := a.outage; out != nil && !out.open && a.stopped(mono.Now()) && out.likeTheFailed(c) != nil &&
+		c.Service.Evidence.Host().Streak >= leastFailures {
+		no = a.hold.forBlip(c, out)
 	}
-	return a.hold.forSilence(c)
+	if no == nil {
+		no = a.hold.forSilence(c)
+	}
+	if no != nil && c.HasFallbackAnswer() {
+		return nil
+	}
+	return no
 }
 
 // stopped reports whether the host has stopped answering, in an outage that may be very young.

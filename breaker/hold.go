@@ -29,8 +29,8 @@ type hold struct {
 }
 
 // forBlip holds c in the first second of an outage, which may still turn out to be a blip.
-func (h *hold) forBlip(c *stack.Call, out *outage, now mono.Time) *denial {
-	spare := c.Cutoff(mono.Never).Sub(c.Start) / 2
+func (h *hold) forBlip(c *stack.Call, out *outage) *denial {
+	now, spare := mono.Now(), c.Cutoff(mono.Never).Sub(c.Start)/2
 	until := min(c.Start.Add(spare), out.since.Add(2*leastSpan)) // by then a failed probe has opened the breaker
 	return h.deny(now, until, out.rule(now))
 }

@@ -178,6 +178,23 @@ func TestOverloadedHostIsSparedMostRetries(t *testing.T) {
 	})
 }
 
+func TestCallThatHasAFallbackIsNotHeld(t *testing.T) {
+	for name, fault := range map[string]stub.Func{"in a blip": stub.Status(503), "in a hang": stub.Hang()} {
+		bubble(t, name, func(t *testing.T) {
+			host, events := stub.NewHost(stub.After(time.Millisecond, stub.Status(200))), new(stub.Events)
+			rt := tuned(host, func(p *policy) { p.Fallback.Respond = fallback.Fixed("text/plain", "") }, resilienthttp.WithObserver(events))
+			time.AfterFunc(time.Second, func() { host.Play(fault) })
+			stub.Together(400, func(i int) stub.Result {
+				time.Sleep(time.Duration(i) * 10 * time.Millisecond)
+				return stub.GetWithin(10*time.Second, rt, stub.URL)
+			})
+			for _, wait := range events.Of(transport.KindWait) {
+				require.NotEqual(t, transport.ReasonBreakerOpen, wait.Reason)
+			}
+		})
+	}
+}
+
 func TestLoopThatHasAFallbackNeverWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rt := tuned(stub.After(100*time.Millisecond, stub.Status(500)), func(p *policy) { p.Fallback.Respond = fallback.Fixed("text/plain", "") })
