@@ -64,7 +64,7 @@ func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time
 	if stack.Blames(r.Class) {
 		return failed
 	}
-	if answered && a.Kind != nil {
+	if answered && a.Kind != nil && r.Status() < http.StatusBadRequest { // or one that refuses everything at once would set the pace
 		e.latency[a.Kind] = r.Took
 	}
 	peer := g.answering[0]

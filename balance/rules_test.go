@@ -185,3 +185,14 @@ func TestProbes(t *testing.T) {
 		assert.Empty(t, f.resting())
 	})
 }
+
+func TestQuickRefusalsDoNotMakePeersLookSlow(t *testing.T) {
+	withFleet(t, "one endpoint answers 404 to everything", func(t *testing.T, f *fleet) {
+		f.play(stub.After(100*ms, stub.Status(200)))
+		f.drive(15*time.Second, "GET")
+		f.a.Play(stub.After(ms, stub.Status(404)))
+		before := f.a.Count()
+		f.oneByOne(300, 0, "GET")
+		assert.Less(t, f.a.Count()-before, 150, "its share is 100")
+	})
+}
