@@ -39,7 +39,8 @@ func (h *hold) forBlip(c *stack.Call, out *outage) *denial {
 //
 // At first the host may only have slowed down, so just the silent kind is held, and
 // left time for a very slow answer. Once a kind has hung, so has every other that has
-// not been answered since, and a call needs time only for a usual answer after the recovery.
+// been tried since and not answered, and a call needs time only for a usual answer after the
+// recovery. An untried kind must not wait: a busier one would take every probe.
 func (h *hold) forSilence(c *stack.Call) *denial {
 	if c.Expected.SilentSince == 0 && h.hung == nil {
 		return nil
@@ -52,7 +53,7 @@ func (h *hold) forSilence(c *stack.Call) *denial {
 	silent, needs := silentFor(own, now), worstSlowdown*own.Usual
 	if !hasHung(hung, now) {
 		h.hung = nil
-	} else if own.Answers > 0 && !record.Overtaken(c.Kind, hung.SilentSince) {
+	} else if own.Answers > 0 && own.LastSent > hung.SilentSince && !record.Overtaken(c.Kind, hung.SilentSince) {
 		silent, needs = silentFor(hung, now), 2*own.Slowest
 	}
 	if silent == 0 {

@@ -92,3 +92,26 @@ func TestRouteThatStillAnswersIsNotHeldBackByOneThatHasHung(t *testing.T) {
 		}
 	})
 }
+
+func TestRareRouteIsNotHeldBackByABusyOneThatHasHung(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, start := newRig(), time.Now()
+		r.host.Play(func(req *http.Request) (*http.Response, error) {
+			if time.Since(start) > s && strings.HasPrefix(req.URL.Path, "/items") {
+				return stub.Hang()(req)
+			}
+			return stub.After(20*ms, ok)(req)
+		})
+		routes := strings.Fields("cart login orders users stock")
+		call := func(i int) stub.Result { return stub.GetWithin(10*s, r, "https://api.test/"+routes[i]) }
+		stub.Together(len(routes), call)
+
+		done := make(chan []stub.Result)
+		go func() { done <- r.offer(1000, 10*ms, 20*s) }()
+		time.Sleep(5*s + ms)
+		for _, got := range stub.Together(len(routes), call) {
+			assert.Equal(t, 20*ms, got.Took)
+		}
+		<-done
+	})
+}

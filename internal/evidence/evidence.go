@@ -59,7 +59,7 @@ func (r *Record) Begin(kind *Kind, now mono.Time) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	kind.inFlight++
+	kind.inFlight, kind.latency.LastSent = kind.inFlight+1, now
 	if kind.unanswered++; kind.unanswered == silentAttempts {
 		kind.latency.SilentSince = now
 	}
@@ -142,6 +142,9 @@ func (r *Record) latency(kind *Kind) Latency {
 	l := kind.latency
 	if r.host.LastSuccess <= kind.cutSent {
 		l.Cut = 0
+	}
+	if kind.inFlight == 0 {
+		l.LastSent = 0
 	}
 	if kind.inFlight < silentAttempts {
 		l.SilentSince = 0

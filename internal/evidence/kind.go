@@ -50,6 +50,8 @@ type Latency struct {
 	// SilentSince is when the eighth attempt since the last success was sent, if at
 	// least as many are still in flight. Otherwise it is zero.
 	SilentSince mono.Time
+	// LastSent is when the latest attempt was sent, if any is still in flight. Otherwise it is zero.
+	LastSent mono.Time
 }
 
 func (k *Kind) add(took time.Duration) {
