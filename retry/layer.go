@@ -39,8 +39,7 @@ func (unguarded) Release()         {}
 
 // The terms on which net/http may resend a request by itself. They are read and never written.
 var (
-	readTerms       = delivery.Terms{Read: true, Interim: true, Repeatable: true}
-	markedTerms     = delivery.Terms{Interim: true, Repeatable: true}
+	readTerms       = delivery.Terms{Read: true, Repeatable: true}
 	safeWriteTerms  = delivery.Terms{Repeatable: true}
 	plainWriteTerms = delivery.Terms{}
 )
@@ -112,8 +111,6 @@ func termsFor(c *stack.Call, repeatable bool) *delivery.Terms {
 	switch {
 	case stack.IsRead(c.Req):
 		return &readTerms
-	case c.OnlyReads():
-		return &markedTerms
 	case repeatable:
 		return &safeWriteTerms
 	}

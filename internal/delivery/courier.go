@@ -44,8 +44,6 @@ func NewCourier(base http.RoundTripper) *Courier {
 type Terms struct {
 	// Read says that the request changes nothing, so nobody needs its Report.
 	Read bool
-	// Interim asks for the scope to be told of 1xx responses.
-	Interim bool
 	// Repeatable says that the request may reach the host twice.
 	Repeatable bool
 	// Resends is how often net/http may send it again although the host may have

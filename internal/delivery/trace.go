@@ -52,13 +52,11 @@ func (c *Courier) trace(req *http.Request, terms Terms, scope Scope) (*http.Resp
 		GetConn:              func(string) { t.update(func() { t.sought = true }) },
 		GotConn:              t.gotConn,
 		GotFirstResponseByte: func() { t.update(func() { t.latest.answered = true }) },
+		Got1xxResponse:       t.gotInterim, // the host may have moved to HTTP/2 since its last answer
 	}
-	// Each hook costs an allocation, and a write over HTTP/1 has no use for these.
+	// Each hook costs an allocation, and HTTP/1 has no use for this one.
 	if t.maybeHTTP2 {
 		t.hooks.WroteHeaders = func() { t.update(func() { t.latest.written = true }) }
-	}
-	if t.maybeHTTP2 || terms.Interim {
-		t.hooks.Got1xxResponse = t.gotInterim
 	}
 	t.Context = httptrace.WithClientTrace(req.Context(), &t.hooks)
 

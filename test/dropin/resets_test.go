@@ -52,6 +52,24 @@ func TestWriteWhoseStreamIsResetIsDeliveredOnce(t *testing.T) {
 	}
 }
 
+func TestWriteIsDeliveredOnceAfterTheHostHasChangedProtocol(t *testing.T) {
+	for name, m := range map[string]move{"at once": protocolError, "after an interim hint": hintThenError} {
+		for base := range bases {
+			bubble(t, name+" "+base, func(t *testing.T) {
+				s := serveMoves(t, http2, m)
+				next := http.RoundTripper(stub.Func(func(*http.Request) (*http.Response, error) {
+					return &http.Response{StatusCode: 200, ProtoMajor: 1, Body: http.NoBody}, nil
+				}))
+				rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) { return next.RoundTrip(req) }))
+				assertAnswer(t, call(t, rt, "POST", s.url, "pay"), 200, "")
+				next = bases[base](s)
+				assert.Error(t, call(t, rt, "POST", s.url, "pay").Err)
+				assert.Equal(t, 1, s.count())
+			})
+		}
+	}
+}
+
 func TestReadWhoseStreamIsResetKeepsToMaxAttempts(t *testing.T) {
 	// The server gives in at last, or a loop that takes no time would never end.
 	overEachBase(t, slices.Repeat([]move{protocolError}, 50), func(t *testing.T, s *server, base string) {
