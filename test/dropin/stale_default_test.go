@@ -178,6 +178,16 @@ func TestWriteThatIsDeclinedOnlyWhenRepeatedRemovesTheAnswer(t *testing.T) {
 	})
 }
 
+func TestWriteThatIsDeclinedOnlyWhenNetHTTPResendsItRemovesTheAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := serve(t, http1, reply(200, "old"), drop, reply(403, "done already"), reply(503, "down"))
+		rt := tuned(s.plain, func(p *policy) { maxStale(p); p.Retry.Disabled = true })
+		assertAnswer(t, get(t, rt, s.url), 200, "old")
+		assertAnswer(t, call(t, rt, "POST", s.url, "pay", "Idempotency-Key", "1"), 403, "done already")
+		assertAnswer(t, get(t, rt, s.url), 503, "down")
+	})
+}
+
 func TestErrorThatIsClassedASuccessIsPassedOn(t *testing.T) {
 	rt := tuned(stub.Fail(io.ErrNoProgress), func(p *policy) {
 		p.Classify = func(*http.Response, error) transport.Class { return transport.Success }
