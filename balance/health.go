@@ -73,7 +73,7 @@ func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time
 	}
 	if peer != nil && peer.source.backup == e.source.backup {
 		if usual := peer.latency[a.Kind]; usual > 0 && r.Took > clearlySlower(usual) {
-			if peer.stalled(now) || peer.lastResult < min(t.began, e.lastResult) {
+			if peer.stalled(now) || peer.lastResult < min(t.began, e.lastResult) || answered && !e.resting && !g.canSpare(e, now) {
 				return unclear
 			}
 			return slow
@@ -83,6 +83,22 @@ func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time
 		return good
 	}
 	return unclear
+}
+
+// canSpare reports whether most of e's peers are taking calls. If most endpoints rested
+// for having a queue, the one with none would soon have a far longer one.
+func (g *group) canSpare(e *endpoint, now mono.Time) bool {
+	lead := 0
+	for _, peer := range g.endpoints {
+		switch {
+		case peer == e, peer.source.backup != e.source.backup:
+		case peer.resting, peer.stalled(now):
+			lead--
+		default:
+			lead++
+		}
+	}
+	return lead > 0
 }
 
 // record is the one place where an endpoint's health changes. It returns the

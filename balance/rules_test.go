@@ -196,3 +196,18 @@ func TestQuickRefusalsDoNotMakePeersLookSlow(t *testing.T) {
 		assert.Less(t, f.a.Count()-before, 150, "its share is 100")
 	})
 }
+
+func TestMostEndpointsDoNotRestForSlowAnswers(t *testing.T) {
+	withFleet(t, "two of three are slow", func(t *testing.T, f *fleet) {
+		f.a.Play(stub.After(200*ms, well))
+		f.b.Play(stub.After(200*ms, well))
+		f.drive(3*time.Second, "POST")
+		assert.Len(t, f.resting(), 1)
+	})
+	withFleet(t, "but they do for none", func(t *testing.T, f *fleet) {
+		f.a.Play(stub.Hang())
+		f.b.Play(stub.Hang())
+		f.oneByOne(60, 0, "GET")
+		assert.Len(t, f.resting(), 2)
+	})
+}
