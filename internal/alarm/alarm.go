@@ -79,6 +79,9 @@ func (t Timer) Set(slot Slot, a Alarm, at, now mono.Time) {
 	c := t.clock
 	c.mu.Lock()
 	if c.turn == t.turn {
+		if c.due < now && c.alarms == [slots]entry{} {
+			c.due = 0 // the timer is late from a pause before this turn, which earns no grace
+		}
 		c.alarms[slot] = entry{a, at}
 		c.fireBy(at, now)
 	}
