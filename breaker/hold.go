@@ -84,5 +84,5 @@ func (h *hold) deny(now, until mono.Time, why transport.Rule) *denial {
 		h.nextProbe = now.Add(probeInterval(why.Span))
 		return nil
 	}
-	return &denial{until: h.nextProbe, patience: until, holds: true, rule: why}
+	return &denial{at: now, until: h.nextProbe, patience: until, holds: true, rule: why}
 }

@@ -102,7 +102,7 @@ func (l *layers) await(c *stack.Call, no *denial, t *ticket) stack.Result {
 	var since mono.Time
 	waitedFor, ok := no.rule, true
 	for ; no != nil && !no.observed; no = l.ask(c, true, t) {
-		now := mono.Now()
+		now := cmp.Or(no.at, mono.Now()) // or c would sleep through a probe that has come due since
 		until := l.waitEnds(c, no, now)
 		if ok = until > now || no.holds; ok {
 			since = cmp.Or(since, now)

@@ -140,7 +140,7 @@ func (o *outage) mayBeWorking(now mono.Time) bool {
 
 // deny says how long c should wait before it is refused, if at all.
 func (o *outage) deny(c *stack.Call, now mono.Time) *denial {
-	no := &denial{until: o.nextProbe, probing: o.probing}
+	no := &denial{at: now, until: o.nextProbe, probing: o.probing}
 	if c.HasFallbackAnswer() {
 		return no
 	}

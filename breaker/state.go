@@ -63,6 +63,7 @@ type ticket struct {
 
 // denial is a call's refusal, for now.
 type denial struct {
+	at      mono.Time // when it was made, if the circuit says
 	until   mono.Time // when the next probe is due
 	probing bool      // a probe, or an operator, may close the breaker sooner
 	// patience, if set, is how long the circuit itself wants the call to wait, and
