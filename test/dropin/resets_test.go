@@ -58,7 +58,7 @@ func TestWriteIsDeliveredOnceAfterTheHostHasChangedProtocol(t *testing.T) {
 			bubble(t, name+" "+base, func(t *testing.T) {
 				s := serveMoves(t, http2, m)
 				next := http.RoundTripper(stub.Func(func(*http.Request) (*http.Response, error) {
-					return &http.Response{StatusCode: 200, ProtoMajor: 1, Body: http.NoBody}, nil
+					return &http.Response{StatusCode: http.StatusOK, ProtoMajor: 1, Body: http.NoBody}, nil
 				}))
 				rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) { return next.RoundTrip(req) }))
 				assertAnswer(t, call(t, rt, "POST", s.url, "pay"), 200, "")
