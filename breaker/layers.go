@@ -93,7 +93,9 @@ func (l *layers) ask(c *stack.Call, again bool, t *ticket) (no *denial) {
 	if s.changed == nil {
 		s.changed = make(chan struct{})
 	}
-	no.observed, no.changed = s.onlyObserves(), s.changed
+	if no.observed, no.changed = s.onlyObserves(), s.changed; no.observed {
+		no.leaveQueue()
+	}
 	return no
 }
 
@@ -108,10 +110,7 @@ func (l *layers) await(c *stack.Call, no *denial, t *ticket) stack.Result {
 			since = cmp.Or(since, now)
 			ok = c.Sleep(until.Sub(now), no.changed)
 		}
-		if no.queue != nil {
-			no.queue.Add(-1)
-		}
-		if !ok {
+		if no.leaveQueue(); !ok {
 			break
 		}
 	}
@@ -137,6 +136,12 @@ func (l *layers) waitEnds(c *stack.Call, no *denial, now mono.Time) mono.Time {
 		end = min(end, no.until)
 	}
 	return end
+}
+
+func (no *denial) leaveQueue() {
+	if no.queue != nil {
+		no.queue.Add(-1)
+	}
 }
 
 func (no *denial) retryAfter() time.Duration {
