@@ -25,8 +25,12 @@ soak:
 	go test -count=1 -v -timeout 30m ./test/soak -size 1000000
 	cd interop && go test -count=1 -v -timeout 30m -run ConsulLockIsHeld -hold 6m
 
+# The simulations take six times as long under the race detector, so it gets a
+# sample of them, and the whole set runs without it.
 test:
-	$(call each,go test -race ./...)
+	$(call each,go test -race $$(go list ./... | grep -v /internal/sim$$))
+	go test -race ./internal/sim -run EveryKindOfWorld
+	go test ./internal/sim
 
 lint: $(LINT)
 	$(call each,$(LINT) run ./...)

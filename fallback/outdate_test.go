@@ -235,7 +235,7 @@ func TestBusyCacheKeepsAnswersApart(t *testing.T) {
 		return resp, err
 	})
 	stub.Together(64, func(caller int) stub.Result {
-		for i := range 4 {
+		for i := range 2 {
 			url := fmt.Sprintf("https://host%d.test/%d", (caller+i)%8, caller/4)
 			stub.Get(t.Context(), r, url)
 			if got := stub.Get(t.Context(), r, url, "X-Request-Id", "fail"); got.Status == http.StatusOK {

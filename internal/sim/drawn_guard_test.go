@@ -46,6 +46,14 @@ func TestDefaultsDoNoHarmInDrawnWorlds(t *testing.T) {
 	}
 }
 
+// Ten seeds in a row hold every kind of world. This is the sample that runs under the race detector.
+func TestEveryKindOfWorldIsPlayedWithNoWriteDoubled(t *testing.T) {
+	t.Parallel()
+	matches := sim.PlayAll(t, sim.DrawRange(sampleSize+1, 10), withDefaults)[0]
+	assert.Zero(t, matches.Score().Repeated, "keyless POSTs that arrived twice")
+	assert.Less(t, matches.Score().Lost, matches.Baseline().Score().Lost+sim.SomeHarm, "percent of calls lost")
+}
+
 // middleOfThree plays a harmed world twice more, and returns the median. The
 // library's jitter is unseeded, so one play can be harmed by bad luck alone.
 func middleOfThree(t *testing.T, first sim.Match) sim.Match {

@@ -182,24 +182,26 @@ func TestDownloadsHoldSlotsAndStreamsDoNot(t *testing.T) {
 }
 
 func TestMemoryIsBoundedWhateverTheNumberOfHosts(t *testing.T) {
-	const remembered = 10_000
-	rt := tuned(stub.Reset(), func(p *policy) { p.Retry.MaxAttempts = 1 }, resilienthttp.WithHost("named.test", touchy),
-		resilienthttp.WithHost("named.test", func(p *policy) { p.Breaker.Cooldown = time.Hour }))
-	get(t, rt, "https://named.test/")
-	hosts := 0
-	growth := func(more int) int64 {
-		before := liveHeap()
-		for range more {
-			hosts++
-			require.Error(t, get(t, rt, fmt.Sprintf("https://h%d.test/", hosts)).Err)
+	synctest.Test(t, func(t *testing.T) { // where no timer outlasts its call
+		const remembered = 10_000
+		rt := tuned(stub.Reset(), func(p *policy) { p.Retry.MaxAttempts = 1 }, resilienthttp.WithHost("named.test", touchy),
+			resilienthttp.WithHost("named.test", func(p *policy) { p.Breaker.Cooldown = time.Hour }))
+		get(t, rt, "https://named.test/")
+		hosts := 0
+		growth := func(more int) int64 {
+			before := liveHeap()
+			for range more {
+				hosts++
+				require.Error(t, get(t, rt, fmt.Sprintf("https://h%d.test/", hosts)).Err)
+			}
+			return liveHeap() - before
 		}
-		return liveHeap() - before
-	}
 
-	filling, full := growth(remembered), growth(2*remembered)
-	assert.Less(t, full, filling/10)
-	assert.Len(t, rt.Hosts(), remembered+1)
-	assert.ErrorIs(t, get(t, rt, "https://named.test/").Err, breaker.ErrOpen, "a named host is never forgotten")
+		filling, full := growth(remembered), growth(2*remembered)
+		assert.Less(t, full, filling/10)
+		assert.Len(t, rt.Hosts(), remembered+1)
+		assert.ErrorIs(t, get(t, rt, "https://named.test/").Err, breaker.ErrOpen, "a named host is never forgotten")
+	})
 }
 
 // watcher keeps the means to read a client's status.
