@@ -26,9 +26,11 @@ soak:
 	cd interop && go test -count=1 -v -timeout 30m -run ConsulLockIsHeld -hold 6m
 
 # The simulations take six times as long under the race detector, so it gets a
-# sample of them, and the whole set runs without it.
+# sample of them, and the whole set runs without it. Many tests wait for a real
+# server, so more of them run at once than a small machine has cores.
+# The reverse order starts the longest, under test/, first.
 test:
-	$(call each,go test -race $$(go list ./... | grep -v /internal/sim$$))
+	$(call each,go test -race -p 4 -parallel 4 $$(go list ./... | grep -v /internal/sim$$ | sort -r))
 	go test -race ./internal/sim -run EveryKindOfWorld
 	go test ./internal/sim
 
