@@ -11,7 +11,7 @@ import (
 
 const (
 	// A kind of request with a record of leastRecord answers has gone silent when its attempts
-	// in flight have taken silentMargin times the usual, longer than its slowest, and leastSpan.
+	// in flight have taken silentMargin times the usual, and leastSpan.
 	leastRecord  = 10
 	silentMargin = 4
 	// worstSlowdown is how many times slower than usual a host may be, and still be working.
@@ -42,7 +42,7 @@ func (h *hold) forBlip(c *stack.Call, out *outage) *denial {
 // been tried since and not answered, and a call needs time only for a usual answer after the
 // recovery. An untried kind must not wait: a busier one would take every probe.
 func (h *hold) forSilence(c *stack.Call) *denial {
-	if c.Expected.SilentSince == 0 && h.hung == nil {
+	if silentFor(c.Expected, c.Start) == 0 && h.hung == nil {
 		return nil
 	}
 	now, record, own := mono.Now(), &c.Service.Evidence, c.Latency()
@@ -50,7 +50,7 @@ func (h *hold) forSilence(c *stack.Call) *denial {
 	if !hasHung(hung, now) {
 		h.hung, hung = c.Kind, own
 	}
-	silent, needs := silentFor(own, now), worstSlowdown*own.Usual
+	silent, needs := silentFor(own, now), worstSlowdown*own.UsualBefore
 	if !hasHung(hung, now) {
 		h.hung = nil
 	} else if own.Answers > 0 && own.LastSent > hung.SilentSince && !record.Overtaken(c.Kind, hung.SilentSince) {
@@ -65,14 +65,14 @@ func (h *hold) forSilence(c *stack.Call) *denial {
 // silentFor returns how long a kind has been silent, or 0 if it is not.
 func silentFor(l evidence.Latency, now mono.Time) time.Duration {
 	silent := now.Sub(l.SilentSince)
-	if l.SilentSince == 0 || l.Answers < leastRecord || silent < max(leastSpan, silentMargin*l.Usual, l.Slowest) {
+	if l.SilentSince == 0 || l.Answers < leastRecord || l.UsualBefore == 0 || silent < max(leastSpan, silentMargin*l.UsualBefore) {
 		return 0
 	}
 	return silent
 }
 
 func hasHung(l evidence.Latency, now mono.Time) bool {
-	return silentFor(l, now) > worstSlowdown*l.Usual
+	return silentFor(l, now) > worstSlowdown*l.UsualBefore
 }
 
 // deny returns a denial that holds a call until the given time, unless that has come or the call is to probe.

@@ -115,3 +115,23 @@ func TestRareRouteIsNotHeldBackByABusyOneThatHasHung(t *testing.T) {
 		<-done
 	})
 }
+
+func TestSlowAnswersFromBeforeAHangDoNotHideIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		rt := breaker.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+			switch at := time.Since(start); {
+			case at >= 20*s && at < 30*s:
+				return stub.Hang()(req)
+			case strings.HasSuffix(req.URL.Path, "0"):
+				return stub.After(8*s, ok)(req)
+			}
+			return stub.After(50*ms, ok)(req)
+		}))
+		results := stub.Together(1600, func(i int) stub.Result {
+			time.Sleep(time.Duration(i) * 20 * ms)
+			return stub.GetWithin(10*time.Minute, rt, fmt.Sprint(stub.URL, "/", i))
+		})
+		assert.Less(t, lost(results), 450, "of the 500 that came during the hang")
+	})
+}

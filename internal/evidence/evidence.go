@@ -60,8 +60,11 @@ func (r *Record) Begin(kind *Kind, now mono.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	kind.inFlight, kind.latency.LastSent = kind.inFlight+1, now
-	if kind.unanswered++; kind.unanswered == silentAttempts {
-		kind.latency.SilentSince = now
+	switch kind.unanswered++; kind.unanswered {
+	case 1:
+		kind.firstUnanswered = now
+	case silentAttempts:
+		kind.latency.SilentSince, kind.latency.UsualBefore = now, kind.latency.Usual
 	}
 }
 
@@ -94,7 +97,8 @@ func (r *Record) Add(kind *Kind, s Sample) (strained bool) {
 }
 
 func (r *Record) addLatency(kind *Kind, s Sample, calm bool) {
-	if kind.inFlight--; s.Class == transport.Success || kind.inFlight == 0 {
+	// A slow answer to an earlier request does not show that the host still takes new ones.
+	if kind.inFlight--; s.Class == transport.Success && s.Ended.Add(-s.Took) >= kind.firstUnanswered || kind.inFlight == 0 {
 		kind.unanswered, kind.latency.SilentSince = 0, 0
 	}
 	switch {

@@ -33,7 +33,8 @@ type Kind struct {
 	latency              Latency
 	cutSent              mono.Time // when the attempt behind latency.Cut was sent
 	newestAnswer         mono.Time // when it was sent
-	inFlight, unanswered int       // attempts; the second counts from the last success
+	inFlight, unanswered int       // attempts; the second counts from the last success among them
+	firstUnanswered      mono.Time // when the first of those was sent
 
 	calm         baseline
 	epochSlowest time.Duration // since the count of answers was last a multiple of epoch
@@ -47,9 +48,11 @@ type Latency struct {
 	Usual, Slowest time.Duration
 	// Cut is the longest recent wait that we ended while the host was otherwise well.
 	Cut time.Duration
-	// SilentSince is when the eighth attempt since the last success was sent, if at
+	// SilentSince is when the eighth was sent of a run of attempts with no success, if at
 	// least as many are still in flight. Otherwise it is zero.
 	SilentSince mono.Time
+	// UsualBefore is Usual as it was at that time. Only slow answers can still come in a silence, and they raise Usual.
+	UsualBefore time.Duration
 	// LastSent is when the latest attempt was sent, if any is still in flight. Otherwise it is zero.
 	LastSent mono.Time
 }
