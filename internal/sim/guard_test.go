@@ -3,6 +3,7 @@ package sim_test
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -18,6 +19,17 @@ func TestDefaultsMeetEveryTarget(t *testing.T) {
 
 func TestLoadControlMeetsEveryTarget(t *testing.T) {
 	guard(t, true)
+}
+
+// With thousands of calls in flight, a cut of the limit must not seem to help by chance.
+func TestAdaptiveLimitSparesABusyHostThatSlows(t *testing.T) {
+	t.Parallel()
+	scenarios := sim.Scenarios()
+	slowing := scenarios[slices.IndexFunc(scenarios, func(s sim.Scenario) bool { return s.Name == "slowing" })]
+	answered := slowing.Run(t, func(base http.RoundTripper) http.RoundTripper {
+		return resilienthttp.New(base, resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Bulkhead.Adaptive = true }))
+	}, sim.Setting{Load: 10, Slowness: 1})
+	assert.GreaterOrEqual(t, answered[0], 99.0)
 }
 
 func guard(t *testing.T, controlled bool) {
