@@ -64,16 +64,17 @@ func measure(t *testing.T, name string, n int, w workload) (f figures) {
 	})
 
 	// A timer can keep the finished client alive for a while, and it must not count against the next.
-	ended := time.Now()
+	// A timer also runs on a goroutine for a moment, so the count that ends the wait is the one that stands.
+	ended, running := time.Now(), 0
 	for ; time.Since(ended) < time.Minute; time.Sleep(50 * time.Millisecond) {
-		if runtime.NumGoroutine() <= goroutines && openFiles(t) <= files && liveHeap() <= heap {
+		if running = runtime.NumGoroutine(); running <= goroutines && openFiles(t) <= files && liveHeap() <= heap {
 			break
 		}
 	}
 	t.Logf("let go after %v", time.Since(ended).Round(time.Millisecond))
 	assert.LessOrEqual(t, liveHeap(), heap, "MiB live once the client is gone")
-	t.Logf("goroutines %d before and %d after; open files %d before and %d after", goroutines, runtime.NumGoroutine(), files, openFiles(t))
-	assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines, "goroutines")
+	t.Logf("goroutines %d before and %d after; open files %d before and %d after", goroutines, running, files, openFiles(t))
+	assert.LessOrEqual(t, running, goroutines, "goroutines")
 	assert.LessOrEqual(t, openFiles(t), files, "open files")
 	return f
 }
