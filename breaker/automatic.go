@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -29,8 +30,7 @@ type automatic struct {
 
 	lastSuccess   mono.Time
 	newestSuccess mono.Time     // when the newest successful attempt was sent
-	gap           time.Duration // the usual time between two successes
-	gaps          time.Duration // how many gaps that is an average of
+	gap           evidence.Mean // the usual time between two successes
 
 	hold   hold
 	outage *outage // nil unless a call has failed since the last success
@@ -71,7 +71,7 @@ func (a *automatic) holdBack(c *stack.Call) (no *denial) {
 
 // stopped reports whether the host has stopped answering, in an outage that may be very young.
 func (a *automatic) stopped(now mono.Time) bool {
-	return a.outage.failures >= leastFailures && now.Sub(a.lastSuccess) >= silentGaps*a.gap && !a.outage.mayBeWorking(now)
+	return a.outage.failures >= leastFailures && now.Sub(a.lastSuccess) >= silentGaps*a.gap.Value && !a.outage.mayBeWorking(now)
 }
 
 func (a *automatic) record(t ticket, o outcome) {
@@ -86,8 +86,7 @@ func (a *automatic) record(t ticket, o outcome) {
 
 func (a *automatic) succeed(o outcome) {
 	if a.lastSuccess != 0 && (a.outage == nil || !a.outage.open) { // an outage is no usual gap
-		a.gaps = min(a.gaps+1, 128)
-		a.gap += (max(o.sent.Sub(a.newestSuccess), 0) - a.gap) / a.gaps
+		a.gap.Add(max(o.sent.Sub(a.newestSuccess), 0), 128)
 	}
 	a.lastSuccess, a.newestSuccess, a.outage = max(a.lastSuccess, o.ended), max(a.newestSuccess, o.sent), nil
 	a.calls, a.crowd = a.inFlight-1, max(a.crowd*(1-1.0/1024), float64(a.inFlight))
@@ -136,8 +135,8 @@ func (a *automatic) callRate(out *outage, down time.Duration) float64 {
 	if out.onlyDeadlines {                                     // the calls that are still out came within one deadline
 		perSecond = max(calls-float64(out.failures), 1) / out.slowest.Seconds()
 	}
-	if a.gap > 0 {
-		perSecond = min(perSecond, 1/a.gap.Seconds())
+	if a.gap.Value > 0 {
+		perSecond = min(perSecond, 1/a.gap.Value.Seconds())
 	}
 	return perSecond
 }

@@ -70,8 +70,9 @@ func (l *layers) watchFirst(next stack.Sender) stack.Sender {
 		}
 		defer func() { // r is zero after a panic
 			if begun != nil || stack.Blames(r.Class) {
+				o := l.judge(&a.Call, &r) // which asks the caller's context, so not under the lock
 				s.mu.Lock()
-				s.circuit.endFirst(begun, a.Req, l.judge(&a.Call, &r))
+				s.circuit.endFirst(begun, a.Req, o)
 				note(a.Service, a.Original, s.unlock())
 			}
 		}()

@@ -42,9 +42,12 @@ func (d *delay) note(c *stack.Call) {
 // still be of use, fills in waited, and reports whether c has got one.
 func (p *pool) await(c *stack.Call, waited *delay) bool {
 	w, got := p.join(c, c.Cutoff(mono.Never))
+	if got {
+		return true
+	}
 	if w == nil {
 		waited.rule = p.fullRule()
-		return got
+		return false
 	}
 	*waited = delay{w.joined, w.rule}
 	if c.Sleep(mono.Until(w.leaves), w.ready); !p.leave(w) {

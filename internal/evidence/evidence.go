@@ -18,6 +18,8 @@ const (
 	ShedLasts = 10 * time.Second
 	// strain is how many times slower than before an overloaded host answers.
 	strain = 3
+	// calmAnswers is how many answers from before the 503s that is measured against.
+	calmAnswers = 32
 )
 
 // Record is the evidence about one host. The zero value is empty. It is safe for
@@ -28,7 +30,7 @@ type Record struct {
 	kinds tree
 	// firstShed and lastShed are the ends of the latest run of 503s.
 	firstShed, lastShed mono.Time
-	calm                baseline // over all kinds, for one that has none
+	calm                Mean // as in Kind, but over all kinds, for one that has none
 }
 
 // Host is what is known of a host as a whole.
@@ -51,6 +53,8 @@ type Sample struct {
 	Took   time.Duration
 	Cut    bool // by a time limit of ours
 }
+
+func (s Sample) sent() mono.Time { return s.Ended.Add(-s.Took) }
 
 // Begin notes that an attempt of the given kind, which may be nil, is being sent. [Record.Add] must follow.
 func (r *Record) Begin(kind *Kind, now mono.Time) {
@@ -84,8 +88,8 @@ func (r *Record) Add(kind *Kind, s Sample) (strained bool) {
 	}
 	if kind != nil {
 		r.addLatency(kind, s, calm)
-		before := cmp.Or(kind.calm.mean, r.calm.mean)
-		strained = !calm && s.Ended.Add(-s.Took) > r.firstShed && before > 0 && s.Took > strain*before
+		before := cmp.Or(kind.calm.Value, r.calm.Value)
+		strained = !calm && s.sent() > r.firstShed && before > 0 && s.Took > strain*before
 	}
 	switch h := &r.host; {
 	case s.Class == transport.Success:
@@ -98,7 +102,7 @@ func (r *Record) Add(kind *Kind, s Sample) (strained bool) {
 
 func (r *Record) addLatency(kind *Kind, s Sample, calm bool) {
 	// A slow answer to an earlier request does not show that the host still takes new ones.
-	if kind.inFlight--; s.Class == transport.Success && s.Ended.Add(-s.Took) >= kind.firstUnanswered || kind.inFlight == 0 {
+	if kind.inFlight--; s.Class == transport.Success && s.sent() >= kind.firstUnanswered || kind.inFlight == 0 {
 		kind.unanswered, kind.latency.SilentSince = 0, 0
 	}
 	switch {
@@ -106,13 +110,13 @@ func (r *Record) addLatency(kind *Kind, s Sample, calm bool) {
 		r.host.Latency = average(r.host.Latency, s.Took)
 		if s.Status < http.StatusBadRequest { // a quick refusal says nothing of how long the work takes
 			if kind.add(s.Took); calm {
-				kind.calm.add(s.Took)
-				r.calm.add(s.Took)
+				kind.calm.Add(s.Took, calmAnswers)
+				r.calm.Add(s.Took, calmAnswers)
 			}
-			kind.newestAnswer = max(kind.newestAnswer, s.Ended.Add(-s.Took))
+			kind.newestAnswer = max(kind.newestAnswer, s.sent())
 		}
 	case s.Cut && s.Took >= kind.latency.Cut:
-		kind.latency.Cut, kind.cutSent = s.Took, s.Ended.Add(-s.Took)
+		kind.latency.Cut, kind.cutSent = s.Took, s.sent()
 	}
 }
 
@@ -165,10 +169,15 @@ func average(old, sample time.Duration) time.Duration {
 	return max(sample, 1)
 }
 
-// baseline is the mean latency of about the last 32 answers that came while there were no 503s.
-type baseline struct{ mean, answers time.Duration }
+// Mean is the mean of recent durations. Unlike a moving average, it gives the first
+// sample no more weight than the next few. The zero Mean has no samples, and a Value of 0.
+type Mean struct {
+	Value   time.Duration
+	samples time.Duration
+}
 
-func (b *baseline) add(took time.Duration) {
-	b.answers = min(b.answers+1, 32)
-	b.mean += (took - b.mean) / b.answers
+// Add takes in a sample, so that Value covers about the last most of them.
+func (m *Mean) Add(sample time.Duration, most int) {
+	m.samples = min(m.samples+1, time.Duration(most))
+	m.Value += (sample - m.Value) / m.samples
 }

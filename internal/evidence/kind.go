@@ -36,7 +36,7 @@ type Kind struct {
 	inFlight, unanswered int       // attempts; the second counts from the last success among them
 	firstUnanswered      mono.Time // when the first of those was sent
 
-	calm         baseline
+	calm         Mean          // of the answers that came while there were no 503s
 	epochSlowest time.Duration // since the count of answers was last a multiple of epoch
 }
 
