@@ -24,7 +24,7 @@ var (
 	plain = contender{"net/http", sim.Plain}
 	peers = []contender{plain, {"retryablehttp", retryable}, {"failsafe", failsafe}, {"failsafe tuned", failsafeTuned}}
 
-	defaults   = contender{"resilienthttp", ours(func(*resilienthttp.Policy) {})}
+	defaults   = contender{"resilienthttp", ours()}
 	controlled = contender{"with load control", ours(loadControl)}
 
 	// layers are the decorators on their own.
@@ -42,10 +42,17 @@ var (
 	}
 )
 
-func ours(edit func(*resilienthttp.Policy)) sim.Contender {
-	return func(base http.RoundTripper) http.RoundTripper {
-		return resilienthttp.New(base, resilienthttp.WithDefault(edit))
+// ours is the stack with the given edits to its default policy.
+func ours(edits ...func(*resilienthttp.Policy)) sim.Contender {
+	var opts []resilienthttp.Option
+	for _, edit := range edits {
+		opts = append(opts, resilienthttp.WithDefault(edit))
 	}
+	return with(opts...)
+}
+
+func with(opts ...resilienthttp.Option) sim.Contender {
+	return func(base http.RoundTripper) http.RoundTripper { return resilienthttp.New(base, opts...) }
 }
 
 // in returns c as it plays s. The stale scenario's host offers nothing for reuse, so our clients set MaxStale.

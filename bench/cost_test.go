@@ -16,7 +16,6 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/sim"
 	"github.com/resilienthttp/resilienthttp/metrics"
 	"github.com/resilienthttp/resilienthttp/status"
-	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 var (
@@ -70,38 +69,17 @@ var costs = []struct {
 	{"loopback", "time a call for `New(nil)` and 32 callers on HTTP/1.1, against failsafe over `DefaultTransport`", subject{loopback, oursOverOwnPool}, subject{loopback, failsafeOverDefault}, timeRatio, 1 / 2.0},
 	{"pool", "the same, against a bare transport with a tuned pool", subject{loopback, oursOverOwnPool}, subject{loopback, sim.Plain}, timeRatio, 1 / 0.9},
 	{"refusal", "time of a refusal by an open classic breaker, against a healthy call", subject{workload{wire: broken}, ours(classicBreaker)}, subject{healthy, defaults.wrap}, timeRatio, 1 / 2.0},
-	{"endpoints", "overhead with 5 endpoints, against none", subject{healthy, ours(fiveEndpoints)}, subject{healthy, ours(noCache)}, overheadRatio, 1.2},
-	{"routes", "overhead with 100 routes, against none", subject{healthy, hundredRoutes}, subject{healthy, ours(noCache)}, overheadRatio, 1.2},
-	{"status", "overhead with the status page, against none", subject{healthy, observed(statusPage)}, subject{healthy, ours(noCache)}, overheadRatio, 0},
+	{"endpoints", "overhead with 5 endpoints, against none", subject{healthy, ours(noCache, endpoints(5))}, subject{healthy, ours(noCache)}, overheadRatio, 1.2},
+	{"routes", "overhead with 100 routes, against none", subject{healthy, routes(100, resilienthttp.WithDefault(noCache))}, subject{healthy, ours(noCache)}, overheadRatio, 1.2},
+	{"status", "overhead with the status page, against none", subject{healthy, oursWithStatus}, subject{healthy, ours(noCache)}, overheadRatio, 0},
 	{"hosts", "overhead with 10,000 hosts in rotation, against one host", subject{manyHosts, ours(noCache)}, subject{oneHost, ours(noCache)}, overheadRatio, 2},
 }
 
 // classicBreaker refuses at once. The automatic one would take a benchmark for a loop of workers, and make it wait.
 func classicBreaker(p *resilienthttp.Policy) { p.Breaker.Failures, p.Breaker.Cooldown = 5, time.Hour }
 
-// observed returns the same layers with an observer.
-func observed(observer func() transport.Observer) sim.Contender {
-	return func(base http.RoundTripper) http.RoundTripper {
-		return resilienthttp.New(base, resilienthttp.WithDefault(noCache), resilienthttp.WithObserver(observer()))
-	}
-}
-
-func statusPage() transport.Observer { return status.New() }
-
-// hundredRoutes has the call match the last of its routes.
-func hundredRoutes(base http.RoundTripper) http.RoundTripper {
-	opts := []resilienthttp.Option{resilienthttp.WithDefault(noCache)}
-	for i := range 99 {
-		opts = append(opts, resilienthttp.WithRoute("*.test", fmt.Sprintf("GET /v%d/{id}", i), nil))
-	}
-	return resilienthttp.New(base, append(opts, resilienthttp.WithRoute("*.test", "/", nil))...)
-}
-
-func fiveEndpoints(p *resilienthttp.Policy) {
-	noCache(p)
-	for i := range 5 {
-		p.Balance.Endpoints = append(p.Balance.Endpoints, fmt.Sprintf("http://replica%d.test", i))
-	}
+func oursWithStatus(base http.RoundTripper) http.RoundTripper {
+	return resilienthttp.New(base, resilienthttp.WithDefault(noCache), resilienthttp.WithObserver(status.New()))
 }
 
 // floor does the least that any transport must do to be able to cut a call.

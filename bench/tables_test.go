@@ -48,6 +48,8 @@ var tables = []struct {
 	{"replicas-rate-5", replicasTable(replicaSetting{ReplicaRun: sim.ReplicaRun{Replicas: 5, PerSecond: 5, Length: 20 * time.Second}, together: true})},
 	{"cost", costTable},
 	{"wide", wideTable},
+	{"features", featuresTable},
+	{"chores", choresTable},
 	{"machine", machineTable},
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -28,7 +29,7 @@ func content(size int) []byte { return bytes.Repeat([]byte("x"), size) }
 func (w workload) serve(tb testing.TB) (http.RoundTripper, string) {
 	answer := content(w.download)
 	if w.wire == memory || w.wire == broken {
-		return stub{answer, strconv.Itoa(len(answer)), w.wire == broken}, "http://api.test"
+		return stub{answer, strconv.Itoa(len(answer)), w.answer, w.wire == broken}, "http://api.test"
 	}
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(rw http.ResponseWriter, req *http.Request) {
 		drain(req)
@@ -58,6 +59,7 @@ func drain(req *http.Request) {
 type stub struct {
 	answer []byte
 	length string
+	more   http.Header
 	broken bool
 }
 
@@ -70,6 +72,9 @@ func (s stub) RoundTrip(req *http.Request) (*http.Response, error) {
 		StatusCode: http.StatusOK, ProtoMajor: 1, ProtoMinor: 1, Request: req,
 		Header:        http.Header{"Content-Type": {"application/json"}, "Content-Length": {s.length}, "Etag": {`"v1"`}},
 		ContentLength: int64(len(s.answer)), Body: http.NoBody,
+	}
+	if s.more != nil {
+		maps.Copy(resp.Header, s.more)
 	}
 	if len(s.answer) > 0 {
 		resp.Body = io.NopCloser(bytes.NewReader(s.answer))

@@ -37,6 +37,11 @@ type workload struct {
 	deadline         bool // the context has one, 10 s away
 	distinct         bool // no URL comes twice
 	warmup           int  // calls before the timing starts
+
+	target  string                                // path and query, if not the usual
+	tenants int                                   // how many values of X-Tenant take turns
+	answer  http.Header                           // more headers for the answer in memory
+	within  func(context.Context) context.Context // changes the context of each call
 }
 
 // A runner makes n calls.
@@ -57,7 +62,7 @@ func (w workload) rig(tb testing.TB) rig {
 	if w.upload > 0 {
 		method, body = http.MethodPost, bytes.NewReader(content(w.upload))
 	}
-	first, err := http.NewRequest(method, origin+"/items/1", body)
+	first, err := http.NewRequest(method, origin+cmp.Or(w.target, "/items/1"), body)
 	require.NoError(tb, err)
 	first.Header = http.Header{"Accept": {"application/json"}, "Authorization": {"Bearer 0123456789abcdef"}, "User-Agent": {"bench"}}
 	for i := len(first.Header); i < w.headers; i++ {
@@ -104,6 +109,9 @@ func (r rig) start(tb testing.TB, c sim.Contender) runner {
 func (r rig) call(client http.RoundTripper, serial *atomic.Int64, piece []byte) error {
 	ctx, cancel := r.context()
 	defer cancel()
+	if r.within != nil {
+		ctx = r.within(ctx)
+	}
 	resp, err := client.RoundTrip(r.vary(r.first.WithContext(ctx), serial))
 	if err != nil {
 		return err
@@ -134,6 +142,9 @@ func (w workload) vary(req *http.Request, serial *atomic.Int64) *http.Request {
 	if w.hosts > 0 {
 		req.Host = "host-" + strconv.Itoa(int(serial.Add(1))%w.hosts) + ".test"
 		req.URL = &url.URL{Scheme: "http", Host: req.Host, Path: req.URL.Path}
+	}
+	if w.tenants > 0 {
+		req.Header = http.Header{"X-Tenant": {strconv.Itoa(int(serial.Add(1)) % w.tenants)}}
 	}
 	if w.distinct {
 		req.URL = &url.URL{Scheme: "http", Host: req.Host, Path: "/items/" + strconv.Itoa(int(serial.Add(1)))}
