@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -106,7 +107,7 @@ func TestWhenASlotComesBack(t *testing.T) {
 			stub.Sleep(ctx, 8*s)
 			_, _ = io.WriteString(w, "xx")
 		})), readSlowly, 16 * s},
-		"at the end for a slow reader": {stub.Reply(200, "xxx"), readSlowly, 12 * s},
+		"at the end for a slow reader": {stub.Reply(200, strings.Repeat("x", 20)), readSlowly, 80 * s},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -2,9 +2,11 @@ package timeout_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -150,6 +152,30 @@ func TestLongBodyReadInSmallPiecesComesWholeAndIsStillGuarded(t *testing.T) {
 		assert.Equal(t, content, string(got))
 		assertCutBy(t, "Timeout.BodyIdle", 30*s, stub.Result{Err: err, Took: time.Since(start)})
 	})
+}
+
+func TestBodiesReadInSmallPiecesDoNotMix(t *testing.T) {
+	rt := timeout.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: 200, Body: io.NopCloser(strings.NewReader(strings.Repeat(req.URL.RawQuery, 5000)))}, nil
+	}))
+	var callers sync.WaitGroup
+	for caller := range 4 {
+		callers.Go(func() {
+			for call := range 10 {
+				word := fmt.Sprint(caller, "-", call)
+				resp, err := rt.RoundTrip(stub.Request(t.Context(), "GET", stub.URL+"?"+word, ""))
+				if !assert.NoError(t, err) {
+					return
+				}
+				got, _ := io.ReadAll(iotest.OneByteReader(resp.Body))
+				assert.True(t, strings.Repeat(word, 5000) == string(got), word)
+				_, err = resp.Body.Read(make([]byte, 1)) // by now another body may have the buffer
+				assert.Equal(t, io.EOF, err)
+				resp.Body.Close()
+			}
+		})
+	}
+	callers.Wait()
 }
 
 func TestAttemptContextEndsWithTheBody(t *testing.T) {

@@ -5,16 +5,9 @@ import (
 	"io"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
-)
-
-// Each Read underneath costs a look at the clock. A long body that is read in
-// small pieces gets a buffer, so that those are few.
-const (
-	smallRead  = 4 << 10
-	manyReads  = 256
-	bufferSize = 16 << 10
 )
 
 // Watcher is told, once, that a response body has ended: at EOF, at a read
@@ -58,8 +51,8 @@ type Watched struct {
 	closed   atomic.Bool
 	unwanted atomic.Bool // its reader has closed or interrupted it
 
-	smallReads uint32
-	buffer     *bufio.Reader
+	smallReads uint32        // how many have come in quick succession
+	buffer     *bufio.Reader // nil unless that was manyReads
 }
 
 // Watch makes w a watcher of resp's body, which nobody may be reading yet.
@@ -86,18 +79,6 @@ func (b *Watched) Follow(resp *http.Response, s Sequel) {
 // InUse reports whether b has been made the body of a response.
 func (b *Watched) InUse() bool { return b.rc != nil }
 
-func (b *Watched) Read(p []byte) (int, error) {
-	if b.buffer != nil && !b.closed.Load() {
-		return b.buffer.Read(p)
-	}
-	if len(p) <= smallRead {
-		if b.smallReads++; b.smallReads == manyReads {
-			b.buffer = bufio.NewReaderSize((*unbuffered)(b), bufferSize)
-		}
-	}
-	return (*unbuffered)(b).Read(p)
-}
-
 // unbuffered is a Watched, less its buffer.
 type unbuffered Watched
 
@@ -106,7 +87,7 @@ func (u *unbuffered) Read(p []byte) (int, error) {
 		return (*rest).Read(p)
 	}
 	b, began := (*Watched)(u), int64(mono.Now())
-	b.activity.Store(began)
+	b.countRead(len(p), time.Duration(began+b.activity.Swap(began)))
 	if b.dozing.Load() && b.dozing.Swap(false) {
 		b.guard.Wake()
 	}
