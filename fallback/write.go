@@ -29,13 +29,11 @@ func (k *keeper) write(c stack.Call, next stack.Caller) (r stack.Result) {
 		if resp == nil {
 			return
 		}
-		for _, name := range [...]string{"Location", "Content-Location"} {
-			if location := header.Get(resp.Header, name); location != "" {
-				if path, ok := pathOnSameHost(target, req.Host, location); ok {
-					k.store.Outdate(at.At(path), false)
-				}
+		header.Each(resp.Header, []string{"Location", "Content-Location"}, func(location string) {
+			if path, ok := pathOnSameHost(target, req.Host, location); ok {
+				k.store.Outdate(at.At(path), false)
 			}
-		}
+		})
 	}()
 	return next(c)
 }

@@ -26,18 +26,19 @@ func canReplay(req *http.Request) bool { return !body.Present(req) || req.GetBod
 // isPlainPutOrDelete leaves out a conditional write, whose repeat would fail
 // against the first attempt's result.
 func isPlainPutOrDelete(req *http.Request) bool {
-	return (req.Method == http.MethodPut || req.Method == http.MethodDelete) &&
-		header.Get(req.Header, "If-Match") == "" &&
-		header.Get(req.Header, "If-None-Match") == "" &&
-		header.Get(req.Header, "If-Unmodified-Since") == ""
+	plain := req.Method == http.MethodPut || req.Method == http.MethodDelete
+	if plain {
+		header.Each(req.Header, []string{"If-Match", "If-None-Match", "If-Unmodified-Since"}, func(string) { plain = false })
+	}
+	return plain
 }
 
-func hasKey(req *http.Request) bool {
-	return !isBlank(header.Get(req.Header, keyHeader)) || !isBlank(header.Get(req.Header, oldKeyHeader))
+func hasKey(req *http.Request) (has bool) {
+	header.Each(req.Header, []string{keyHeader, oldKeyHeader}, func(key string) {
+		has = has || strings.Trim(key, "\" \t") != "" // an empty key may come in quotes
+	})
+	return has
 }
-
-// isBlank also knows an empty key in its quoted form.
-func isBlank(key string) bool { return strings.Trim(key, "\" \t") == "" }
 
 // declined reports whether resp is the host's word that it did not process the request.
 func declined(resp *http.Response) bool {

@@ -4,6 +4,7 @@ package header
 import (
 	"iter"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -30,6 +31,18 @@ func Get(h http.Header, name string) string {
 		return strings.TrimSpace(values[0])
 	}
 	return ""
+}
+
+// Each calls visit with what [Get] gives for each of the names, unless that is empty.
+// It looks through h only once, so the order is not fixed.
+func Each(h http.Header, names []string, visit func(value string)) {
+	for key, values := range h {
+		if len(values) > 0 && slices.ContainsFunc(names, func(name string) bool { return Is(key, name) }) {
+			if value := strings.TrimSpace(values[0]); value != "" {
+				visit(value)
+			}
+		}
+	}
 }
 
 // List yields the members of a comma-separated field, trimmed. It knows nothing of quotes.

@@ -1,6 +1,6 @@
 // Package longpoll recognises requests that ask the server to hold its answer
 // back or to keep sending. It goes by the names that APIs commonly use, in any
-// letter case, and never allocates.
+// letter case.
 package longpoll
 
 import (
@@ -25,13 +25,13 @@ func Waits(req *http.Request) (longest time.Duration, asks bool) {
 			longest, asks = max(longest, p.duration), true
 		}
 	}
-	for name, value := range pairs(req.URL.RawQuery, "&;") {
+	for name, value := range pairs(req.URL.RawQuery, "&") {
 		note(readParam(name, value))
 	}
 	// Two look-ups cost less than a search of the header for any letter case.
 	for _, key := range [...]string{"Prefer", "prefer"} {
 		for _, line := range req.Header[key] {
-			for name, value := range pairs(line, ",;") {
+			for name, value := range pairs(line, ",") {
 				if header.Is(name, "wait") {
 					note(readParam(name, value))
 				}
@@ -45,7 +45,7 @@ func Waits(req *http.Request) (longest time.Duration, asks bool) {
 // ?watch=true, ?follow=1, ?stream, ?feed=continuous or a path segment "watch".
 // The body of its answer may rightly stay quiet for any length of time.
 func Watches(req *http.Request) bool {
-	for name, value := range pairs(req.URL.RawQuery, "&;") {
+	for name, value := range pairs(req.URL.RawQuery, "&") {
 		if readParam(name, value).watches {
 			return true
 		}
@@ -58,18 +58,14 @@ func Watches(req *http.Request) bool {
 	return false
 }
 
-// pairs yields each name=value of a list, without spaces or quotes around either.
-func pairs(list, separators string) iter.Seq2[string, string] {
+// pairs yields each name=value of a list. A semicolon separates too.
+func pairs(list, separator string) iter.Seq2[string, string] {
 	return func(yield func(name, value string) bool) {
-		for rest := list; rest != ""; {
-			pair := rest
-			if i := strings.IndexAny(rest, separators); i >= 0 {
-				pair, rest = rest[:i], rest[i+1:]
-			} else {
-				rest = ""
-			}
+		for rest := strings.ReplaceAll(list, ";", separator); rest != ""; {
+			var pair string
+			pair, rest, _ = strings.Cut(rest, separator)
 			name, value, _ := strings.Cut(pair, "=")
-			if !yield(strings.TrimSpace(name), strings.Trim(value, "\"+ \t")) {
+			if !yield(strings.TrimSpace(name), value) {
 				return
 			}
 		}

@@ -2,6 +2,7 @@ package longpoll
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -32,7 +33,7 @@ func readParam(name, value string) param {
 	case "feed": // CouchDB
 		return param{waits: isAny(value, "longpoll"), watches: isAny(value, "continuous", "eventsource", "live")}
 	case "index", "waitindex": // a position to wait past, and so not index=products
-		n, _ := header.Number(value)
+		n, _ := header.Number(unquote(value))
 		return param{waits: n > 0}
 	case "block", "blocking": // a switch, and so not block=1204
 		return param{waits: isAny(value, "", "true", "1", "yes", "on")}
@@ -40,20 +41,28 @@ func readParam(name, value string) param {
 	if bytes.HasPrefix(word, []byte("waitfor")) || bytes.HasPrefix(word, []byte("waituntil")) {
 		return param{waits: isOn(value)}
 	}
-	word, unit := cutUnit(word)
-	if !namesAWait(word) || !isOn(value) {
+	unit := unitOfWait(word)
+	if unit == 0 || !isOn(value) {
 		return param{}
 	}
 	d, _ := parseDuration(value, unit)
 	return param{waits: true, duration: d}
 }
 
-func namesAWait(word []byte) bool {
-	switch string(bytes.TrimPrefix(bytes.TrimSuffix(word, []byte("time")), []byte("max"))) {
-	case "wait", "poll", "longpoll", "longpolling":
-		return true
+// unitOfWait returns the unit of a name such as maxwaittime or readtimeoutms, which is
+// seconds unless the name ends with another. It returns 0 if the name is not that of a wait.
+func unitOfWait(word []byte) time.Duration {
+	_, unit, ok := bytes.Cut(word, []byte("timeout"))
+	word = bytes.TrimPrefix(word, []byte("max"))
+	for _, stem := range [...]string{"wait", "poll", "longpolling", "longpoll"} {
+		if !ok && len(word) >= len(stem) && string(word[:len(stem)]) == stem {
+			unit, ok = bytes.TrimPrefix(word[len(stem):], []byte("time")), true
+		}
 	}
-	return bytes.HasSuffix(word, []byte("timeout"))
+	if !ok {
+		return 0
+	}
+	return unitNamed(cmp.Or(string(unit), "s"))
 }
 
 // appendFolded appends name in lower case and without separators, so that
@@ -70,30 +79,11 @@ func appendFolded(word []byte, name string) []byte {
 	return word
 }
 
-// units has each name before any that it ends with. It is read and never written.
-var units = [...]struct {
-	name string
-	size time.Duration
-}{
-	{"milliseconds", time.Millisecond}, {"millis", time.Millisecond}, {"msec", time.Millisecond}, {"ms", time.Millisecond},
-	{"minutes", time.Minute}, {"min", time.Minute}, {"m", time.Minute}, {"h", time.Hour},
-	{"seconds", time.Second}, {"secs", time.Second}, {"sec", time.Second}, {"s", time.Second},
-}
-
-// cutUnit takes the unit off a name such as timeoutms. With none, it is seconds.
-func cutUnit(word []byte) ([]byte, time.Duration) {
-	for _, unit := range &units {
-		if stem := len(word) - len(unit.name); stem > 0 && string(word[stem:]) == unit.name {
-			return word[:stem], unit.size
-		}
-	}
-	return word, time.Second
-}
-
 // parseDuration reads a number of bare units, or a duration such as 5m or 1m30S.
 // time.ParseDuration would allocate an error for each value that is neither.
 func parseDuration(value string, bare time.Duration) (total time.Duration, ok bool) {
 	const digits, maxParts = "0123456789.", 3
+	value = unquote(value)
 	if d, ok := header.Amount(value, bare); ok {
 		return d, true
 	}
@@ -116,10 +106,15 @@ func parseDuration(value string, bare time.Duration) (total time.Duration, ok bo
 }
 
 func unitNamed(name string) time.Duration {
-	for _, unit := range &units {
-		if header.Is(name, unit.name) {
-			return unit.size
-		}
+	switch {
+	case isAny(name, "ms", "msec", "millis", "milliseconds"):
+		return time.Millisecond
+	case isAny(name, "s", "sec", "secs", "seconds"):
+		return time.Second
+	case isAny(name, "m", "min", "minutes"):
+		return time.Minute
+	case isAny(name, "h"):
+		return time.Hour
 	}
 	return 0
 }
@@ -131,5 +126,9 @@ func isOn(value string) bool {
 }
 
 func isAny(value string, words ...string) bool {
+	value = unquote(value)
 	return slices.ContainsFunc(words, func(word string) bool { return header.Is(value, word) })
 }
+
+// unquote removes quotes and spaces from around a value. In a query, a plus is a space.
+func unquote(value string) string { return strings.Trim(value, "\"+ \t") }
