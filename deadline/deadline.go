@@ -8,12 +8,11 @@
 package deadline
 
 import (
-	"maps"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
@@ -47,10 +46,10 @@ func Layer(cfg Config) stack.AttemptLayer {
 	if !cfg.Enabled {
 		return nil
 	}
-	header := cfg.Header.canonical()
+	name := cfg.Header.canonical()
 	return func(next stack.Sender) stack.Sender {
 		return func(a stack.Attempt) stack.Result {
-			a.Req = header.announce(a.Req)
+			a.Req = name.announce(a.Req)
 			return next(a)
 		}
 	}
@@ -59,14 +58,8 @@ func Layer(cfg Config) stack.AttemptLayer {
 // announce returns req with the time left on its context, if that has a deadline.
 func (h Header) announce(req *http.Request) *http.Request {
 	deadline, ok := req.Context().Deadline()
-	if !ok || req.Header == nil { // net/http refuses a nil Header
+	if !ok {
 		return req
 	}
-	name, left := string(h), min(time.Until(deadline), h.read(req.Header))
-
-	told := *req
-	told.Header = req.Header.Clone()
-	maps.DeleteFunc(told.Header, func(key string, _ []string) bool { return strings.EqualFold(key, name) })
-	told.Header.Set(name, h.format(left))
-	return &told
+	return header.With(req, string(h), h.format(min(time.Until(deadline), h.read(req.Header))))
 }

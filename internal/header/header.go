@@ -3,6 +3,7 @@ package header
 
 import (
 	"iter"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -43,6 +44,19 @@ func Each(h http.Header, names []string, visit func(value string)) {
 			}
 		}
 	}
+}
+
+// With returns a copy of req in which the field name has the given value alone, whatever
+// its letter case was. A request with no Header is returned as it is, for net/http to refuse.
+func With(req *http.Request, name, value string) *http.Request {
+	if req.Header == nil {
+		return req
+	}
+	changed := *req
+	changed.Header = maps.Clone(req.Header)
+	maps.DeleteFunc(changed.Header, func(key string, _ []string) bool { return Is(key, name) })
+	changed.Header.Set(name, value)
+	return &changed
 }
 
 // List yields the members of a comma-separated field, trimmed. It knows nothing of quotes.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 const methodQuery = "QUERY" // RFC 10008
@@ -30,7 +32,7 @@ func malformed(req *http.Request, err error) bool {
 	_, badAddress := errors.AsType[*net.AddrError](err)
 	switch {
 	case badAddress, u.Host == "", u.Scheme != "http" && u.Scheme != "https":
-	case req.Method != "" && !isToken(req.Method):
+	case req.Method != "" && !httpguts.ValidHeaderFieldName(req.Method): // both are tokens
 	case req.Header == nil, !validFields(req.Header), !validFields(req.Trailer), forbiddenTrailer(req.Trailer):
 	case strings.ContainsFunc(u.RawQuery+u.Opaque, isControl):
 	case req.ContentLength != 0 && req.Body == nil:
@@ -64,19 +66,11 @@ func forbiddenTrailer(trailer http.Header) bool {
 
 func validFields(h http.Header) bool {
 	for name, values := range h {
-		if !isToken(name) || slices.ContainsFunc(values, func(value string) bool {
-			return strings.ContainsFunc(value, func(r rune) bool { return isControl(r) && r != '\t' })
-		}) {
+		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(strings.Join(values, "")) {
 			return false
 		}
 	}
 	return true
-}
-
-func isToken(s string) bool {
-	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
-		return r <= ' ' || r >= unicode.MaxASCII || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
-	})
 }
 
 func isControl(r rune) bool { return r < ' ' || r == unicode.MaxASCII }
