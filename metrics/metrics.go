@@ -1,13 +1,13 @@
-// Package metrics exports what resilienthttp clients do to Prometheus. Labels
-// hold only hosts, endpoints, routes and words from fixed lists, so the number of series is bounded
-// whatever the traffic.
+// Package metrics exports what resilienthttp clients do to Prometheus. Labels hold only
+// hosts, endpoints, routes and words from fixed lists, so the number of series is
+// bounded whatever the traffic.
 package metrics
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -26,8 +26,8 @@ type Config struct {
 	// pattern names exactly. Later ones share "other". The default is 100.
 	MaxHosts int
 
-	// MaxEndpoints is how many endpoints get a label of their own. Later ones share
-	// "other". The default is 500.
+	// MaxEndpoints is how many endpoints have a label of their own at one time. The
+	// rest share "other". The default is 500.
 	MaxEndpoints int
 
 	// Buckets are the upper bounds of the duration histogram, in seconds and in
@@ -57,10 +57,11 @@ func (c Config) Validate() error {
 // and give it to resilienthttp.WithObserver. It is safe for concurrent use. If
 // several clients share one, their figures are added up.
 type Collector struct {
-	clients   telemetry.Clients[transport.Status]
-	hosts     telemetry.Labels[*host]
-	routes    telemetry.Labels[*route]
-	endpoints telemetry.Labels[string]
+	clients      telemetry.Clients[transport.Status]
+	hosts        telemetry.Labels[*host]
+	routes       telemetry.Labels[string]
+	maxEndpoints int
+	scraping     sync.Mutex // lets one scrape run at a time; no call waits for it
 
 	calls, routeCalls                  family
 	duration, routeDuration, queueTime family
@@ -68,13 +69,7 @@ type Collector struct {
 	gauges                             gauges
 	reloads                            *prometheus.CounterVec
 	reloadFailing                      *prometheus.GaugeVec
-	all                                []prometheus.Collector // every vector
-}
-
-// route is one route label.
-type route struct {
-	label string
-	calls tallies
+	all                                []prometheus.Collector // every vector, for Describe
 }
 
 // maxRoutes is how many routes get a label of their own. Reloads could otherwise add labels without end.
@@ -90,11 +85,11 @@ func New(edits ...func(*Config)) *Collector {
 	cfg := config.Build(DefaultConfig(), edits)
 	client := prometheus.Labels{"client": strings.ToValidUTF8(cfg.Client, "\uFFFD")}
 	c := &Collector{
-		hosts:     telemetry.Labels[*host]{Most: cfg.MaxHosts, New: func(label string) *host { return &host{label: label} }},
-		routes:    telemetry.Labels[*route]{Most: maxRoutes, New: func(label string) *route { return &route{label: label} }},
-		endpoints: telemetry.Labels[string]{Most: cfg.MaxEndpoints, New: strings.Clone},
-		events:    map[transport.Kind]family{},
-		gauges:    newGauges(client),
+		hosts:        telemetry.Labels[*host]{Most: cfg.MaxHosts, New: newHost},
+		routes:       telemetry.Labels[string]{Most: maxRoutes, New: strings.Clone},
+		maxEndpoints: cfg.MaxEndpoints,
+		events:       map[transport.Kind]family{},
+		gauges:       newGauges(client),
 	}
 	counter := func(name, help string, labels ...string) family {
 		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: fullName(name) + "_total", Help: help, ConstLabels: client}, labels)
@@ -156,19 +151,23 @@ func (c *Collector) Observe(e transport.Event) {
 }
 
 func (c *Collector) called(h *host, e *transport.Event) {
-	h.calls.add(h, e, func(code string) (count, duration prometheus.Metric) {
+	h.calls.add(e, func(code string) (count, duration prometheus.Metric) {
 		c.zeroCalls(h, e.Method)
 		return h.find(c.calls, e.Method, code, string(e.Outcome)), h.find(c.duration, string(e.Outcome))
 	})
 	if e.Route != "" {
-		r := c.routes.Of(e.Route, false)
-		r.calls.add(h, e, func(code string) (count, duration prometheus.Metric) {
-			return h.find(c.routeCalls, r.label, code, string(e.Outcome)), h.find(c.routeDuration, r.label)
+		route := c.routes.Of(e.Route, false)
+		calls, ok := h.routes.Load(route)
+		if !ok {
+			calls, _ = h.routes.LoadOrStore(route, new(tallies))
+		}
+		calls.(*tallies).add(e, func(code string) (count, duration prometheus.Metric) {
+			return h.find(c.routeCalls, route, code, string(e.Outcome)), h.find(c.routeDuration, route)
 		})
 	}
 }
 
-// count adds n to the counter of e, and its duration to any counter of that.
+// count adds n to the counter of e's kind. For a wait, it also adds e.Duration to the counter of seconds.
 func (c *Collector) count(h *host, e *transport.Event, n float64) {
 	labels := []string{string(e.Reason)}
 	if e.Kind == transport.KindBreaker {
@@ -195,25 +194,26 @@ func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector.
 func (c *Collector) Collect(ch chan<- prometheus.Metric) {
+	c.scraping.Lock()
+	defer c.scraping.Unlock()
 	status := telemetry.Sum(c.clients.Read())
 	for _, m := range telemetry.ClientGauges {
-		ch <- c.gauges.read(m.Name, m.Read(&status))
+		ch <- c.gauges.metric(m.Name, m.Read(&status))
 	}
 	c.reloads.Collect(ch)
 	c.reloadFailing.Collect(ch)
 
 	for _, name := range status.Named {
-		c.hosts.Of(name, true)
+		c.hosts.Of(name, true) // so that its counters exist before its first call
 	}
-	remembered, features := telemetry.ByLabel(status.Hosts, &c.hosts), fmt.Sprint(status.Features)
+	remembered := telemetry.ByLabel(status.Hosts, &c.hosts)
+	features, room := append(slices.Clip(status.Features), always), c.maxEndpoints
 	for _, h := range slices.SortedFunc(c.hosts.All, func(a, b *host) int { return strings.Compare(a.label, b.label) }) {
-		if h.zeroedFor.Load() != features {
-			c.zero(h, status.Features)
-			h.zeroedFor.Store(features)
-		}
+		c.zero(h, features)
 		h.collect(ch)
 		if hosts := remembered[h]; hosts != nil {
-			c.collectGauges(ch, h.label, hosts)
+			c.gauges.collectHost(ch, h, hosts)
+			room = c.gauges.collectEndpoints(ch, h.label, hosts, room)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -123,13 +124,21 @@ func TestCollectorDoesNotKeepAClientAlive(t *testing.T) {
 }
 
 func BenchmarkObserve(b *testing.B) {
-	for _, route := range []string{"", "GET /items/{id}"} {
-		b.Run("route="+route, func(b *testing.B) {
-			m, e := metrics.New(), transport.Event{Kind: transport.KindCall, Host: "api.test", Route: route, Method: "GET", Status: 200, Outcome: transport.OutcomeFresh}
-			for b.Loop() {
-				m.Observe(e)
-			}
-		})
+	call := transport.Event{Kind: transport.KindCall, Method: "GET", Status: 200, Outcome: transport.OutcomeFresh}
+	onRoute := call
+	onRoute.Route = "GET /items/{id}"
+	for name, e := range map[string]transport.Event{"call": call, "route": onRoute, "refusal": {Kind: transport.KindRefusal, Reason: transport.ReasonShed}} {
+		for _, hosts := range []int{1, 100, 1000} {
+			b.Run(fmt.Sprintf("%s/hosts=%d", name, hosts), func(b *testing.B) {
+				m, events := metrics.New(), slices.Repeat([]transport.Event{e}, hosts)
+				for i := range events {
+					events[i].Host = fmt.Sprintf("%d.test", i)
+				}
+				for i := 0; b.Loop(); i++ {
+					m.Observe(events[i%hosts])
+				}
+			})
+		}
 	}
 }
 
@@ -157,5 +166,62 @@ func TestEndpointsHaveBoundedLabels(t *testing.T) {
 			`endpoint_changes_total{host="api.test",reason="failing"} 1`,
 		})
 		runtime.KeepAlive(rt)
+	})
+}
+
+func BenchmarkScrape(b *testing.B) {
+	for _, hosts := range []int{1, 100, 1000} {
+		m, registry := metrics.New(), prometheus.NewRegistry()
+		registry.MustRegister(m)
+		rt := resilienthttp.New(stub.Status(200), resilienthttp.WithObserver(m))
+		for i := range hosts {
+			stub.Get(b.Context(), rt, fmt.Sprintf("https://%d.test", i))
+		}
+		handler, series := promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), make(chan prometheus.Metric, 100_000)
+		for _, through := range []struct {
+			name   string
+			scrape func()
+		}{
+			{"collector", func() {
+				for m.Collect(series); len(series) > 0; {
+					<-series
+				}
+			}},
+			{"registry", func() { _, _ = registry.Gather() }},
+			{"handler", func() { handler.ServeHTTP(&httptest.ResponseRecorder{}, httptest.NewRequest(http.MethodGet, "/", nil)) }},
+		} {
+			b.Run(fmt.Sprintf("hosts=%d/%s", hosts, through.name), func(b *testing.B) {
+				through.scrape() // the first one creates the counters that start at 0
+				for b.Loop() {
+					through.scrape()
+				}
+			})
+		}
+		runtime.KeepAlive(rt)
+	}
+}
+
+func TestEndpointsThatAreGoneGiveUpTheirLabels(t *testing.T) {
+	m := metrics.New(func(c *metrics.Config) { c.MaxEndpoints = 1 })
+	rt := resilienthttp.New(stub.Status(200), resilienthttp.WithObserver(m))
+	for _, replica := range []string{"http://old.test", "http://new.test"} {
+		require.NoError(t, rt.Reload(resilienthttp.WithHost("api.test", func(p *resilienthttp.Policy) { p.Balance.Endpoints = []string{replica} })))
+		stub.Get(t.Context(), rt, stub.URL)
+		assert.Contains(t, scrape(t, m), `endpoint_state{endpoint="`+replica+`",host="api.test",state="well"} 1`)
+	}
+	runtime.KeepAlive(rt)
+}
+
+func TestRouteUnderAWildcardIsCountedForEachHost(t *testing.T) {
+	m := metrics.New()
+	rt := resilienthttp.New(stub.Status(200), resilienthttp.WithObserver(m), resilienthttp.WithRoute("*.test", "/items", nil))
+	for _, url := range []string{"https://a.test/items", "https://b.test/items", "https://b.test/items", "https://b.test/"} {
+		stub.Get(t.Context(), rt, url)
+	}
+	assert.Subset(t, scrape(t, m), []string{
+		`route_calls_total{code="200",host="a.test",outcome="fresh",route="/items"} 1`,
+		`route_calls_total{code="200",host="b.test",outcome="fresh",route="/items"} 2`,
+		`route_call_duration_seconds_count{host="b.test",route="/items"} 2`,
+		`calls_total{code="200",host="b.test",method="GET",outcome="fresh"} 3`,
 	})
 }

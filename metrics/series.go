@@ -4,28 +4,37 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/resilienthttp/resilienthttp/internal/telemetry"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// host is the series of one host label. They are collected from here and not from
-// their vectors, because a registry is much quicker with series that come in order.
+// host holds the series of one host label. A scrape collects them from here and not
+// from their vectors, because a registry sorts its series, and is much quicker if they come in order.
 type host struct {
-	label     string
-	calls     tallies
-	zeroedFor atomic.Value // the features, as text, whose counters exist
+	label  string
+	calls  tallies
+	routes sync.Map // a route's label to its *tallies
 
 	mu     sync.Mutex
-	series []series // sorted by key
+	series []*series // sorted by key
+
+	// These belong to the scrape in progress.
+	zeroedFor []transport.Kind // the features whose counters exist
+	load      []reading        // one for each of telemetry.HostGauges
+	breakers  [len(breakerStates)]reading
+}
+
+func newHost(label string) *host {
+	return &host{label: label, load: make([]reading, len(telemetry.HostGauges))}
 }
 
 type series struct {
-	key string // the values of the other labels, and then the name
+	key [4]string // the metric's name, and then the values of the labels after the host
 	prometheus.Metric
 }
 
@@ -37,13 +46,14 @@ type family struct {
 
 // find returns the series of f with the given other labels, which it creates if need be.
 func (h *host) find(f family, labels ...string) prometheus.Metric {
-	key := strings.Join(labels, "\x00") + "\x00" + f.name
+	key := [4]string{f.name}
+	copy(key[1:], labels)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	i, found := slices.BinarySearchFunc(h.series, key, func(s series, key string) int { return strings.Compare(s.key, key) })
+	i, found := slices.BinarySearchFunc(h.series, key, func(s *series, key [4]string) int { return slices.Compare(s.key[:], key[:]) })
 	if !found {
-		metric, _ := f.GetMetricWithLabelValues(append([]string{h.label}, labels...)...) // they are valid text
-		h.series = slices.Insert(h.series, i, series{key, metric})
+		metric, _ := f.GetMetricWithLabelValues(append([]string{h.label}, labels...)...) // it fails only on invalid UTF-8
+		h.series = slices.Insert(h.series, i, &series{key, metric})
 	}
 	return h.series[i].Metric
 }
@@ -61,8 +71,8 @@ func (h *host) collect(ch chan<- prometheus.Metric) {
 	}
 }
 
-// tallies remembers the two series that each sort of call adds to, so that a call needs
-// no look-up by labels. There are few sorts, and the usual one tends to come first.
+// tallies caches the counter and the histogram for each sort of call, such as a GET that got
+// a fresh 200, so that counting a call takes no lock. A host sees few sorts, so a list will do.
 type tallies struct{ all atomic.Pointer[[]tally] }
 
 type tally struct {
@@ -72,15 +82,14 @@ type tally struct {
 }
 
 type callSort struct {
-	host    *host
 	status  int
 	method  string
 	outcome transport.Outcome
 }
 
-// add counts a call. For the first of its sort, find is asked for the series.
-func (ts *tallies) add(h *host, e *transport.Event, find func(code string) (count, duration prometheus.Metric)) {
-	sort := callSort{h, e.Status, e.Method, e.Outcome}
+// add counts a call. For the first call of each sort, it asks find for the series.
+func (ts *tallies) add(e *transport.Event, find func(code string) (count, duration prometheus.Metric)) {
+	sort := callSort{e.Status, e.Method, e.Outcome}
 	if e.Status != 0 && http.StatusText(e.Status) == "" {
 		sort.status = otherStatus
 	}
@@ -92,7 +101,7 @@ func (ts *tallies) add(h *host, e *transport.Event, find func(code string) (coun
 	if i < 0 {
 		count, duration := find(codeLabel(sort.status))
 		i, all = len(all), append(slices.Clip(all), tally{sort, count.(prometheus.Counter), duration.(prometheus.Observer)})
-		ts.all.Store(new(all)) // if this undoes another call's store, that sort is only found once more
+		ts.all.Store(new(all)) // if this overwrites a concurrent call's new sort, find is just asked for that again
 	}
 	all[i].count.Inc()
 	all[i].duration.Observe(e.Duration.Seconds())

@@ -16,10 +16,13 @@ var (
 	storeFaults = slices.Concat(faults, reasons{transport.ReasonDenied, transport.ReasonError})
 )
 
-// possible is the reasons that each kind of event can have, by the feature of
-// [transport.Status] that they need. Those under "" need none.
+// always stands among a client's features for what needs none.
+const always transport.Kind = ""
+
+// possible lists, for each of [transport.Status].Features, the kinds of event that
+// the feature can cause, and the reasons that those can have.
 var possible = map[transport.Kind]map[transport.Kind]reasons{
-	"": {
+	always: {
 		transport.KindRetry: slices.Concat(faults, reasons{transport.ReasonStatus, transport.ReasonThrottled, transport.ReasonOverdue}),
 		transport.KindRetryWithheld: {
 			transport.ReasonAttempts, transport.ReasonUnsafe, transport.ReasonBody, transport.ReasonBudget,
@@ -54,10 +57,14 @@ var possible = map[transport.Kind]map[transport.Kind]reasons{
 	transport.KindWouldRefuse: {transport.KindWouldRefuse: {transport.ReasonBreakerOpen}},
 }
 
-// zero makes the counters of h exist. Prometheus sees no increase in a series that
-// begins at 1, and so would miss the first event of each.
+// zero creates, at 0, the counters of h for each event that the features can cause. Prometheus
+// sees no increase in a series that begins at 1, and so would miss the first event of each.
 func (c *Collector) zero(h *host, features []transport.Kind) {
-	for _, feature := range append(slices.Clip(features), "") {
+	if slices.Equal(h.zeroedFor, features) {
+		return
+	}
+	h.zeroedFor = features
+	for _, feature := range features {
 		for kind, all := range possible[feature] {
 			for _, why := range all {
 				c.count(h, &transport.Event{Kind: kind, Reason: why}, 0)
@@ -73,7 +80,7 @@ func (c *Collector) zero(h *host, features []transport.Kind) {
 	}
 }
 
-// zeroCalls does the same for the bad outcomes of a method that h is called with.
+// zeroCalls creates, at 0, the counters for the bad outcomes of calls to h with the given method.
 func (c *Collector) zeroCalls(h *host, method string) {
 	for _, outcome := range []transport.Outcome{transport.OutcomeRefused, transport.OutcomeTimeout, transport.OutcomeError} {
 		h.find(c.calls, method, codeLabel(0), string(outcome))

@@ -3,6 +3,8 @@ package telemetry
 import (
 	"strings"
 	"sync"
+	"sync/atomic"
+	"unicode/utf8"
 )
 
 // Other is the label that names share once a [Labels] is full.
@@ -14,7 +16,8 @@ type Labels[V any] struct {
 	Most int // how many names get a label, beside those that are exempt
 	New  func(label string) V
 
-	values sync.Map // label to V
+	values sync.Map    // label to V
+	full   atomic.Bool // once it is set, a name with no label takes no lock either
 
 	mu    sync.Mutex // held to give a label
 	given int
@@ -22,21 +25,26 @@ type Labels[V any] struct {
 
 // Of returns the value for name's label. An exempt name always has its own.
 func (l *Labels[V]) Of(name string, exempt bool) V {
-	if v, ok := l.values.Load(name); ok {
+	full := l.full.Load()
+	v, ok := l.values.Load(name)
+	if !ok && full && !exempt && utf8.ValidString(name) {
+		v, ok = l.values.Load(Other)
+	}
+	if ok {
 		return v.(V)
 	}
-	label := strings.ToValidUTF8(name, "\uFFFD")
+	label := strings.Clone(strings.ToValidUTF8(name, "\uFFFD")) // name may be part of a long URL
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if _, known := l.values.Load(label); !known && !exempt {
 		if l.given++; l.given > l.Most {
 			label = Other
+			l.full.Store(true)
 		}
 	}
-	v, ok := l.values.Load(label)
-	if !ok {
+	if v, ok = l.values.Load(label); !ok {
 		v = l.New(label)
-		l.values.Store(strings.Clone(label), v)
+		l.values.Store(label, v)
 	}
 	return v.(V)
 }

@@ -10,7 +10,7 @@ type Metric struct{ Name, Help string }
 // CallDuration describes the histogram of calls.
 const CallDuration = "Time from the start of a call to its response headers or error."
 
-// Counters has the metric that counts each kind of event.
+// Counters maps each kind of event to the metric that counts it.
 var Counters = map[transport.Kind]Metric{
 	transport.KindRetry:         {"retries", "Retries sent, by what had failed."},
 	transport.KindRetryWithheld: {"retries.withheld", "Failed attempts that were not retried."},
@@ -59,7 +59,7 @@ var HostGauges = []Gauge[transport.HostStatus]{
 	{Metric{"bulkhead.slots", "The bulkhead's present limit."}, func(h *transport.HostStatus) int { return h.Slots }},
 }
 
-// ByLabel groups hosts by their label's value.
+// ByLabel groups the hosts that share a label, under the value that labels keeps for it.
 func ByLabel[V comparable](hosts []transport.HostStatus, labels *Labels[V]) map[V][]*transport.HostStatus {
 	groups := map[V][]*transport.HostStatus{}
 	for i, h := range hosts {
