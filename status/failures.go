@@ -11,31 +11,37 @@ import (
 )
 
 const (
-	// The log keeps keptCalls failed calls for each of the keptHosts that failed last.
+	// The log keeps the latest keptCalls failed calls for each of the keptHosts hosts that failed most recently.
 	keptCalls = 3
 	keptHosts = 1000
 	// recently is how far back failed calls are counted.
 	recently = 5 * time.Minute
 )
 
+// hostKey has the port, since a host has the same name over HTTP and HTTPS but separate state.
+type hostKey struct {
+	name string
+	port int
+}
+
 // failureLog is the latest failed calls, by host.
 type failureLog struct {
 	mu     sync.Mutex
-	byHost map[string]*list.Element
+	byHost map[hostKey]*list.Element
 	order  list.List // of *hostFailures, the latest to fail first
 }
 
 type hostFailures struct {
-	host   string
+	host   hostKey
 	recent window.Counter
 	calls  []*story // newest first
 }
 
-func (l *failureLog) add(host string, call *story) {
+func (l *failureLog) add(host hostKey, call *story) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.byHost == nil {
-		l.byHost = map[string]*list.Element{}
+		l.byHost = map[hostKey]*list.Element{}
 	}
 	if l.byHost[host] == nil {
 		l.byHost[host] = l.order.PushFront(&hostFailures{host: host, recent: window.New(recently)})
@@ -43,14 +49,13 @@ func (l *failureLog) add(host string, call *story) {
 	if l.order.MoveToFront(l.byHost[host]); l.order.Len() > keptHosts {
 		delete(l.byHost, l.order.Remove(l.order.Back()).(*hostFailures).host)
 	}
-	if h := l.byHost[host].Value.(*hostFailures); !slices.Contains(h.calls, call) { // a body can break more than once
-		h.recent.Add(mono.Now())
-		h.calls = slices.Insert(h.calls[:min(len(h.calls), keptCalls-1)], 0, call)
-	}
+	h := l.byHost[host].Value.(*hostFailures)
+	h.recent.Add(mono.Now())
+	h.calls = slices.Insert(h.calls[:min(len(h.calls), keptCalls-1)], 0, call)
 }
 
 // of returns how many of a host's calls have recently failed, and the latest of them.
-func (l *failureLog) of(host string) (recent int, latest []*story) {
+func (l *failureLog) of(host hostKey) (recent int, latest []*story) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	e := l.byHost[host]

@@ -11,17 +11,20 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// recording is the context of one call, with what has happened to the call. Any call may
-// fail, so each has one. To keep that cheap, it has no story while the call goes smoothly.
+// recording follows one call. It is also that call's context, which is how the call's events
+// find it. Any call may fail, so each has a recording. To keep that cheap, its story is
+// allocated only when something happens beside a first attempt that succeeds.
 type recording struct {
 	context.Context
-	page  *Page // the key under which it finds itself
+	req   http.Request // the call's, with the recording as its context; here, it needs no allocation of its own
+	page  *Page        // the context key
 	start mono.Time
 	route string
 
-	mu    sync.Mutex
-	story *story
-	// These stand for the first attempt, if that was answered well before there was a story.
+	mu     sync.Mutex
+	story  *story
+	failed bool // the call is in the failure log
+	// These describe a first attempt that succeeded, in case its body fails and needs a story.
 	status   int
 	endpoint string
 	took     time.Duration
@@ -41,7 +44,8 @@ func (r *recording) Value(key any) any {
 	return r.Context.Value(key)
 }
 
-// add records e, and returns the call's story if it has one.
+// add records e. If e is the call's first failure, add returns the story to log. Later ones
+// only lengthen that story, so a download that breaks twice counts as one failed call.
 func (r *recording) add(e *transport.Event) *story {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -58,6 +62,10 @@ func (r *recording) add(e *transport.Event) *story {
 		}
 	}
 	r.story.add(mono.Now().Sub(r.start), *e)
+	if r.failed || !isFailure(e) {
+		return nil
+	}
+	r.failed = true
 	return r.story
 }
 

@@ -22,7 +22,7 @@ const (
 type report struct {
 	Time  time.Time     `json:"time"`
 	Level degrade.Level `json:"level"`
-	// Total counts the hosts that match Filter, of which the worst are in Hosts.
+	// Total counts the hosts whose name contains Filter. Hosts holds the worst of them.
 	Filter string  `json:"filter"`
 	Total  int     `json:"total"`
 	Hosts  []*host `json:"hosts"`
@@ -43,7 +43,7 @@ func (p *Page) report(filter string) report {
 		states := client.Hosts()
 		for i := range states {
 			if state := &states[i]; strings.Contains(state.Host, filter) {
-				failed, latest := p.failures.of(state.Host)
+				failed, latest := p.failures.of(hostKey{state.Host, state.Port})
 				r.Hosts = append(r.Hosts, &host{state, failed, latest, troubleOf(state)})
 			}
 		}
@@ -87,18 +87,18 @@ func count(b bool) int {
 // Open reports whether the host's breaker is anything but closed.
 func (h host) Open() bool { return h.State.Breaker != transport.BreakerClosed }
 
-// Strained reports whether anything else is amiss.
+// Strained reports whether the host has failed or queued calls, or a part that is shut off or resting.
 func (h host) Strained() bool { return h.Failed+h.trouble+h.State.Queued > 0 }
 
 // Latency returns the host's recent latency, rounded.
 func (h host) Latency() time.Duration { return h.State.Latency.Round(100 * time.Microsecond) }
 
-// Endpoints returns the first of the host's endpoints, those that rest before the others.
+// Endpoints returns at most mostRows of the host's endpoints, the resting ones first.
 func (h host) Endpoints() []transport.EndpointStatus {
 	return worst(h.State.Endpoints, func(e transport.EndpointStatus) bool { return e.Resting })
 }
 
-// Routes does the same for the routes that have been called.
+// Routes returns at most mostRows of the routes that have been called, those whose breaker is not closed first.
 func (h host) Routes() []resilienthttp.RouteState {
 	return worst(h.State.Routes, func(r resilienthttp.RouteState) bool { return r.Breaker != transport.BreakerClosed })
 }

@@ -16,6 +16,7 @@ import (
 	"weak"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/telemetry"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -27,11 +28,13 @@ var pageText string
 var page = template.Must(template.New("").Parse(pageText))
 
 // Page is an http.Handler and a [transport.CallObserver]: give it to
-// resilienthttp.WithObserver, and mount it at any path. Several clients may share one.
-// It is safe for concurrent use.
+// resilienthttp.WithObserver, and mount it at any path. It is safe for concurrent use.
+// Several clients may share one. A host that two of them call is then listed twice, each
+// time with the failed calls of both.
 //
-// It answers in JSON if the query has format=json or the request accepts only that. It
-// lists at most 50 hosts, and host=text in the query keeps those whose name contains text.
+// It answers in JSON if the query has format=json or the Accept header begins with
+// application/json. It lists at most 50 hosts, and host=text in the query keeps those
+// whose name contains text.
 type Page struct {
 	failures failureLog
 	clients  telemetry.Clients[*resilienthttp.Transport]
@@ -53,12 +56,9 @@ func (p *Page) Attach(client *resilienthttp.Transport) {
 
 // BeginCall implements [transport.CallObserver]. It records every call, since any may fail.
 func (p *Page) BeginCall(req *http.Request, e transport.Event) *http.Request {
-	call := &struct { // one allocation for both
-		req http.Request
-		recording
-	}{recording: recording{Context: req.Context(), page: p, start: mono.Now(), route: e.Route}}
-	call.req = *req.WithContext(&call.recording)
-	return &call.req
+	r := &recording{Context: req.Context(), page: p, start: mono.Now(), route: e.Route}
+	r.req = *req.WithContext(r)
+	return &r.req
 }
 
 // BeginAttempt implements [transport.CallObserver].
@@ -70,8 +70,9 @@ func (*Page) Observe(transport.Event) {}
 // ObserveContext implements [transport.ContextObserver].
 func (p *Page) ObserveContext(ctx context.Context, e transport.Event) {
 	if r, ok := ctx.Value(p).(*recording); ok {
-		if story := r.add(&e); isFailure(&e) {
-			p.failures.add(e.Host, story)
+		if story := r.add(&e); story != nil {
+			addr, _ := hostname.Of(r.req.URL)
+			p.failures.add(hostKey{e.Host, int(addr.Port)}, story)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
@@ -54,6 +55,7 @@ type report struct {
 	Hosts []struct {
 		State struct {
 			Host, Breaker string
+			Port          int
 			Why           string `json:"breaker_rule"`
 		}
 		Failed int      `json:"failed_in_5m"`
@@ -140,6 +142,70 @@ func TestBodyThatBreaksIsShownWithItsAttempt(t *testing.T) {
 `}, read(t, page, "/?format=json").Hosts[0].Calls)
 		runtime.KeepAlive(rt)
 	})
+}
+
+func TestFailuresOnOnePortAreNotShownForAnother(t *testing.T) {
+	page := status.New()
+	rt := resilienthttp.New(byName, resilienthttp.WithObserver(page))
+	stub.Get(resilienthttp.WithMaxAttempts(t.Context(), 1), rt, "http://api.test/export/secret")
+	stub.Get(t.Context(), rt, "https://api.test/")
+	failed := map[int]int{}
+	for _, h := range read(t, page, "/?format=json").Hosts {
+		failed[h.State.Port] = h.Failed
+	}
+	assert.Equal(t, map[int]int{80: 1, 443: 0}, failed)
+	html := fetch(page, "/").Body.String()
+	assert.Contains(t, html, "<h2>api.test:80</h2>")
+	assert.Contains(t, html, "<h2>api.test</h2>")
+	runtime.KeepAlive(rt)
+}
+
+func TestDownloadThatBreaksTwiceCountsOnce(t *testing.T) {
+	file := stub.Func(func(req *http.Request) (*http.Response, error) {
+		w := httptest.NewRecorder()
+		w.Header().Set("ETag", `"1"`)
+		http.ServeContent(w, req, "file.bin", time.Time{}, strings.NewReader(strings.Repeat("x", 3<<20)))
+		resp := w.Result()
+		resp.Request = req
+		return resp, nil
+	})
+	page := status.New()
+	cutting := chaos.New(file, func(c *chaos.Config) { c.Faults = []chaos.Fault{{Rate: 1, CutAfter: 1 << 20}} })
+	rt := resilienthttp.New(cutting, resilienthttp.WithObserver(page))
+	const downloads = 4 // more than the page keeps
+	var bodies []io.Reader
+	for range downloads {
+		resp, err := rt.RoundTrip(stub.Request(t.Context(), "GET", stub.URL, ""))
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		bodies = append(bodies, resp.Body)
+	}
+	for range 3 {
+		for _, body := range bodies {
+			_, err := io.CopyN(io.Discard, body, 1<<20)
+			require.NoError(t, err)
+		}
+	}
+	assert.Equal(t, downloads, read(t, page, "/?format=json").Hosts[0].Failed)
+	runtime.KeepAlive(rt)
+}
+
+func TestPageThatNobodyOpensForgetsClientsThatAreGone(t *testing.T) {
+	page := status.New()
+	heapAfter := func(rounds int) int64 {
+		for range rounds {
+			for range 500 {
+				resilienthttp.New(byName, resilienthttp.WithObserver(page))
+			}
+			runtime.GC()
+		}
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapObjects)
+	}
+	before := heapAfter(2)
+	assert.Less(t, heapAfter(20)-before, int64(5000), "objects kept for 10,000 clients")
+	runtime.KeepAlive(page)
 }
 
 func TestPageAddsOneAllocationToAHealthyCall(t *testing.T) {
