@@ -24,7 +24,7 @@ const (
 	stateKey    attribute.Key = "resilienthttp.state"
 )
 
-// otherMethod is what an event calls a method that is not standard.
+// otherMethod is the Event.Method of a request whose method is not standard.
 const otherMethod = "OTHER"
 
 func requestAttributes(e transport.Event, host string, port int) []attribute.KeyValue {

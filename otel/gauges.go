@@ -9,7 +9,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// hostGauges has two gauges more than Prometheus, which tells states apart by a label.
+// hostGauges adds two to the shared list, in place of Prometheus's breaker_state and endpoint_state.
 var hostGauges = append([]telemetry.Gauge[transport.HostStatus]{
 	{Metric: telemetry.Metric{Name: "breakers.open", Help: "Breakers that are open or half-open."}, Read: func(h *transport.HostStatus) int {
 		if h.Breaker == transport.BreakerClosed {
@@ -27,11 +27,17 @@ var hostGauges = append([]telemetry.Gauge[transport.HostStatus]{
 	}},
 }, telemetry.HostGauges...)
 
+// registerGauges has each collection read the clients' status. Values that can be added are
+// up-down counters: the SDK sums those over Observers, where of a gauge it keeps only the last.
 func (m *meters) registerGauges(meter metric.Meter) {
 	var all []metric.Observable
-	gauges := map[string]metric.Int64ObservableGauge{}
+	gauges := map[string]metric.Int64Observable{}
 	add := func(g telemetry.Metric) {
-		gauges[g.Name] = handled(meter.Int64ObservableGauge("resilienthttp."+g.Name, metric.WithDescription(g.Help)))
+		if name, about := prefix+g.Name, metric.WithDescription(g.Help); g.Name == "degradation.level" {
+			gauges[g.Name] = handled(meter.Int64ObservableGauge(name, about))
+		} else {
+			gauges[g.Name] = handled(meter.Int64ObservableUpDownCounter(name, about))
+		}
 		all = append(all, gauges[g.Name])
 	}
 	for _, g := range telemetry.ClientGauges {
@@ -41,7 +47,11 @@ func (m *meters) registerGauges(meter metric.Meter) {
 		add(g.Metric)
 	}
 	handled(meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		status := telemetry.Sum(m.clients.Read())
+		clients := m.clients.Read()
+		if len(clients) == 0 {
+			return nil // its level of 0 would replace that of another Observer
+		}
+		status := telemetry.Sum(clients)
 		for _, g := range telemetry.ClientGauges {
 			o.ObserveInt64(gauges[g.Name], int64(g.Read(&status)))
 		}

@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	global "go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -14,7 +15,10 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// buckets are the bounds that the conventions advise for a duration, in seconds, and two more.
+// maxCached is how many sets of attributes are cached. The attributes of any further series are built for each measurement.
+const maxCached = 10_000
+
+// buckets are the bounds that the HTTP conventions advise for a duration, in seconds, and then 30 and 60.
 var buckets = []float64{.005, .01, .025, .05, .075, .1, .25, .5, .75, 1, 2.5, 5, 7.5, 10, 30, 60}
 
 // meters holds the instruments.
@@ -23,13 +27,14 @@ type meters struct {
 	counters   map[transport.Kind]metric.Int64Counter
 	clients    telemetry.Clients[transport.Status]
 	servers    telemetry.Labels[*server]
+	cached     atomic.Int64 // how many options have been built
 }
 
 // server is one host label.
 type server struct {
 	name    string
 	port    int      // 0 for 80 and 443, and for the label that hosts share
-	options sync.Map // series to its attributes as a metric.MeasurementOption, which is costly to make
+	options sync.Map // caches the attributes of each series as a metric.MeasurementOption, which is costly to build
 }
 
 // series is what decides the attributes of a measurement, beside its server.
@@ -54,21 +59,21 @@ func newMeters(meter metric.Meter, maxHosts int) *meters {
 	}
 	m := &meters{
 		histograms: map[transport.Kind]metric.Float64Histogram{
-			transport.KindCall:    histogram("resilienthttp.call.duration", telemetry.CallDuration),
+			transport.KindCall:    histogram(prefix+"call.duration", telemetry.CallDuration),
 			transport.KindAttempt: histogram("http.client.request.duration", "Duration of HTTP client requests."),
-			transport.KindWait:    histogram("resilienthttp.wait.duration", "Waits in a queue or before a retry."),
+			transport.KindWait:    histogram(prefix+"wait.duration", "Waits in a queue or before a retry."),
 		},
 		counters: map[transport.Kind]metric.Int64Counter{},
 		servers:  telemetry.Labels[*server]{Most: maxHosts, New: newServer},
 	}
 	for kind, c := range telemetry.Counters {
-		m.counters[kind] = handled(meter.Int64Counter("resilienthttp."+c.Name, metric.WithDescription(c.Help)))
+		m.counters[kind] = handled(meter.Int64Counter(prefix+c.Name, metric.WithDescription(c.Help)))
 	}
 	m.registerGauges(meter)
 	return m
 }
 
-// handled reports err, if any. The SDK returns an instrument that works either way.
+// handled gives err, if any, to OpenTelemetry's error handler. The SDK returns a usable instrument even then.
 func handled[T any](instrument T, err error) T {
 	if err != nil {
 		global.Handle(err)
@@ -76,17 +81,19 @@ func handled[T any](instrument T, err error) T {
 	return instrument
 }
 
-// record takes in an event of the call c, which is nil if no call caused it.
-func (m *meters) record(ctx context.Context, e transport.Event, c *call) {
+// record measures e. Its call or attempt has the span sp, which is nil if no call caused e.
+func (m *meters) record(ctx context.Context, e transport.Event, sp *span) {
 	s := m.servers.Of(e.Host, e.Named || e.Host == "")
 	key := series{e.Kind, e.Method, e.Route, s.port, e.Status, e.Outcome, e.Reason, e.To}
-	if c != nil && s.name != telemetry.Other {
-		key.port = c.port
+	if sp != nil && s.name != telemetry.Other {
+		key.port = sp.port
 	}
 	option, ok := s.options.Load(key)
 	if !ok {
 		option = metric.WithAttributes(s.attributesOf(e, key.port)...)
-		s.options.Store(key, option)
+		if m.cached.Add(1) <= maxCached {
+			s.options.Store(key, option)
+		}
 	}
 	if histogram := m.histograms[e.Kind]; histogram != nil {
 		histogram.Record(ctx, e.Duration.Seconds(), option.(metric.MeasurementOption))
@@ -95,7 +102,8 @@ func (m *meters) record(ctx context.Context, e transport.Event, c *call) {
 	}
 }
 
-// attributesOf returns those of a measurement. Only calls and attempts show a port of 80 or 443.
+// attributesOf returns the attributes for a measurement of e. Only calls and attempts
+// have the port of their request; other events have s.port, which leaves out 80 and 443.
 func (s *server) attributesOf(e transport.Event, port int) []attribute.KeyValue {
 	switch e.Kind {
 	case transport.KindCall, transport.KindAttempt:

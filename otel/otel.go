@@ -17,14 +17,17 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-const scope = "github.com/resilienthttp/resilienthttp/otel"
+const (
+	scope  = "github.com/resilienthttp/resilienthttp/otel"
+	prefix = "resilienthttp." // of the names of metrics and span events
+)
 
 // Config says where the telemetry goes. A provider or propagator that is nil is the global one.
 type Config struct {
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
-	// Propagator puts each attempt's span in its headers. It is given no baggage, which
-	// can name a tenant and so must be added above the stale cache.
+	// Propagator puts each attempt's span in its headers. It is given no baggage: that can name
+	// a tenant, so the stale cache must see it. To send baggage, put otelhttp above the client.
 	Propagator propagation.TextMapPropagator
 
 	// NoAttempts leaves the span and the metric of each attempt to a transport
@@ -37,7 +40,8 @@ type Config struct {
 }
 
 // Observer is a [transport.CallObserver]: give it to resilienthttp.WithObserver. It is
-// safe for concurrent use. If several clients share one, their figures are added up.
+// safe for concurrent use. The figures of several clients are added up. If they have
+// an Observer each, degradation.level is that of any one of them; if they share one, the highest.
 type Observer struct {
 	tracer     trace.Tracer
 	propagator propagation.TextMapPropagator
@@ -74,10 +78,10 @@ func (o *Observer) ObserveContext(ctx context.Context, e transport.Event) {
 	if e.Kind == transport.KindAttempt && o.noAttempts {
 		return
 	}
-	c, _ := ctx.Value(o).(*call)
-	o.meters.record(ctx, e, c)
-	if c != nil {
-		c.trace(ctx, e)
+	s, _ := ctx.Value(o).(*span)
+	o.meters.record(ctx, e, s)
+	if s != nil {
+		s.add(e)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/baggage"
 	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric/noop"
 	"go.opentelemetry.io/otel/propagation"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
@@ -26,8 +27,10 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/otel"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 func Example() {
@@ -196,6 +199,48 @@ func TestGaugesAndTheLimitOnHosts(t *testing.T) {
 		assert.Equal(t, want, r.points(t, "resilienthttp."+name, "server.address"), name)
 	}
 	runtime.KeepAlive(rt)
+}
+
+func TestClientsWithAnObserverEachAreAddedUp(t *testing.T) {
+	r := &rig{reader: sdkmetric.NewManualReader()}
+	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))
+	newObserver := func() *otel.Observer { return otel.New(func(c *otel.Config) { c.MeterProvider = provider }) }
+	var clients []*resilienthttp.Transport
+	for _, slots := range []int{3, 4} {
+		rt := resilienthttp.New(stub.Reply(200, "", "Cache-Control", "public, max-age=60"), resilienthttp.WithObserver(newObserver()),
+			resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Bulkhead.MaxConcurrent = slots }))
+		stub.Get(t.Context(), rt, stub.URL)
+		rt.SetLevel(degrade.Minimal)
+		clients = append(clients, rt)
+	}
+	newObserver() // as if its client were gone
+	assert.Equal(t, map[any]int64{"api.test": 7}, r.points(t, "resilienthttp.bulkhead.slots", "server.address"))
+	assert.Equal(t, map[any]int64{nil: 2}, r.points(t, "resilienthttp.cache.entries", ""))
+	assert.Equal(t, map[any]int64{nil: int64(degrade.Minimal)}, r.points(t, "resilienthttp.degradation.level", ""))
+	runtime.KeepAlive(clients)
+}
+
+func TestTwoObserversOfOneClientEachEndTheirOwnSpans(t *testing.T) {
+	first, second := newRig(nil), newRig(nil)
+	stub.Get(t.Context(), resilienthttp.New(stub.Status(200), first.option, second.option), stub.URL)
+	assert.Len(t, first.spans.GetSpans(), 2)
+	assert.Len(t, second.spans.GetSpans(), 2)
+}
+
+func TestMemoryDoesNotGrowWithStatusesAndRoutes(t *testing.T) {
+	observer := otel.New(func(c *otel.Config) { c.MeterProvider = noop.NewMeterProvider() })
+	heapAfter := func(from, to int) uint64 {
+		for i := from; i < to; i++ {
+			observer.Observe(transport.Event{Kind: transport.KindCall, Host: "api.test", Method: "GET", Route: fmt.Sprint("/v", i/900), Status: 100 + i%900})
+		}
+		runtime.GC()
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return stats.HeapAlloc
+	}
+	limit := heapAfter(0, 20_000) + 1<<20
+	assert.Less(t, heapAfter(20_000, 40_000), limit)
+	runtime.KeepAlive(observer)
 }
 
 func BenchmarkHealthyCall(b *testing.B) {

@@ -14,10 +14,11 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// call is the span of one call, which its context holds under the Observer as a key.
-type call struct {
-	span trace.Span
-	port int
+// span is that of a call or an attempt. Their context holds it with the Observer as its key,
+// so the Observer finds its own span even if another tracer has since started one.
+type span struct {
+	trace trace.Span
+	port  int
 }
 
 type resendsKey struct{}
@@ -26,8 +27,8 @@ type resendsKey struct{}
 // conventions keep client spans for what is sent.
 func (o *Observer) BeginCall(req *http.Request, e transport.Event) *http.Request {
 	host, port := addressOf(req)
-	ctx, span := o.tracer.Start(req.Context(), "resilienthttp "+spanName(e), trace.WithAttributes(requestAttributes(e, host, port)...))
-	return req.WithContext(context.WithValue(ctx, o, &call{span, port}))
+	ctx, started := o.tracer.Start(req.Context(), "resilienthttp "+spanName(e), trace.WithAttributes(requestAttributes(e, host, port)...))
+	return req.WithContext(context.WithValue(ctx, o, &span{started, port}))
 }
 
 // BeginAttempt implements [transport.CallObserver].
@@ -43,8 +44,8 @@ func (o *Observer) BeginAttempt(req *http.Request, e transport.Event) *http.Requ
 	if e.Endpoint != "" {
 		attrs = append(attrs, endpointKey.String(e.Endpoint))
 	}
-	ctx, _ := o.tracer.Start(req.Context(), spanName(e), trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(attrs...))
-	if req = req.WithContext(ctx); req.Header != nil { // net/http has its own error for a nil one
+	ctx, started := o.tracer.Start(req.Context(), spanName(e), trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(attrs...))
+	if req = req.WithContext(context.WithValue(ctx, o, &span{started, port})); req.Header != nil { // net/http reports a nil Header itself
 		req.Header = req.Header.Clone()
 		o.propagator.Inject(baggage.ContextWithoutBaggage(ctx), propagation.HeaderCarrier(req.Header))
 	}
@@ -64,21 +65,13 @@ func (m resendMarker) RoundTrip(req *http.Request) (*http.Response, error) {
 	return m.next.RoundTrip(req)
 }
 
-// trace ends the span that e is the end of, or adds e to the call's.
-func (c *call) trace(ctx context.Context, e transport.Event) {
-	switch e.Kind {
-	case transport.KindAttempt:
-		end(trace.SpanFromContext(ctx), e)
-	case transport.KindCall:
-		if e.Outcome == transport.OutcomeStale || e.Outcome == transport.OutcomeFallback {
-			c.span.AddEvent("resilienthttp.fallback", trace.WithAttributes(outcomeKey.String(string(e.Outcome))))
-		}
-		end(c.span, e)
-	case transport.KindPaced: // its wait says as much
-	default:
-		if c.span.IsRecording() {
-			c.span.AddEvent("resilienthttp."+string(e.Kind), trace.WithAttributes(eventAttributes(e)...))
-		}
+// add ends s if e is the end of its call or attempt, and otherwise makes e an event of s.
+func (s *span) add(e transport.Event) {
+	switch {
+	case e.Kind == transport.KindCall, e.Kind == transport.KindAttempt:
+		end(s.trace, e)
+	case e.Kind != transport.KindPaced && s.trace.IsRecording(): // a KindWait repeats each KindPaced
+		s.trace.AddEvent(prefix+string(e.Kind), trace.WithAttributes(eventAttributes(e)...))
 	}
 }
 
@@ -86,6 +79,9 @@ func end(span trace.Span, e transport.Event) {
 	defer span.End()
 	if !span.IsRecording() {
 		return
+	}
+	if e.Outcome == transport.OutcomeStale || e.Outcome == transport.OutcomeFallback {
+		span.AddEvent(prefix+"fallback", trace.WithAttributes(outcomeKey.String(string(e.Outcome))))
 	}
 	attrs := withResult(make([]attribute.KeyValue, 0, 3), e)
 	if e.Kind == transport.KindCall {
