@@ -1,6 +1,7 @@
 package drill_test
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
@@ -63,6 +64,18 @@ func TestRoutesAreDrilledUnderTheirOwnPolicies(t *testing.T) {
 	failed := results.With(drill.Fail)
 	require.Len(t, failed, 1)
 	assert.Equal(t, "api.test /files/{path...}", failed[0].Dependency)
+}
+
+func TestRouteWithABarePercentSignIsDrilled(t *testing.T) {
+	results := drill.Run(t, resilienthttp.WithRoute("api.test", "/a%20b/100%", func(p *policy) { p.Timeout.Total = 7 * time.Second }))
+	assert.Contains(t, fmt.Sprint(results), "PASS api.test /a%20b/100%: calls time out (after at most 7s)")
+}
+
+func TestRouteThatIsNeverCachedIsAGapAndNoFailure(t *testing.T) {
+	for _, route := range []string{"GET /healthz", "GET /v1/watch/{key}"} {
+		results := drill.Run(t, resilienthttp.WithRoute("api.test", route, nil))
+		assert.Contains(t, fmt.Sprint(results), "GAP api.test "+route+": no fallback (a health check or a watch never gets a stale copy)")
+	}
 }
 
 func TestSoundPoliciesPass(t *testing.T) {

@@ -108,11 +108,13 @@ func (s *stage) fellBack(r reply) Result {
 		return judge(true, Fallback, check, "with a stale copy")
 	case r.status == standInStatus:
 		return judge(true, Fallback, check, "the call reached Fallback.Respond")
+	case s.uncached.Load():
+		return Result{Pattern: Fallback, Check: "no fallback", Detail: "a health check or a watch never gets a stale copy", Status: Gap}
 	}
 	return judge(false, Fallback, check, "the failure reached the caller")
 }
 
-// opened tries one more call, which is in too much of a hurry to wait for a probe.
+// opened checks that the breaker refuses one more call. That call's deadline is too short for it to wait for a probe.
 func (s *stage) opened(calls int) Result {
 	const check = "the breaker opens"
 	ctx, cancel := context.WithTimeout(s.t.Context(), time.Microsecond)
@@ -123,10 +125,10 @@ func (s *stage) opened(calls int) Result {
 	return judge(true, Breaker, check, "after %d failed calls", calls)
 }
 
-// recovers makes the host well, and calls it until the client agrees.
+// recovers ends the faults, and calls the host until it answers and the breaker has closed.
 func (s *stage) recovers(pattern Pattern, check string) Result {
 	s.inject()
-	var shut time.Duration // beyond the drill's own pauses
+	var shut time.Duration // how long calls were refused or kept waiting, not counting the drill's own pauses
 	for calls := 1; calls <= maxCalls; calls++ {
 		s.pause()
 		r := s.call(s.t.Context())
@@ -165,7 +167,7 @@ func hang(s *stage) Results {
 	wg.Wait()
 
 	for _, w := range slices.Concat(s.limits[0].Windows, s.limits[1].Windows) {
-		time.Sleep(w.Per) // the pile has used up the quota
+		time.Sleep(w.Per) // the hung calls have used up the window's quota
 	}
 	return Results{timedOut(replies), unharmed, s.recovers(Bulkhead, "calls pass after a hang")}
 }

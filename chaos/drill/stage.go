@@ -5,7 +5,7 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"regexp"
+	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -26,15 +26,16 @@ type stage struct {
 	t            *testing.T
 	policy       resilienthttp.Policy
 	host         string           // the one under test
-	others       []string         // one for each other host pattern
-	method, path string           // of the calls to it
-	limits       []limiter.Config // that those must pass
+	others       []string         // a host for each of the other host patterns
+	method, path string           // of the calls to host
+	limits       []limiter.Config // the route's and the host's, which those calls must both pass
 	client       *resilienthttp.Transport
 	faults       *chaos.Transport
 
-	requests atomic.Int32 // that have left the client
+	requests atomic.Int32 // how many have left the client
 	once     atomic.Bool  // the fault ends after one request
 	open     atomic.Bool  // the breaker under test, which may be a route's own, is not closed
+	uncached atomic.Bool  // the stale cache has passed over an answer as a health check's or a watch's
 }
 
 func newStage(t *testing.T, policies map[string]resilienthttp.Policy, pattern string) *stage {
@@ -82,15 +83,21 @@ func hostFor(pattern string) string {
 	return p.String()
 }
 
-var wildcard = regexp.MustCompile(`\{[^$]*?\}`)
-
 // requestFor returns a method and a path that route matches.
 func requestFor(route string) (method, path string) {
 	method, path, found := strings.Cut(route, " /")
 	if path = "/" + path; !found || route[0] == '/' {
 		method, path = http.MethodGet, cmp.Or(route, "/items")
 	}
-	return method, strings.TrimSuffix(wildcard.ReplaceAllString(path, "1"), "{$}")
+	segments := strings.Split(strings.TrimSuffix(path, "{$}"), "/")
+	for i, segment := range segments {
+		if strings.HasPrefix(segment, "{") {
+			segments[i] = "1"
+		} else if _, err := url.PathUnescape(segment); err != nil { // a pattern may have a bare %, but a URL may not
+			segments[i] = url.PathEscape(segment)
+		}
+	}
+	return method, strings.Join(segments, "/")
 }
 
 // healthyHost answers every request at once, and offers its answer for reuse.
@@ -111,10 +118,12 @@ func (s *stage) RoundTrip(req *http.Request) (*http.Response, error) {
 	return s.faults.RoundTrip(req)
 }
 
-// Observe follows the breaker.
+// Observe follows the breaker and the stale cache.
 func (s *stage) Observe(e transport.Event) {
 	if e.Kind == transport.KindBreaker {
 		s.open.Store(e.To != transport.BreakerClosed)
+	} else if e.Reason == transport.ReasonHealthCheck || e.Reason == transport.ReasonLongPoll {
+		s.uncached.Store(true)
 	}
 }
 
@@ -128,9 +137,10 @@ func (s *stage) inject(faults ...chaos.Fault) {
 	}
 }
 
-// pause waits long enough that the next call owes no wait to the rate limit.
+// pause waits long enough that the rate limit will not delay the next call.
 func (s *stage) pause() { time.Sleep(s.pace()) }
 
+// pace returns the time that the strictest limit needs for all the attempts of one call.
 func (s *stage) pace() time.Duration {
 	const least, most = 100 * time.Millisecond, 24 * time.Hour
 	var perRequest float64
@@ -146,7 +156,7 @@ func (s *stage) pace() time.Duration {
 	return max(least, time.Duration(min(perRequest*float64(requests), float64(most*maxAttempts))))
 }
 
-// reply is what one call came to.
+// reply is the result of one call.
 type reply struct {
 	status   int
 	stale    bool
@@ -168,7 +178,7 @@ func (s *stage) get(ctx context.Context, host string) reply {
 		return reply{err: err}
 	}
 	if !stack.IsRead(req) {
-		req.Header.Set("Idempotency-Key", "drill") // or it would rightly never be retried
+		req.Header.Set("Idempotency-Key", "drill") // without which a write is never retried
 	}
 	var r reply
 	start, before := time.Now(), s.requests.Load()
