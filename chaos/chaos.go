@@ -27,8 +27,8 @@ type Transport struct {
 	faults []armed
 }
 
-// armed is a Fault with dice of its own, so that one host's traffic does not
-// change what happens to another's.
+// armed is a Fault with its own random numbers, so that requests which only one
+// fault matches do not change which requests another fault strikes.
 type armed struct {
 	Fault
 	hosts *hostname.Pattern

@@ -49,7 +49,7 @@ type run struct {
 	panicked error
 }
 
-// failing runs checks side by side, and says by name why those that fail do.
+// failing runs checks side by side, and returns why each that fails does so, by its name.
 func failing(checks []*checker) map[string]string {
 	runs := make([]*run, len(checks))
 	for i, c := range checks {
@@ -75,12 +75,12 @@ func (c *checker) join() *run {
 	return c.current
 }
 
-// perform takes no context from a probe, since one prober that leaves must not fail the others.
+// perform calls Run. It does not use a probe's context, since one prober that disconnects must not fail the others.
 func (c *checker) perform(r *run) {
 	ctx, cancel := context.WithDeadline(context.Background(), r.deadline)
 	defer cancel()
 	defer func() {
-		if value := recover(); value != nil { // on this goroutine, it would end the process
+		if value := recover(); value != nil { // a panic on this goroutine would end the process, so the probes raise it
 			r.panicked = fmt.Errorf("health: check %q panicked: %v\n%s", c.Name, value, debug.Stack())
 		}
 		c.mu.Lock()

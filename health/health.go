@@ -60,8 +60,8 @@ func (p *Probes) Drain() { p.draining.Store(true) }
 //   - "ready" passes between Started and [Probes.Drain], while every check
 //     passes and no critical host is being refused by its breaker.
 //
-// An unready program gets no traffic, so it sends no call that could close a
-// breaker. A host therefore stops counting once its breaker would let a call probe.
+// An unready program gets no traffic, so it sends no call that could close a breaker.
+// An open breaker therefore fails readiness only until its next probe is due.
 func (p *Probes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch strings.ToLower(path.Base(r.URL.Path)) {
 	case "live":

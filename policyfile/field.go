@@ -29,7 +29,8 @@ func fieldAt(p *resilienthttp.Policy, path []int) reflect.Value {
 	return reflect.ValueOf(p).Elem().FieldByIndex(path)
 }
 
-// readField adds the edits of e, whose key is of a field in the struct at parent, or among extra.
+// readField appends an edit for each value under e. The key of e must name a field of the struct
+// at the index path parent. If it does not, the error lists the fields, and extra beside them.
 func readField(e entry, parent []int, edits *[]edit, extra ...string) error {
 	policy := new(defaults())
 	index, err := e.fieldIn(fieldAt(policy, parent), extra...)
@@ -49,7 +50,7 @@ func readField(e entry, parent []int, edits *[]edit, extra ...string) error {
 	set := func(p *resilienthttp.Policy) { fieldAt(p, path).Set(value) }
 	if err := resilienthttp.Validate(resilienthttp.WithDefault(set)); err != nil {
 		_, reason, _ := strings.Cut(err.Error(), "default policy: ")
-		reason, _, _ = strings.Cut(reason, " (write ") // that advice is for Go
+		reason, _, _ = strings.Cut(reason, " (write ") // advice such as "write 5*time.Second" is for Go code
 		return e.errorf("%s", reason)
 	}
 	*edits = append(*edits, set)
@@ -104,7 +105,7 @@ func (e entry) decode(v reflect.Value) error {
 	return nil
 }
 
-// setScalar goes by the text, so that quotes make no difference and 010 is ten.
+// setScalar parses text itself, ignoring YAML's types, so that quotes make no difference and 010 is ten.
 func setScalar(v reflect.Value, text string) error {
 	_, named := reflect.TypeAssert[fmt.Stringer](v)
 	switch {
@@ -131,7 +132,8 @@ func setScalar(v reflect.Value, text string) error {
 	return nil
 }
 
-// setByName sets an enumeration. Its values are small numbers, and the name of any other has a bracket.
+// setByName sets an enumeration by trying the String of each small number. A number that
+// is not a member has a bracket in its String, as in "Priority(7)".
 func setByName(v reflect.Value, text string) error {
 	var names []string
 	for i := int64(-8); i < 32; i++ {

@@ -30,7 +30,7 @@ import (
 // Load is [Parse] for the file at path.
 func Load(path string) (resilienthttp.Option, error) { return read(path).parse(path) }
 
-// content is what came of reading a file.
+// content is the text of a file, or the error from reading it.
 type content struct {
 	data string
 	err  error
@@ -130,7 +130,7 @@ func readPolicy(e entry, readRoute func(entry) error) (func(*resilienthttp.Polic
 	}, err
 }
 
-// These return the clean form of a key, by which a repeat is found.
+// These return the canonical form of a key, so that two spellings of it count as a repeat.
 
 func asKey(key string) (string, error) { return fold(key), nil }
 

@@ -13,9 +13,9 @@ const pollEvery = 500 * time.Millisecond
 // Watch reloads rt with inCode and then the file at path, once at the start and
 // again after each change. It blocks until ctx ends, and returns the cause of that.
 //
-// It reads the file twice a second, and acts on content that two reads in a row have
-// found, so it follows symbolic links and lets a write finish. While the file is bad,
-// empty or missing, the last good policies stay, and rt's logger and metrics say so.
+// It reads the file twice a second, following symbolic links. To let a write finish, it acts
+// only once two reads in a row have found the same content. While the file is bad, empty or
+// missing, the last good policies stay, and rt's logger and metrics say so.
 func Watch(ctx context.Context, rt *resilienthttp.Transport, path string, inCode ...resilienthttp.Option) error {
 	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
@@ -25,7 +25,7 @@ func Watch(ctx context.Context, rt *resilienthttp.Transport, path string, inCode
 		found := fmt.Sprintln(c.err, c.data)
 		if found == previous && found != handled {
 			file, err := c.parse(path)
-			_ = rt.Reload(resilienthttp.WithOptions(inCode...), file, resilienthttp.WithError(err)) // which reports its own error
+			_ = rt.Reload(resilienthttp.WithOptions(inCode...), file, resilienthttp.WithError(err)) // Reload tells the observers of any error
 			handled = found
 		}
 		previous = found

@@ -14,7 +14,8 @@ import (
 const (
 	maxSize     = 1 << 20
 	maxPatterns = 10_000 // checking routes against each other can take quadratic time
-	// With its aliases expanded a file may weigh maxWeight, where a value weighs its length and nodeWeight.
+	// Aliases can make a small file expand hugely, so the expanded size is limited to maxWeight.
+	// Each value counts as its length plus nodeWeight.
 	maxWeight  = 4 * maxSize
 	nodeWeight = 16
 )
@@ -22,7 +23,7 @@ const (
 // slips are the usual causes of a syntax error, which YAML's own message does not name.
 var slips = []struct {
 	find   *regexp.Regexp
-	advice string // about the text of the first group
+	advice string // a format for the text that find's first group matches
 }{
 	{regexp.MustCompile(`(?m)^(?:[^#\n]*[{,])?[ \t]*(\*\.[^\s,]*):`), "add quotes, as in %q, or YAML takes the * for an alias"},
 	{regexp.MustCompile(`(?m)^ *(\t)\s*[\w-]`), "indent with spaces, not %q"},
@@ -97,7 +98,7 @@ func (e entry) unknown(allowed []string) error {
 	return e.errorf("unknown key, must be one of %s", strings.Join(allowed, ", "))
 }
 
-// each visits the entries under e. Two keys with the same clean form are an error,
+// each visits the entries under e. Two keys with the same canonical form are an error,
 // unless the second comes by a merge key (<<), which only fills in what is missing.
 func (e entry) each(clean func(string) (string, error), visit func(entry) error) error {
 	return e.eachBut(map[string]bool{}, clean, visit)

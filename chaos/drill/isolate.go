@@ -12,8 +12,8 @@ import (
 // standInStatus marks the answer of the stand-in for a Responder.
 const standInStatus = http.StatusNonAuthoritativeInfo
 
-// isolatedPolicies returns the policies of opts by pattern, cut off from the
-// world. A client built from them has none of the user's observers.
+// isolatedPolicies returns the policies of opts by pattern, less all that could reach the
+// network or have side effects: the user's functions but Classify, fleet stores and endpoints.
 func isolatedPolicies(opts []resilienthttp.Option) map[string]resilienthttp.Policy {
 	policies := resilienthttp.New(healthyHost{}, opts...).Policies()
 	for pattern, given := range policies {

@@ -11,7 +11,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/timelimit"
 )
 
-// gaps reports what p leaves uncovered.
+// gaps reports what p leaves uncovered for calls with the given method.
 func gaps(p resilienthttp.Policy, method string) (found Results) {
 	gap := func(is bool, pattern Pattern, check, detail string) {
 		if is {
