@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/metrics"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -109,6 +110,32 @@ func TestTwoClientsShareARegistry(t *testing.T) {
 		`calls_total{code="200",host="api.test",method="GET",outcome="fresh"} 2`,
 		`calls_total{client="batch",code="200",host="api.test",method="GET",outcome="fresh"} 1`,
 	})
+}
+
+func TestGaugesFollowTheClientUnderConcurrentScrapes(t *testing.T) {
+	m := metrics.New(func(c *metrics.Config) { c.MaxHosts = 2 })
+	rt := resilienthttp.New(stub.Status(200), resilienthttp.WithObserver(m))
+	stub.Get(t.Context(), rt, stub.URL)
+	stub.Together(8, func(i int) stub.Result {
+		defer scrape(t, m)
+		return stub.Get(t.Context(), rt, fmt.Sprintf("https://%d.test", i))
+	})
+	require.NoError(t, rt.SetBreaker("api.test", breaker.ForcedOpen))
+	assert.Subset(t, scrape(t, m), []string{
+		`breaker_state{host="api.test",state="open"} 1`,
+		`breaker_state{host="api.test",state="closed"} 0`,
+		`breaker_state{host="other",state="closed"} 7`,
+		`calls_total{code="200",host="other",method="GET",outcome="fresh"} 7`,
+	})
+	runtime.KeepAlive(rt)
+}
+
+func TestRoutesPastTheLimitShareALabel(t *testing.T) {
+	m := metrics.New(func(c *metrics.Config) { c.Buckets = []float64{1} })
+	for i := range 1002 {
+		m.Observe(transport.Event{Kind: transport.KindCall, Host: "api.test", Route: fmt.Sprint("/", i), Method: "GET", Status: 200, Outcome: transport.OutcomeFresh})
+	}
+	assert.Contains(t, scrape(t, m), `route_calls_total{code="200",host="api.test",outcome="fresh",route="other"} 2`)
 }
 
 func TestCollectorDoesNotKeepAClientAlive(t *testing.T) {

@@ -55,12 +55,15 @@ func TestCountersExistBeforeTheirFirstEventAndTimeInQueuesIsCounted(t *testing.T
 		stub.Together(3, func(int) stub.Result { return stub.Get(t.Context(), rt, stub.URL) })
 		before := counters(t, registry, "api.test")
 		assert.Subset(t, before, map[string]float64{"waits_total bulkhead_full": 2, "wait_seconds_total bulkhead_full": 3, "queue_duration_seconds": 3})
+		assert.Contains(t, before, "calls_total 200 GET stale")
 
 		host.Play(stub.Reset())
 		stub.Get(t.Context(), rt, stub.URL)
 		stub.Get(t.Context(), rt, stub.URL)
 		after := counters(t, registry, "api.test")
 		assert.Subset(t, after, map[string]float64{"breaker_transitions_total closed open": 1, "calls_total none GET refused": 1})
+		assert.Positive(t, after["wait_seconds_total backoff"])
+		assert.InDelta(t, 3, after["queue_duration_seconds"], 0, "a backoff is no queue")
 		assert.ElementsMatch(t, slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after)))
 	})
 }

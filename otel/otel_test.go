@@ -161,6 +161,29 @@ func TestTimeoutIsAnErrorAndCancellationIsNot(t *testing.T) {
 	})
 }
 
+func TestAttemptThatAHedgeOvertakesIsNoError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, host := newRig(nil), stub.NewHost(stub.Hang(), stub.Status(200))
+		stub.Get(t.Context(), resilienthttp.New(host, r.option, resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+			p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay = true, time.Millisecond
+		})), stub.URL)
+		synctest.Wait()
+		assert.Equal(t, map[any]int64{nil: 2}, r.points(t, "http.client.request.duration", "error.type"))
+	})
+}
+
+func TestWaitForARateLimitIsOneSpanEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(nil)
+		rt := resilienthttp.New(stub.Status(200), r.option, resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Limiter.Rate, p.Limiter.Burst = 10, 1 }))
+		stub.Get(t.Context(), rt, stub.URL)
+		stub.Get(t.Context(), rt, stub.URL)
+		events := r.spans.GetSpans()[3].Events
+		require.Len(t, events, 1)
+		assert.Equal(t, "resilienthttp.wait", events[0].Name)
+	})
+}
+
 func TestItComposesWithOtelhttp(t *testing.T) {
 	t.Run("above", func(t *testing.T) {
 		r := newRig(nil)
@@ -198,6 +221,7 @@ func TestGaugesAndTheLimitOnHosts(t *testing.T) {
 	for _, name := range []string{"call.duration", "breakers.open", "breaker.transitions"} {
 		assert.Equal(t, want, r.points(t, "resilienthttp."+name, "server.address"), name)
 	}
+	assert.Equal(t, map[any]int64{int64(8443): 2, nil: 2}, r.points(t, "resilienthttp.call.duration", "server.port"), "other has no port")
 	runtime.KeepAlive(rt)
 }
 

@@ -133,7 +133,7 @@ func setScalar(v reflect.Value, text string) error {
 }
 
 // setByName sets an enumeration by trying the String of each small number. A number that
-// is not a member has a bracket in its String, as in "Priority(7)".
+// is not a member has a bracket in its String, as in "degrade.Priority(7)".
 func setByName(v reflect.Value, text string) error {
 	var names []string
 	for i := int64(-8); i < 32; i++ {

@@ -99,6 +99,47 @@ func TestWorstHostsComeFirstWithTheirFailedCalls(t *testing.T) {
 	})
 }
 
+func TestHostsWithNoFailedCallsAreOrderedByOtherSignsOfTrouble(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		page := status.New()
+		rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+			if req.URL.Path == "/hang" {
+				return stub.Hang()(req)
+			}
+			return byName(req)
+		}), resilienthttp.WithObserver(page),
+			resilienthttp.WithDefault(func(p *policy) { p.Bulkhead.MaxConcurrent = 1 }),
+			resilienthttp.WithHost("c-named.test", nil),
+			resilienthttp.WithHost("e-resting.test", func(p *policy) {
+				for i := range 20 {
+					p.Balance.Endpoints = append(p.Balance.Endpoints, fmt.Sprintf("http://replica.%d.test", i))
+				}
+				p.Balance.Endpoints = append(p.Balance.Endpoints, "http://down.test")
+			}))
+		for range 2000 {
+			stub.Get(t.Context(), rt, "https://e-resting.test/")
+		}
+		stub.Get(t.Context(), rt, "https://c-named.test/")
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Millisecond, cancel)
+		stub.Get(ctx, rt, "https://a-canceled.test/hang")
+		for _, host := range []string{"b-busy", "d-queued", "d-queued"} {
+			go stub.Get(t.Context(), rt, "https://"+host+".test/hang")
+		}
+		synctest.Wait()
+
+		var hosts []string
+		for _, h := range read(t, page, "/?format=json").Hosts {
+			hosts = append(hosts, h.State.Host)
+			assert.Zero(t, h.Failed, h.State.Host)
+		}
+		assert.Equal(t, []string{"e-resting.test", "d-queued.test", "c-named.test", "b-busy.test", "a-canceled.test"}, hosts)
+		html := fetch(page, "/").Body.String()
+		assert.Contains(t, html, "http://down.test<td><b>resting</b>", "it is listed last, but shown first")
+		assert.Equal(t, 20, strings.Count(html, "<td>http://"))
+	})
+}
+
 func TestPageShowsRoutesEndpointsAndLimitsButNoSecrets(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		page := status.New()
@@ -240,6 +281,7 @@ func TestPageStaysShortWithManyHosts(t *testing.T) {
 	require.Len(t, r.Hosts, 50)
 	assert.Equal(t, 1, r.Hosts[49].Failed)
 	assert.Less(t, fetch(page, "/").Body.Len(), 50<<10)
+	assert.Empty(t, read(t, page, "/?format=json&host=down.1.test").Hosts[0].Calls, "only the last 1,000 hosts to fail keep their calls")
 }
 
 func BenchmarkPage(b *testing.B) {
