@@ -12,21 +12,21 @@ const (
 	firstLimit = 96
 	// longestSilence is how long the limit goes on growing for a host that answers nothing.
 	longestSilence = 30 * time.Second
-	// After that it adds one slot for every thirtieth of the silence so far: one in 4 s after 2 minutes.
+	// After that the limit gains a slot, for a probe, every thirtieth of the silence so far: every 4 s after 2 minutes.
 	probesPerSilence = 30
 	// A proven limit that no call has needed for this long says nothing of the host any more.
 	proofLasts = time.Minute
-	// soonestReview is the least time that a proven limit is given to turn over.
+	// soonestReview is the least time between two checks that a proven limit has not stalled.
 	soonestReview = 100 * time.Millisecond
 )
 
 // sample is the result of one attempt.
 type sample struct {
-	kind  sampleKind
-	crowd int // attempts in flight when it was sent, itself included
-	ahead int // attempts sent before it that were still in flight when it ended
-	ended mono.Time
-	took  time.Duration
+	kind        sampleKind
+	concurrency int // attempts in flight when this attempt was sent, itself included
+	ahead       int // attempts sent before it that were still in flight when it ended
+	ended       mono.Time
+	took        time.Duration
 	// allowed is the time that its call had in all.
 	allowed time.Duration
 }
@@ -45,23 +45,23 @@ func (s *sample) sent() mono.Time { return s.ended.Add(-s.took) }
 // A rule watches for one kind of loss that too many calls in flight can cause.
 // Once it has seen that loss it sets the limit, until it finds that a limit does not help.
 type rule interface {
-	// steer returns the new limit, or 0 to give the limit up. Binding says that calls are waiting.
-	steer(s sample, limit int, binding bool) int
+	// steer returns the new limit, or 0 to give the limit up. Saturated says that demand has reached the limit.
+	steer(s sample, limit int, saturated bool) int
 }
 
 // controller sets the limit on calls that await their headers. Many calls in flight
 // are no sign of trouble, since a slow host needs them. So the limit grows with demand,
-// unless loss has proved that the host cannot take more.
+// unless a rule has proved that the host cannot take more. The limit is then called proven.
 type controller struct {
 	limit, most int
 	adaptive    bool
 
 	queueing queueing
 	shedding shedding
-	prover   rule      // that has proved the limit, or nil
+	provenBy rule      // nil unless the limit is proven
 	needed   mono.Time // when a proven limit last held calls back
 
-	latency     time.Duration // a moving average of the answers
+	latency     time.Duration // a moving average over about 8 answers
 	answers     int           // since the last review
 	reviewed    mono.Time
 	silentSince mono.Time // when the limit first grew after the latest answer; zero if it has not
@@ -70,12 +70,12 @@ type controller struct {
 
 func (c *controller) configure(cfg Config, most int) {
 	if cfg.Adaptive != c.adaptive || most != c.most {
-		c.most, c.adaptive, c.prover = most, cfg.Adaptive, nil
+		c.most, c.adaptive, c.provenBy = most, cfg.Adaptive, nil
 		c.limit, c.queueing = cmp.Or(cfg.MaxConcurrent, firstLimit), queueing{adaptive: cfg.Adaptive}
 	}
 }
 
-func (c *controller) proven() bool { return c.prover != nil }
+func (c *controller) proven() bool { return c.provenBy != nil }
 
 // observe takes in one attempt. Demand is the number of calls that await their headers or a slot.
 func (c *controller) observe(s sample, demand int) {
@@ -89,30 +89,31 @@ func (c *controller) observe(s sample, demand int) {
 	}
 	c.queueing.learn(s)
 	if !c.proven() {
-		c.look(s)
+		c.seekProof(s)
 		return
 	}
-	binding := demand >= c.limit
-	if binding {
+	saturated := demand >= c.limit
+	if saturated {
 		c.needed = s.ended
 	}
-	if limit := c.prover.steer(s, c.limit, binding); limit > 0 && limit < c.most && s.ended.Sub(c.needed) < proofLasts {
+	if limit := c.provenBy.steer(s, c.limit, saturated); limit > 0 && limit < c.most && s.ended.Sub(c.needed) < proofLasts {
 		c.limit = limit
 	} else {
 		c.lift(demand)
 	}
 }
 
+// lift gives up any proof, and sets a limit with room for twice the demand.
 func (c *controller) lift(demand int) {
-	c.prover, c.limit = nil, min(max(2*demand, firstLimit), c.most)
+	c.provenBy, c.limit = nil, min(max(2*demand, firstLimit), c.most)
 }
 
-// look asks each rule whether s completes its proof.
-func (c *controller) look(s sample) {
+// seekProof asks each rule whether s completes its proof.
+func (c *controller) seekProof(s sample) {
 	if limit := c.queueing.prove(s); limit > 0 {
-		c.prover, c.limit, c.needed = &c.queueing, limit, s.ended
+		c.provenBy, c.limit, c.needed = &c.queueing, limit, s.ended
 	} else if limit := c.shedding.prove(s); limit > 0 {
-		c.prover, c.limit, c.needed = &c.shedding, limit, s.ended
+		c.provenBy, c.limit, c.needed = &c.shedding, limit, s.ended
 	}
 }
 
@@ -121,12 +122,13 @@ func (c *controller) look(s sample) {
 func (c *controller) grow(demand int, slowest time.Duration) bool {
 	now := mono.Now()
 	if c.proven() && now.Sub(c.needed) >= proofLasts {
-		c.prover = nil
+		c.provenBy = nil
 	}
 	if c.proven() || c.limit >= c.most {
 		return true
 	}
-	if c.silentSince = cmp.Or(c.silentSince, now); now.Sub(c.silentSince) > max(longestSilence, 2*slowest) {
+	c.silentSince = cmp.Or(c.silentSince, now)
+	if now.Sub(c.silentSince) > max(longestSilence, 2*slowest) {
 		if now >= c.nextProbe { // hung calls may hold every slot, and only a new call can find the host back
 			c.limit, c.nextProbe = c.limit+1, now.Add(now.Sub(c.silentSince)/probesPerSilence)
 		}
@@ -136,19 +138,19 @@ func (c *controller) grow(demand int, slowest time.Duration) bool {
 	return true
 }
 
-// patience returns how long a call may wait for a slot. Under an adaptive limit that
-// has been seen to help, that is short, which keeps the calls that are answered quick.
-func (c *controller) patience() time.Duration {
-	if c.adaptive && c.prover == &c.queueing && c.queueing.cut.helped {
+// maxWait returns how long a call may wait for a slot. Under an adaptive limit that has
+// lowered the latency, that is the time of one answer, so that admitted calls stay quick.
+func (c *controller) maxWait() time.Duration {
+	if c.adaptive && c.provenBy == &c.queueing && c.queueing.proven.helped {
 		return c.latency
 	}
 	return math.MaxInt64
 }
 
-// startReview begins the time within which a proven limit should be seen to turn over.
+// startReview begins a period in which answers are counted, for reviewStall.
 func (c *controller) startReview() { c.answers, c.reviewed = 0, mono.Now() }
 
-// reviewAt returns when that time ends.
+// reviewAt returns when that period ends.
 func (c *controller) reviewAt() mono.Time {
 	if !c.proven() {
 		return mono.Never
@@ -156,15 +158,17 @@ func (c *controller) reviewAt() mono.Time {
 	return c.reviewed.Add(max(2*c.latency, soonestReview))
 }
 
-// stalled reports whether far fewer calls have been answered than a proven limit has
-// room for. Its slots are then held by calls that hang, or that wait for calls of their own.
-func (c *controller) stalled(demand int) bool {
+// reviewStall ends the period if that is due, and reports whether the proven limit has stalled.
+// In twice the latency, 40 slots should yield 80 answers. With under 20, the slots are
+// held by calls that hang, or that wait for calls of their own.
+func (c *controller) reviewStall(demand int) bool {
 	if mono.Now() < c.reviewAt() {
 		return false
 	}
 	stalled := 2*c.answers < c.limit
-	if c.startReview(); stalled && c.prover == &c.shedding {
-		c.lift(demand) // which costs a few 503s if it is wrong
+	c.startReview()
+	if stalled && c.provenBy == &c.shedding {
+		c.lift(demand) // a mistake here costs only a few 503s
 	}
 	return stalled
 }

@@ -26,10 +26,11 @@ func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.Attempt
 		s.pool.configure(Config{MaxConcurrent: math.MaxInt}) // so that TryAcquire always succeeds
 		return nil, nil
 	}
-	if s.pool.configure(cfg); cfg.isAutomatic() {
+	s.pool.configure(cfg)
+	if cfg.isAutomatic() {
 		attempts = s.measure
 	}
-	return s.hold(cfg), attempts
+	return s.occupy(cfg), attempts
 }
 
 // Stats returns the present load.
@@ -48,8 +49,8 @@ func (s *State) TryAcquire() bool { return s.pool.tryAcquire(false) }
 // Release gives back a slot from TryAcquire.
 func (s *State) Release() { s.pool.release() }
 
-// hold returns the layer that runs each call in a slot, which then stays with the response body.
-func (s *State) hold(cfg Config) stack.CallLayer {
+// occupy returns the layer that runs each call in a slot, which then stays with the response body.
+func (s *State) occupy(cfg Config) stack.CallLayer {
 	automatic := cfg.MaxConcurrent == 0
 	return func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) (r stack.Result) {
@@ -59,7 +60,8 @@ func (s *State) hold(cfg Config) stack.CallLayer {
 				return c.GiveUp(ErrFull, transport.ReasonBulkheadFull, waited.rule, c.Latency().Usual)
 			}
 			if rpc := c.Polls && body.IsRPC(c.Req); rpc || c.Polls && automatic {
-				defer s.pool.lendUntilHeaders(rpc).BodyEnded()
+				l := s.pool.leaseUntilHeaders(rpc)
+				defer l.BodyEnded()
 			} else {
 				defer s.handOn(&r)
 			}
@@ -69,10 +71,10 @@ func (s *State) hold(cfg Config) stack.CallLayer {
 	}
 }
 
-// handOn leaves a call's slot with the body of its result, which is zero after a panic.
+// handOn leases a call's slot to an ordinary response body, and otherwise frees it. After a panic r is zero.
 func (s *State) handOn(r *stack.Result) {
 	if r.Body == body.Ordinary {
-		s.pool.lend(r.Resp, r.Ended)
+		s.pool.leaseToBody(r.Resp, r.Ended)
 	} else {
 		s.pool.release()
 	}
@@ -85,13 +87,13 @@ func (s *State) measure(next stack.Sender) stack.Sender {
 			return next(a)
 		}
 		number := s.sent.Add(1)
-		crowd := number - s.ended.Load()
+		concurrency := number - s.ended.Load()
 		defer func() {
-			// Attempts sent later are presumably still out, so this counts the earlier ones that are.
+			// Attempts sent later are presumably still in flight, so this counts the earlier ones that have not ended.
 			ahead := number - s.ended.Add(1)
 			if kind := kindOf(&r); kind != uninformative {
 				s.pool.observe(sample{
-					kind: kind, crowd: int(crowd), ahead: int(ahead),
+					kind: kind, concurrency: int(concurrency), ahead: int(ahead),
 					ended: r.Ended, took: r.Took, allowed: a.Deadline.Sub(a.Start),
 				})
 			}

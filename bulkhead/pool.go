@@ -14,22 +14,22 @@ import (
 const ceiling = 10_000
 
 // pool hands out slots. A call holds one while it awaits its response headers,
-// and then lends it to the response body.
+// and then leases it to the response body.
 //
 // The controller's limit covers only the calls that await their headers. So a
 // caller that holds a body open while it calls the host again never waits for itself.
 type pool struct {
 	mu       sync.Mutex
-	most     int  // slots, lent or not: MaxConcurrent or the ceiling
-	fixed    int  // MaxConcurrent
+	most     int  // all slots, leased or not: MaxConcurrent or the ceiling
+	fixed    int  // MaxConcurrent; 0 if the limit is automatic
 	isShare  bool // the slots are one partition's part of another pool
 	maxQueue int
 	control  controller
 
-	awaiting int
-	loans    []*loan
-	spare    *loan     // the last to have ended, for reuse
-	sweepAt  mono.Time // no loan can lapse sooner
+	awaiting int // calls that hold a slot and await their headers
+	leases   []*lease
+	reusable *lease    // the last lease to have ended, which saves an allocation
+	sweepAt  mono.Time // no lease can expire sooner
 
 	queue    list.List   // of *waiter, oldest first
 	reviewer *time.Timer // runs only while calls wait
@@ -51,7 +51,7 @@ func (p *pool) tryAcquire(polls bool) bool {
 }
 
 // take takes a slot if one is free and nobody is waiting. A long poll keeps the
-// host no busier than an idle connection does, so the controller's limit is not for it.
+// host no busier than an idle connection does, so under an automatic limit it needs only a free slot.
 func (p *pool) take(polls bool) bool {
 	free := !p.full() && (polls && p.fixed == 0 || p.queue.Len() == 0 && p.awaiting < p.control.limit)
 	if free {
@@ -60,7 +60,7 @@ func (p *pool) take(polls bool) bool {
 	return free
 }
 
-func (p *pool) full() bool { return p.awaiting+len(p.loans) >= p.most }
+func (p *pool) full() bool { return p.awaiting+len(p.leases) >= p.most }
 
 func (p *pool) release() {
 	p.mu.Lock()
@@ -69,13 +69,14 @@ func (p *pool) release() {
 	p.dispatch()
 }
 
-// observe lets the controller move the limit, and follows it.
+// observe lets the controller move the limit, and admits the waiters that then have room.
 func (p *pool) observe(s sample) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	proven := p.control.proven()
+	wasProven := p.control.proven()
 	p.control.observe(s, p.awaiting+p.queue.Len())
-	if p.dispatch(); !proven && p.control.proven() {
+	p.dispatch()
+	if !wasProven && p.control.proven() {
 		p.control.startReview()
 		p.scheduleReview()
 	}
@@ -85,7 +86,7 @@ func (p *pool) stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.sweep() // an abandoned body must not make its host look busy for ever
-	return Stats{Slots: p.control.limit, InFlight: p.awaiting + len(p.loans), Queued: p.queue.Len()}
+	return Stats{Slots: p.control.limit, InFlight: p.awaiting + len(p.leases), Queued: p.queue.Len()}
 }
 
 // rule returns what has set the limit. It needs the lock.
@@ -94,9 +95,9 @@ func (p *pool) rule() transport.Rule {
 	switch c := &p.control; {
 	case p.isShare:
 		name = transport.RuleShare
-	case c.prover == &c.queueing:
+	case c.provenBy == &c.queueing:
 		name = transport.RuleQueueing
-	case c.prover == &c.shedding:
+	case c.provenBy == &c.shedding:
 		name = transport.RuleShedding
 	case p.fixed > 0:
 		name = transport.RuleMaxConcurrent

@@ -16,9 +16,9 @@ const silentWait = time.Second
 type waiter struct {
 	joined  mono.Time
 	leaves  mono.Time // when it stops waiting
-	halfway mono.Time // when it has used half the time that it can spare
-	// patient keeps it in the queue when it has no time left to spare. An automatic limit does, since
-	// refusing sooner than the host would fail it only speeds up a loop of workers.
+	halfway mono.Time // halfway from the call's start to its cutoff
+	// patient keeps the call in the queue past its cutoff, when a usual answer would come too late. It is
+	// set under an automatic limit, since a refusal that is quicker than a timeout only speeds up a loop of workers.
 	patient bool
 	rule    transport.Rule // the limit that it waits for
 
@@ -38,8 +38,8 @@ func (d *delay) note(c *stack.Call) {
 	}
 }
 
-// await is for a call that has found no free slot. It waits for as long as one would
-// still be of use, fills in waited, and reports whether c has got one.
+// await is for a call that has found no free slot. It waits for as long as a slot would
+// still be of use, fills in waited, and reports whether c has got a slot.
 func (p *pool) await(c *stack.Call, waited *delay) bool {
 	w, got := p.join(c, c.Cutoff(mono.Never))
 	if got {
@@ -50,11 +50,12 @@ func (p *pool) await(c *stack.Call, waited *delay) bool {
 		return false
 	}
 	*waited = delay{w.joined, w.rule}
-	if c.Sleep(mono.Until(w.leaves), w.ready); !p.leave(w) {
+	c.Sleep(mono.Until(w.leaves), w.ready)
+	if !p.leave(w) {
 		return false
 	}
-	if c.Req.Context().Err() != nil || !w.patient && mono.Now() >= c.Cutoff(mono.Never) { // the host has slowed meanwhile
-		p.release()
+	if c.Req.Context().Err() != nil || !w.patient && mono.Now() >= c.Cutoff(mono.Never) {
+		p.release() // the caller has left, or the host has slowed meanwhile
 		return false
 	}
 	return true
@@ -76,11 +77,12 @@ func (p *pool) join(c *stack.Call, cutoff mono.Time) (w *waiter, got bool) {
 	case !answering: // a probe may be about to find the host back
 		w.leaves = min(cutoff, now.Add(silentWait))
 	case w.patient:
-		w.leaves = min(c.LastMoment(), now.Add(p.control.patience()))
+		w.leaves = min(c.LastMoment(), now.Add(p.control.maxWait()))
 	default:
-		w.leaves = min(cutoff, now.Add(p.control.patience()))
+		w.leaves = min(cutoff, now.Add(p.control.maxWait()))
 	}
-	if w.place = p.queue.PushBack(w); p.queue.Len() == 1 {
+	w.place = p.queue.PushBack(w)
+	if p.queue.Len() == 1 {
 		p.control.startReview()
 		p.scheduleReview()
 	}
@@ -100,8 +102,8 @@ func (p *pool) leave(w *waiter) (got bool) {
 // The methods below need p.mu.
 
 // dispatch gives the free slots to waiters, in order. Under a proven limit there
-// is more work than the host can do, and once the oldest has used half its time, the
-// newest go first: they are the ones that can still be answered.
+// is more work than the host can do, so once the oldest waiter is past halfway, the
+// newest go first: they can still be answered in time.
 func (p *pool) dispatch() {
 	for p.queue.Len() > 0 && !p.full() && p.awaiting < p.control.limit {
 		w := p.queue.Front().Value.(*waiter)
@@ -120,7 +122,8 @@ func (p *pool) admit(w *waiter) {
 
 func (p *pool) dequeue(w *waiter) {
 	p.queue.Remove(w.place)
-	if w.place = nil; p.queue.Len() == 0 && p.reviewer != nil {
+	w.place = nil
+	if p.queue.Len() == 0 && p.reviewer != nil {
 		p.reviewer.Stop()
 		p.reviewer = nil
 	}
@@ -137,14 +140,14 @@ func (p *pool) scheduleReview() {
 	}
 }
 
-// review frees what no result would: slots of bodies that nobody reads, and a
-// proven limit whose calls have stalled. Those may be waiting for calls of their
-// own, which are the newest in the queue.
+// review runs on a timer, since no result may come to move the queue. It takes back the slots
+// of bodies that nobody reads. If a proven limit has stalled, it admits the newest waiter
+// over the limit: the calls in flight may be waiting for that very call.
 func (p *pool) review() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.sweep()
-	if p.queue.Len() > 0 && p.control.stalled(p.awaiting+p.queue.Len()) && !p.full() {
+	if p.queue.Len() > 0 && p.control.reviewStall(p.awaiting+p.queue.Len()) && !p.full() {
 		p.admit(p.queue.Back().Value.(*waiter))
 	}
 	p.dispatch()

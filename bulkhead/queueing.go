@@ -9,18 +9,17 @@ import (
 )
 
 const (
-	// The proof needs three in four attempts to time out, in a round of at least proofRound.
-	// With fewer, the host still does much of its work, and a cut has more to lose than to gain.
+	// proofRound is the fewest attempts in a round, the batch in which prove looks for a queue.
 	proofRound = 16
-	// leastRound is the fewest answers by which a cut is judged.
+	// leastRound is the fewest answers by which a change of the limit is judged.
 	leastRound = 8
-	// rest is how long a cut that did not help is not repeated.
-	rest = 30 * time.Second
+	// queueingPause is how long the rule sets no limit after a limit that did not help.
+	queueingPause = 30 * time.Second
 
-	// The limit aims at a latency of timeShare of the callers' time, or under
-	// Adaptive at none; but never at less than overFloor times the host's own.
-	timeShare = 0.55
-	overFloor = 1.3
+	// The limit aims at a latency of timeShare of a call's time: 5.5 s of 10 s. Under Adaptive
+	// it aims as low as it can. The goal is never under overBaseline times the baseline latency.
+	timeShare    = 0.55
+	overBaseline = 1.3
 )
 
 // queueing is the rule for a host that queues what it cannot do at once. With too many
@@ -28,26 +27,27 @@ const (
 // only for callers that have left. The limit keeps that queue short.
 type queueing struct {
 	adaptive bool
-	// byCrowd is the recent latency for each size of crowd, in steps of √2.
-	byCrowd         [28]float32
-	count, timeouts int           // of this round
-	total           time.Duration // that its attempts took
-	quickest        float64       // answer of this round, as a share of the time allowed; 0 if there is none
-	lastQuickest    float64       // the same of the latest whole round that had an answer
-	restUntil       mono.Time
+	// byConcurrency is the recent latency at each concurrency, in steps of √2 that reach past the ceiling.
+	byConcurrency   [28]float32
+	count, timeouts int           // attempts in this round, and those of them that timed out
+	total           time.Duration // the sum of their latencies
+	quickest        float64       // the round's quickest answer, as a share of its call's time; 0 if there is none
+	lastQuickest    float64       // quickest, for the latest whole round that had an answer
+	pausedUntil     mono.Time
 
-	cut *cut // nil unless the limit is proven
+	proven *latencyLimit // set by the latest proof
 }
 
-func (q *queueing) latencyAt(crowd int) *float32 {
-	step := bits.Len(uint(crowd*crowd)) - 1
-	return &q.byCrowd[min(max(step, 0), len(q.byCrowd)-1)]
+func (q *queueing) latencyAt(concurrency int) *float32 {
+	step := bits.Len(uint(concurrency*concurrency)) - 1
+	return &q.byConcurrency[min(max(step, 0), len(q.byConcurrency)-1)]
 }
 
+// learn records the latency of s at its concurrency.
 func (q *queueing) learn(s sample) {
-	if at := q.latencyAt(s.crowd); s.kind != shed {
-		// It rises at once. Small crowds are rare, and their old quick answers would
-		// make a host that has slowed for everyone look like a queue.
+	if at := q.latencyAt(s.concurrency); s.kind != shed {
+		// The record rises at once and falls gradually. Low concurrency is rare, and its old
+		// quick answers would make a host that has slowed for everyone look like a queue.
 		took := float32(s.took)
 		*at = max(took, *at+(took-*at)/4)
 	}
@@ -63,120 +63,131 @@ func (q *queueing) prove(s sample) (limit int) {
 	default:
 		return 0
 	}
-	if q.count, q.total = q.count+1, q.total+s.took; q.count < max(proofRound, s.crowd/4) {
+	q.count, q.total = q.count+1, q.total+s.took
+	if q.count < max(proofRound, s.concurrency/4) {
 		return 0
 	}
 	q.lastQuickest = cmp.Or(q.quickest, q.lastQuickest)
-	// A host that hangs on some calls still answers the others quickly.
-	strained := 4*q.timeouts >= 3*q.count && q.lastQuickest > 0.6
-	if q.adaptive && s.crowd >= leastRound { // no loss is needed, if the crowd has delayed every answer
-		strained = strained || q.quickest*float64(s.allowed) > 2*float64(*q.latencyAt(s.crowd / 4))
+	// Three attempts in four must time out: with fewer, a limit has more to lose than to gain.
+	// And even the quickest answer must have used over 60% of its time, since a host that
+	// merely hangs on some calls still answers the others quickly.
+	congested := 4*q.timeouts >= 3*q.count && q.lastQuickest > 0.6
+	if q.adaptive && s.concurrency >= leastRound { // or every answer took twice as long as at a quarter of the concurrency
+		congested = congested || q.quickest*float64(s.allowed) > 2*float64(*q.latencyAt(s.concurrency / 4))
 	}
 	mean := float64(q.total) / float64(q.count)
 	q.count, q.timeouts, q.total, q.quickest = 0, 0, 0, 0
-	if !strained || s.ended < q.restUntil {
+	if !congested || s.ended < q.pausedUntil {
 		return 0
 	}
-	// A queue makes the latency grow with the crowd. A host that has simply become
-	// slower shows a step instead, from quick answers straight to late ones.
-	crowd, latency := s.crowd, *q.latencyAt(s.crowd)
-	for crowd > 1 && *q.latencyAt(crowd) > 0.7*latency {
-		crowd = crowd * 5 / 6
+	// A queue makes the latency grow gradually with the concurrency, whereas a host that has
+	// simply become slower shows a jump. So step down to the first concurrency with at most 70%
+	// of the latency. Given 10 s at 100 in flight, 6 s at 57 is a queue, and the limit starts
+	// at 57. Under a quarter of the latency, such as 1 s at 57, is a jump.
+	concurrency, latency := s.concurrency, *q.latencyAt(s.concurrency)
+	for concurrency > 1 && *q.latencyAt(concurrency) > 0.7*latency {
+		concurrency = concurrency * 5 / 6
 	}
-	if lower := *q.latencyAt(crowd); lower > 0.7*latency || lower < 0.25*latency {
+	if lower := *q.latencyAt(concurrency); lower > 0.7*latency || lower < 0.25*latency {
 		return 0
 	}
-	q.cut = &cut{first: crowd, level: float64(crowd), top: 2 * float64(crowd), atTop: mean, latency: mean, from: s.ended}
-	return q.cut.limit()
+	// The first limit is on trial like any halving, so upper is twice that limit.
+	level := float64(concurrency)
+	q.proven = &latencyLimit{initial: concurrency, level: level, upper: 2 * level, upperLatency: mean, latency: mean, from: s.ended}
+	return q.proven.limit()
 }
 
-func (q *queueing) steer(s sample, _ int, binding bool) int {
+func (q *queueing) steer(s sample, _ int, saturated bool) int {
 	goal := timeShare * float64(s.allowed)
 	if q.adaptive {
 		goal = 0
 	}
-	if !q.cut.follow(s, goal, binding) {
-		q.restUntil = s.ended.Add(rest)
+	if !q.proven.follow(s, goal, saturated) {
+		q.pausedUntil = s.ended.Add(queueingPause)
 		return 0
 	}
-	if binding && q.cut.hasRoom(s, goal) {
+	if saturated && q.proven.hasRoom(s, goal) {
 		return 0
 	}
-	return q.cut.limit()
+	return q.proven.limit()
 }
 
-// cut is a limit that follows the latency. It falls by half at most, until the
-// answers at that level show whether halving has helped.
-type cut struct {
-	first   int // the level that it began at, which was known to be slow
-	level   float64
-	latency float64 // a moving average of the answers
-	floor   float64 // a latency that no halving could lower, or 0
+// latencyLimit is a limit that slow answers lower and quick answers raise. It falls one
+// halving at a time: from 80 it stops at 40, until a trial there shows whether the latency
+// has fallen too. If so it may go on to 20, and if not it returns to 80.
+type latencyLimit struct {
+	initial  int     // the first limit, a concurrency at which the host was already slow
+	level    float64 // the limit, before rounding
+	latency  float64 // a moving average, in nanoseconds like the other latencies here
+	baseline float64 // the host's latency with no queue, which a halving failed to lower; 0 if unknown
 
-	top, atTop float64   // the level that is being halved, and the latency there
-	from       mono.Time // only attempts sent since then can judge the halving
-	drained    bool      // an attempt sent since the first cut has been answered
-	answers    int       // at half of top
-	total      float64   // their latency
-	helped     bool      // a halving has
+	upper, upperLatency float64   // the level that is being halved, and the latency there
+	from                mono.Time // only attempts sent since then count in a trial
+	drained             bool      // an attempt sent under the limit has been answered, so the host's backlog is gone
+	answers             int       // attempts in the trial at half of upper
+	total               float64   // the sum of their latencies
+	helped              bool      // some halving has lowered the latency
 }
 
-func (c *cut) limit() int { return max(int(c.level+0.5), 1) }
+func (l *latencyLimit) limit() int { return max(int(l.level+0.5), 1) }
 
-// hasRoom reports whether the host has stopped queueing. Only an answer from a crowd
-// can show that, since the first answers after any pause are quick.
-func (c *cut) hasRoom(s sample, goal float64) bool {
-	if !c.drained || s.kind != answered {
+// hasRoom reports whether the host has stopped queueing. Only a quick answer at high
+// concurrency can show that, since the first answers after any lull are quick.
+func (l *latencyLimit) hasRoom(s sample, goal float64) bool {
+	if !l.drained || s.kind != answered {
 		return false
 	}
-	took, crowd := float64(s.took), s.crowd*9/8
-	return crowd >= c.first && max(took, c.latency) < goal/2 ||
-		crowd >= min(c.first, c.limit()) && took < c.latency/4 // a queue would delay every answer
+	took, concurrency := float64(s.took), s.concurrency*9/8 // a little short of the limit is near enough
+	return concurrency >= l.initial && max(took, l.latency) < goal/2 ||
+		concurrency >= min(l.initial, l.limit()) && took < l.latency/4 // a queue would delay every answer
 }
 
 // follow moves the level after one attempt, and reports whether the limit should stay.
-func (c *cut) follow(s sample, goal float64, binding bool) bool {
-	if s.kind == shed || !c.drained && (s.kind == timedOut || s.sent() < c.from) {
+func (l *latencyLimit) follow(s sample, goal float64, saturated bool) bool {
+	if s.kind == shed || !l.drained && (s.kind == timedOut || s.sent() < l.from) {
 		return true
 	}
 	took := float64(s.took + 1)
-	if s.kind == timedOut { // it may have had little time left, which must not pass for a quick answer
+	if s.kind == timedOut { // an attempt that had little time left must not pass for a quick answer
 		took = float64(s.allowed)
 	}
-	if !c.drained { // until now, the host was working off the calls whose callers had left
-		c.drained, c.from, c.latency = true, s.ended, min(took, c.latency)
+	if !l.drained { // until now, the host was working off the calls whose callers had left
+		l.drained, l.from, l.latency = true, s.ended, min(took, l.latency)
 	}
-	c.latency += (took - c.latency) / max(8, c.level/8) // among many answers, a short average would peak by chance
-	c.floor = min(c.floor, c.latency)
-	goal = max(goal, overFloor*c.floor)
+	l.latency += (took - l.latency) / max(8, l.level/8) // among many answers, a short average would peak by chance
+	l.baseline = min(l.baseline, l.latency)
+	goal = max(goal, overBaseline*l.baseline)
 
-	// An answer in half the goal adds a slot, and one in twice the goal takes half a slot.
+	// With a goal of 1 s, an answer in 0.5 s adds a slot, and an answer in 2 s takes half a slot away.
 	switch step := min(max(goal/took-1, -0.5), 1); {
 	case step < 0:
-		c.level = max(c.level+step, c.top/2)
-	case binding && s.kind == answered:
-		c.level = max(c.level+step, float64(s.crowd))
+		l.level = max(l.level+step, l.upper/2)
+	case saturated && s.kind == answered:
+		l.level = max(l.level+step, float64(s.concurrency))
 	}
-	if c.level > c.top {
-		c.top, c.atTop = c.level, c.latency
+	if l.level > l.upper {
+		l.upper, l.upperLatency = l.level, l.latency
 	}
-	if c.level > c.top/2 || s.crowd > c.limit() || s.sent() < c.from {
-		c.atTop, c.answers, c.total = max(c.atTop, c.latency), 0, 0
+	if l.level > l.upper/2 || s.concurrency > l.limit() || s.sent() < l.from { // s is no part of a trial, which starts afresh
+		l.upperLatency, l.answers, l.total = max(l.upperLatency, l.latency), 0, 0
 		return true
 	}
-	if c.answers, c.total = c.answers+1, c.total+took; c.answers < max(c.limit()/2, leastRound) {
+	l.answers, l.total = l.answers+1, l.total+took
+	if l.answers < max(l.limit()/2, leastRound) {
 		return true
 	}
-	return c.judge(c.total/float64(c.answers), s.allowed)
+	return l.judge(l.total/float64(l.answers), s.allowed)
 }
 
-// judge takes in the latency at half of top. If that is hardly lower, it is the host's own, and the halving is undone.
-func (c *cut) judge(latency float64, allowed time.Duration) (stay bool) {
-	c.answers, c.total = 0, 0
-	if latency < 0.8*c.atTop && c.level >= 1 {
-		c.top, c.atTop, c.helped = c.level, latency, true
+// judge ends a trial, given its mean latency. Unless that is a fifth lower than before, it
+// is the baseline, and the halving is undone. The limit then stays only if an earlier
+// halving has helped, and calls have time for an answer at a little over the baseline.
+func (l *latencyLimit) judge(latency float64, allowed time.Duration) (stay bool) {
+	l.answers, l.total = 0, 0
+	if latency < 0.8*l.upperLatency && l.level >= 1 {
+		l.upper, l.upperLatency, l.helped = l.level, latency, true
 		return true
 	}
-	c.level, c.floor = c.top, latency
-	return c.helped && overFloor*latency < float64(allowed)
+	l.level, l.baseline = l.upper, latency
+	return l.helped && overBaseline*latency < float64(allowed)
 }

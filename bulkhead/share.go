@@ -11,9 +11,9 @@ import (
 type Shared struct {
 	State
 
-	mu      sync.Mutex // that of the whole guards its partitions too
+	mu      sync.Mutex // only the whole's is used, and it guards the partitions too
 	demand  int        // a partition's calls that await their headers or a slot
-	claimed int        // the slots that a partition is using or about to use; of the whole, their sum
+	claimed int        // the slots that a partition is using or about to use; in the whole, the sum over its partitions
 }
 
 // Share returns the layer that keeps one partition to its share of the slots that whole has under cfg.
@@ -39,7 +39,7 @@ func Share(cfg Config, whole, own *Shared) stack.CallLayer {
 		whole.claimed, own.claimed = whole.claimed+claim-own.claimed, claim
 	}
 	return func(next stack.Caller) stack.Caller {
-		next = own.hold(cfg)(next)
+		next = own.occupy(cfg)(next)
 		return func(c stack.Call) stack.Result {
 			resize(+1)
 			defer resize(-1)
@@ -48,8 +48,8 @@ func Share(cfg Config, whole, own *Shared) stack.CallLayer {
 	}
 }
 
-// shareable returns how many slots there are to share. A proven limit is overstated by
-// a quarter, since its controller must see a short queue to know that it is needed.
+// shareable returns how many slots there are to share. A proven limit is overstated, 40 as 52, so that one
+// partition's four fifths can still fill it: the controller drops a limit that demand never reaches.
 func (s *State) shareable() int {
 	p := &s.pool
 	p.mu.Lock()

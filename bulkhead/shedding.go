@@ -7,15 +7,17 @@ import (
 )
 
 const (
-	// The proof is leastSheds 503s in a row that came with about as many attempts ahead of each.
+	// The proof is leastSheds successive 503s that each had the same number of attempts ahead,
+	// to within an eighth. If all had 35 to 40 ahead, the limit starts at 40.
 	leastSheds = 12
-	// A limit is given up at mostStrikes 503s that come within it, with no clean round between.
+	// A strike is a 503 at a concurrency that was thought safe. The limit is given up at
+	// mostStrikes, unless a round with no 503 comes between them.
 	mostStrikes = 3
-	// shedRest is how long a limit that did not help is not tried again.
-	shedRest = 2 * time.Second
-	// longestCalm bounds the clean rounds between two tries at a higher limit.
-	longestCalm = 32
-	// A round is as many answers as the limit, or longestRound: even a slow host sheds at once.
+	// sheddingPause is how long the rule then sets no limit.
+	sheddingPause = 2 * time.Second
+	// mostTrialGap is the most rounds between two trials of a higher limit.
+	mostTrialGap = 32
+	// A round ends after as many answers as the limit, or after longestRound: even a slow host sends its 503s at once.
 	longestRound = time.Second
 )
 
@@ -23,16 +25,17 @@ const (
 // Calls then do better to wait here for that room. Such 503s always come with the same
 // number of attempts ahead of them, whereas those of a flaky host come with any number.
 type shedding struct {
-	count, fewest, most int // of the latest 503s, and of the attempts ahead of them
-	restUntil           mono.Time
+	count                  int // 503s in the proof so far
+	fewestAhead, mostAhead int // the range of their sample.ahead
+	pausedUntil            mono.Time
 
 	// These are for a proven limit.
-	level   int // the highest limit that has been free of 503s
-	strikes int
-	answers int       // since the last 503 or change of limit
-	changed mono.Time // when that was
-	calm    int       // clean rounds to wait before the next try at a higher limit
-	step    int       // of that try
+	safe     int // the highest limit that is thought free of 503s; any higher limit is on trial
+	strikes  int
+	answers  int       // since the last 503 or change of limit
+	changed  mono.Time // when that was
+	trialGap int       // rounds with no 503 before the next trial
+	step     int       // the least by which that trial raises the limit
 }
 
 // prove returns a limit if s completes the proof that the host is shedding, and otherwise 0.
@@ -40,44 +43,47 @@ func (h *shedding) prove(s sample) (limit int) {
 	if s.kind != shed {
 		return 0
 	}
-	h.count, h.fewest, h.most = h.count+1, min(h.fewest, s.ahead), max(h.most, s.ahead)
-	if h.most-h.fewest > h.most/8 || h.count == 1 {
-		h.count, h.fewest, h.most = 1, s.ahead, s.ahead
+	h.count, h.fewestAhead, h.mostAhead = h.count+1, min(h.fewestAhead, s.ahead), max(h.mostAhead, s.ahead)
+	if h.mostAhead-h.fewestAhead > h.mostAhead/8 || h.count == 1 {
+		h.count, h.fewestAhead, h.mostAhead = 1, s.ahead, s.ahead
 	}
-	if h.count < leastSheds || h.fewest < 1 || s.ended < h.restUntil {
+	if h.count < leastSheds || h.fewestAhead < 1 || s.ended < h.pausedUntil {
 		return 0
 	}
-	*h = shedding{level: h.most, changed: s.ended, calm: 1, step: 1}
-	return h.level
+	*h = shedding{safe: h.mostAhead, changed: s.ended, trialGap: 1, step: 1}
+	return h.safe
 }
 
-func (h *shedding) steer(s sample, limit int, binding bool) int {
+// steer keeps the limit just under where 503s begin, and now and then tries a higher limit.
+// A trial that passes doubles the next step, and a trial that fails doubles the wait for the next.
+func (h *shedding) steer(s sample, limit int, saturated bool) int {
 	switch {
-	case s.kind == shed && s.crowd > h.level: // a try at a higher limit has failed
-		if limit > h.level {
-			h.calm = min(2*h.calm, longestCalm)
+	case s.kind == shed && s.concurrency > h.safe: // a trial has failed
+		if limit > h.safe {
+			h.trialGap = min(2*h.trialGap, mostTrialGap)
 		}
 		h.answers, h.changed, h.step = 0, s.ended, 1
-		return h.level
-	case s.kind == shed:
+		return h.safe
+	case s.kind == shed: // a strike, which lowers the limit by an eighth at most, rounded up
 		if h.strikes++; h.strikes == mostStrikes {
-			h.restUntil = s.ended.Add(shedRest)
+			h.pausedUntil = s.ended.Add(sheddingPause)
 			return 0
 		}
-		h.answers, h.changed, h.level = 0, s.ended, max(s.crowd-1, h.level*7/8, 1)
-		return h.level
-	case s.kind != answered || !binding:
+		h.answers, h.changed, h.safe = 0, s.ended, max(s.concurrency-1, h.safe*7/8, 1)
+		return h.safe
+	case s.kind != answered || !saturated:
 		return limit
 	}
-	rounds := h.calm
-	if limit > h.level {
+	rounds := h.trialGap
+	if limit > h.safe {
 		rounds = 1
 	}
-	if h.answers++; h.answers < rounds*max(limit, leastRound) && s.ended.Sub(h.changed) < time.Duration(rounds)*longestRound {
+	h.answers++
+	if h.answers < rounds*max(limit, leastRound) && s.ended.Sub(h.changed) < time.Duration(rounds)*longestRound {
 		return limit
 	}
-	if limit > h.level { // the try went well, so the next is bolder
-		h.level, h.calm, h.step = limit, 1, 2*h.step
+	if limit > h.safe { // the trial has passed
+		h.safe, h.trialGap, h.step = limit, 1, 2*h.step
 	}
 	h.answers, h.changed, h.strikes = 0, s.ended, 0
 	return limit + max(h.step, limit/16)
