@@ -14,7 +14,7 @@ import (
 
 // The breaker opens after leastFailures failed calls that span leastSpan, once
 // nothing has succeeded for silentGaps times the usual gap between successes.
-// Retries ride out a shorter blip.
+// For a host that answered every 2 s, that takes 16 s. Retries ride out a shorter blip.
 const (
 	leastFailures = 5
 	leastSpan     = time.Second
@@ -24,9 +24,10 @@ const (
 // automatic is the circuit of a breaker with no numbers set. It refuses a call only
 // when the host has stopped answering, and the call is like those that have failed.
 type automatic struct {
-	calls, inFlight int64 // the first counts those that had not ended at the last success, and all since
-	// crowd is the most calls that were lately in flight while the host was well.
-	crowd float64
+	calls    int64 // those in flight at the last success, and all that have come since
+	inFlight int64
+	// peakInFlight is the most calls that were lately in flight at a success. It fades by 0.1% with each.
+	peakInFlight float64
 
 	lastSuccess   mono.Time
 	newestSuccess mono.Time     // when the newest successful attempt was sent
@@ -36,37 +37,38 @@ type automatic struct {
 	outage *outage // nil unless a call has failed since the last success
 }
 
-func (a *automatic) admit(c stack.Call, again bool) (t ticket, no *denial) {
+func (a *automatic) admit(c stack.Call, again bool) (t ticket, denied *denial) {
 	if !again {
 		a.calls++
 	}
-	if t.passed = a.outage != nil && a.outage.open; t.passed {
-		t.probe, no = a.outage.admit(&c, again)
+	t.passed = a.outage != nil && a.outage.open
+	if t.passed {
+		t.probe, denied = a.outage.admit(&c, again)
 	}
-	if no == nil && !t.probe {
-		no = a.holdBack(&c)
+	if denied == nil && !t.probe {
+		denied = a.holdBack(&c)
 	}
-	if no != nil {
-		return ticket{}, no
+	if denied != nil {
+		return ticket{}, denied
 	}
 	t.issuer, a.inFlight = a, a.inFlight+1
 	return t, nil
 }
 
 // holdBack returns a denial if c should wait for more evidence. A call that has a fallback answer never waits.
-func (a *automatic) holdBack(c *stack.Call) (no *denial) {
-	// A run of plain 500s adds nothing to the streak. It is more often a run of bad items than an outage.
-	if out := a.outage; out != nil && !out.open && a.stopped(mono.Now()) && out.likeTheFailed(c) != nil &&
+func (a *automatic) holdBack(c *stack.Call) (denied *denial) {
+	// A run of plain 500s adds nothing to the failure streak, since it more often means bad requests than an outage.
+	if ongoing := a.outage; ongoing != nil && !ongoing.open && a.stopped(mono.Now()) && ongoing.failedPart(c) != nil &&
 		c.Service.Evidence.Host().Streak >= leastFailures {
-		no = a.hold.forBlip(c, out)
+		denied = a.hold.forBlip(c, ongoing)
 	}
-	if no == nil {
-		no = a.hold.forSilence(c)
+	if denied == nil {
+		denied = a.hold.forSilence(c)
 	}
-	if no != nil && c.HasFallbackAnswer() {
+	if denied != nil && c.HasFallbackAnswer() {
 		return nil
 	}
-	return no
+	return denied
 }
 
 // stopped reports whether the host has stopped answering, in an outage that may be very young.
@@ -75,11 +77,11 @@ func (a *automatic) stopped(now mono.Time) bool {
 }
 
 func (a *automatic) record(t ticket, o outcome) {
-	switch out := a.outage; {
-	case o.verdict == success && (out == nil || o.sent >= out.since): // a slow answer from before the failures does not end them
+	switch ongoing := a.outage; {
+	case o.verdict == success && (ongoing == nil || o.sent >= ongoing.since): // a slow answer from before the failures does not end them
 		a.succeed(o)
-	case o.verdict == neither && t.probe && out != nil: // it proved nothing, so the next call may probe
-		out.nextProbe, out.lastProbe = min(out.nextProbe, mono.Now()), 0
+	case o.verdict == neither && t.probe && ongoing != nil: // the probe proved nothing, so the next call may probe
+		ongoing.nextProbe, ongoing.lastProbe = min(ongoing.nextProbe, mono.Now()), 0
 	}
 	a.inFlight--
 }
@@ -88,8 +90,9 @@ func (a *automatic) succeed(o outcome) {
 	if a.lastSuccess != 0 && (a.outage == nil || !a.outage.open) { // an outage is no usual gap
 		a.gap.Add(max(o.sent.Sub(a.newestSuccess), 0), 128)
 	}
-	a.lastSuccess, a.newestSuccess, a.outage = max(a.lastSuccess, o.ended), max(a.newestSuccess, o.sent), nil
-	a.calls, a.crowd = a.inFlight-1, max(a.crowd*(1-1.0/1024), float64(a.inFlight))
+	a.lastSuccess, a.newestSuccess = max(a.lastSuccess, o.ended), max(a.newestSuccess, o.sent)
+	a.outage, a.calls = nil, a.inFlight-1 // inFlight still counts this call
+	a.peakInFlight = max(a.peakInFlight*(1-1.0/1024), float64(a.inFlight))
 }
 
 func (a *automatic) troubled() bool { return a.outage != nil }
@@ -112,28 +115,28 @@ func (a *automatic) endFirst(begun *list.Element, req *http.Request, o outcome) 
 	}
 }
 
-// bodyFailed counts a body whatever has been answered since, because that may have been headers alone.
+// bodyFailed counts the failure even if a later request has been answered, whose body may yet fail too.
 func (a *automatic) bodyFailed(req *http.Request, o outcome, _ bool) { a.fail(req, o) }
 
 func (a *automatic) fail(req *http.Request, o outcome) {
 	if a.outage == nil {
 		a.outage = &outage{since: o.sent, onlyDeadlines: true}
 	}
-	out, now := a.outage, mono.Now()
-	out.add(req, o)
-	down := now.Sub(out.since)
-	if !out.open && down >= leastSpan && a.stopped(now) {
-		out.open, out.nextProbe = true, now.Add(probeInterval(down))
-		out.callers = newCallers(a.callRate(out, down), a.crowd)
+	ongoing, now := a.outage, mono.Now()
+	ongoing.add(req, o)
+	down := now.Sub(ongoing.since)
+	if !ongoing.open && down >= leastSpan && a.stopped(now) {
+		ongoing.open, ongoing.nextProbe = true, now.Add(probeInterval(down))
+		ongoing.callers = newCallers(a.callRate(ongoing, down), a.peakInFlight)
 	}
 }
 
 // callRate returns how many calls a second would come if none were refused.
-func (a *automatic) callRate(out *outage, down time.Duration) float64 {
+func (a *automatic) callRate(ongoing *outage, down time.Duration) float64 {
 	calls := float64(a.calls)
 	perSecond := (calls + 2*math.Sqrt(calls)) / down.Seconds() // a small count may be low by chance
-	if out.onlyDeadlines {                                     // the calls that are still out came within one deadline
-		perSecond = max(calls-float64(out.failures), 1) / out.slowest.Seconds()
+	if ongoing.onlyDeadlines {                                 // the calls that are still in flight came within one deadline
+		perSecond = max(calls-float64(ongoing.failures), 1) / ongoing.slowest.Seconds()
 	}
 	if a.gap.Value > 0 {
 		perSecond = min(perSecond, 1/a.gap.Value.Seconds())

@@ -6,9 +6,9 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// count records the outcome of a call. A success counts at its headers, and a body that
-// then fails as a failure besides. But once one has failed, headers prove nothing, and a
-// success counts only when its body has ended.
+// count records the outcome of a call. A success counts when its headers arrive, and if its
+// body then fails, that adds a failure. But soon after a failed body, headers prove nothing,
+// and a success counts only when its body has ended.
 func (l *layers) count(c *stack.Call, t *ticket, r *stack.Result) {
 	if t.issuer == nil {
 		return

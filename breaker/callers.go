@@ -11,13 +11,13 @@ import (
 )
 
 const (
-	// Calls come clearly faster if they pass either of two paces: a multiple of their
-	// earlier rate, with a number of calls to spare for chance. The first soon catches
-	// a tight loop, and the second one that does other work between its calls. Chance
-	// alone would pass the first in the end, so it watches only tightCalls calls.
+	// The callers are a loop if they empty either of two token buckets, which fill at a multiple
+	// of their earlier rate: after 10 calls a second, at 40 and at 15. The first bucket soon catches
+	// a tight loop, and the second a loop that does other work between its calls. Chance
+	// alone would empty the first in the end, so that bucket sees only the first tightCalls calls.
 	tightCalls               = 100
-	tightSpeedUp, tightSpare = 4, 5
-	slackSpeedUp, slackSpare = 1.5, 20
+	tightSpeedUp, tightBurst = 4, 5
+	slackSpeedUp, slackBurst = 1.5, 20
 
 	// A call of a loop waits for up to loopWait, while probes go every loopProbe.
 	loopWait  = 30 * time.Second
@@ -37,20 +37,20 @@ type callers struct {
 	arrived      int
 	looping      bool
 
-	// A loop cannot grow, so callers past this many are something else, and are refused.
+	// A loop has a fixed number of workers, so calls past this many are no part of it, and are refused.
 	mostWaiting int32
 	waiting     atomic.Int32
 }
 
 // newCallers is given the callers' usual rate, and how many calls were in flight while the host was well.
-func newCallers(perSecond, crowd float64) *callers {
+func newCallers(perSecond, peakInFlight float64) *callers {
 	k := &callers{
-		tight:       rate.NewLimiter(rate.Limit(tightSpeedUp*perSecond), tightSpare),
-		slack:       rate.NewLimiter(rate.Limit(slackSpeedUp*perSecond), slackSpare),
+		tight:       rate.NewLimiter(rate.Limit(tightSpeedUp*perSecond), tightBurst),
+		slack:       rate.NewLimiter(rate.Limit(slackSpeedUp*perSecond), slackBurst),
 		mostWaiting: unknownWaiting,
 	}
-	if crowd > 0 {
-		k.mostWaiting = max(2*int32(crowd), fewestWaiting)
+	if peakInFlight > 0 {
+		k.mostWaiting = max(2*int32(peakInFlight), fewestWaiting)
 	}
 	return k
 }
@@ -60,9 +60,9 @@ func (k *callers) arrive() {
 	k.looping = k.looping || k.arrived <= tightCalls && !k.tight.Allow() || !k.slack.Allow()
 }
 
-// hold returns until when c should wait, and the count that it has joined. It
-// returns no count if c is not to wait.
-func (k *callers) hold(c *stack.Call, now mono.Time) (until mono.Time, queue *atomic.Int32) {
+// enqueue counts c among the waiting calls of a loop. It returns when the wait ends, and the
+// counter to decrement afterwards, which is nil if c is not to wait.
+func (k *callers) enqueue(c *stack.Call, now mono.Time) (until mono.Time, queue *atomic.Int32) {
 	until = min(c.Start.Add(loopWait), c.LastMoment())
 	if !k.looping || now >= until || k.waiting.Load() >= k.mostWaiting {
 		return 0, nil

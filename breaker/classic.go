@@ -37,7 +37,7 @@ type classic struct {
 
 	state    gobreaker.State // as machine last said
 	cooldown time.Duration   // the Timeout of machine
-	why      transport.Rule  // it last opened or closed
+	why      transport.Rule  // why the circuit last opened or closed
 	entered  mono.Time       // when state began
 	probes   []*place        // that hold a half-open place, oldest first
 
@@ -64,7 +64,7 @@ func newClassic(cfg Config) *classic {
 func (k *classic) newMachine() (machine *gobreaker.TwoStepCircuitBreaker[struct{}]) {
 	return gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		MaxRequests: uint32(k.cfg.Probes),
-		Timeout:     k.cooldown - time.Nanosecond, // it turns half-open only after that
+		Timeout:     k.cooldown - time.Nanosecond, // gobreaker turns half-open only after Timeout, not at it
 		ReadyToTrip: func(counts gobreaker.Counts) bool { return k.state != gobreaker.StateClosed || k.shouldOpen(counts) },
 		IsExcluded:  func(err error) bool { return errors.Is(err, errNeither) },
 		OnStateChange: func(_ string, _, to gobreaker.State) {
@@ -110,7 +110,7 @@ func (k *classic) admit(c stack.Call, _ bool) (ticket, *denial) {
 	done, err := k.machine.Allow()
 	if err != nil {
 		_, until := k.status()
-		return ticket{}, &denial{until: until, probing: k.state == gobreaker.StateHalfOpen}
+		return ticket{}, &denial{nextProbe: until, probing: k.state == gobreaker.StateHalfOpen}
 	}
 	t := ticket{issuer: k, done: done}
 	if k.state != gobreaker.StateClosed {

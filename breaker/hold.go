@@ -10,11 +10,12 @@ import (
 )
 
 const (
-	// A kind of request with a record of leastRecord answers has gone silent when its attempts
-	// in flight have taken silentMargin times the usual, and leastSpan.
+	// A kind of request is silent once several attempts have gone unanswered for silentMargin times
+	// its usual latency, and at least leastSpan. It needs leastRecord earlier answers to judge by.
 	leastRecord  = 10
 	silentMargin = 4
-	// worstSlowdown is how many times slower than usual a host may be, and still be working.
+	// A kind has hung once its silence is over worstSlowdown times its usual latency. So a
+	// kind that usually takes 100 ms is silent after 1 s, and has hung after 2.5 s.
 	worstSlowdown = 25
 	longestHold   = 30 * time.Second
 )
@@ -25,41 +26,44 @@ const (
 // spare, and is then sent. Meanwhile some calls go as probes.
 type hold struct {
 	nextProbe mono.Time
-	hung      *evidence.Kind // has been silent for longer than any slowdown explains; or nil
+	hung      *evidence.Kind // a kind that had hung at the last look, or nil
 }
 
-// forBlip holds c in the first second of an outage, which may still turn out to be a blip.
-func (h *hold) forBlip(c *stack.Call, out *outage) *denial {
+// forBlip holds c at the start of an outage, which may still turn out to be a blip.
+// The hold takes at most half the time that c can spare.
+func (h *hold) forBlip(c *stack.Call, ongoing *outage) *denial {
 	now, spare := mono.Now(), c.Cutoff(mono.Never).Sub(c.Start)/2
-	until := min(c.Start.Add(spare), out.since.Add(2*leastSpan)) // by then a failed probe has opened the breaker
-	return h.deny(now, until, out.rule(now))
+	until := min(c.Start.Add(spare), ongoing.since.Add(2*leastSpan)) // by then a failed probe has opened the breaker
+	return h.deny(now, until, ongoing.rule(now))
 }
 
 // forSilence holds c if the host has stopped answering, though no call has failed yet.
 //
-// At first the host may only have slowed down, so just the silent kind is held, and
-// left time for a very slow answer. Once a kind has hung, so has every other that has
-// been tried since and not answered, and a call needs time only for a usual answer after the
-// recovery. An untried kind must not wait: a busier one would take every probe.
+// At first the host may only have slowed down. So only calls of the silent kind are held,
+// and each is sent while it still has time for a very slow answer.
+//
+// Once a kind has hung, the hold covers every kind that has an attempt in flight and no answer
+// to anything sent since the silence began. A call then keeps only the time for an answer from
+// a recovered host. A kind that is untried since is not held: a busier kind would take every probe.
 func (h *hold) forSilence(c *stack.Call) *denial {
 	if silentFor(c.Expected, c.Start) == 0 && h.hung == nil {
 		return nil
 	}
 	now, record, own := mono.Now(), &c.Service.Evidence, c.Latency()
 	hung := record.Latency(h.hung)
-	if !hasHung(hung, now) {
+	if !hasHung(hung, now) { // c's own kind is the next candidate
 		h.hung, hung = c.Kind, own
 	}
-	silent, needs := silentFor(own, now), worstSlowdown*own.UsualBefore
+	silent, reserve := silentFor(own, now), worstSlowdown*own.UsualBefore
 	if !hasHung(hung, now) {
 		h.hung = nil
 	} else if own.Answers > 0 && own.LastSent > hung.SilentSince && !record.Overtaken(c.Kind, hung.SilentSince) {
-		silent, needs = silentFor(hung, now), 2*own.Slowest
+		silent, reserve = silentFor(hung, now), 2*own.Slowest
 	}
 	if silent == 0 {
 		return nil
 	}
-	return h.deny(now, min(c.Start.Add(longestHold), c.Deadline.Add(-needs)), transport.Rule{Name: transport.RuleSilence, Span: silent})
+	return h.deny(now, min(c.Start.Add(longestHold), c.Deadline.Add(-reserve)), transport.Rule{Name: transport.RuleSilence, Span: silent})
 }
 
 // silentFor returns how long a kind has been silent, or 0 if it is not.
@@ -75,7 +79,8 @@ func hasHung(l evidence.Latency, now mono.Time) bool {
 	return silentFor(l, now) > worstSlowdown*l.UsualBefore
 }
 
-// deny returns a denial that holds a call until the given time, unless that has come or the call is to probe.
+// deny returns a denial that holds a call until the given time. It returns nil if that
+// time has come, or if a probe is due, in which case the call goes as that probe.
 func (h *hold) deny(now, until mono.Time, why transport.Rule) *denial {
 	switch {
 	case now >= until:
@@ -84,5 +89,5 @@ func (h *hold) deny(now, until mono.Time, why transport.Rule) *denial {
 		h.nextProbe = now.Add(probeInterval(why.Span))
 		return nil
 	}
-	return &denial{at: now, until: h.nextProbe, patience: until, holds: true, rule: why}
+	return &denial{at: now, nextProbe: h.nextProbe, waitUntil: until, onlyHolds: true, rule: why}
 }

@@ -12,14 +12,15 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// errOpenedMeanwhile sends a call back from the second layer to the first.
+// errOpenedMeanwhile sends a call back from the attempt layer to the call layer.
 var errOpenedMeanwhile = errors.New("breaker: opened while the call was queued")
 
 // Layers makes s adopt cfg, and returns its two layers. The call layer admits each
 // call and counts its outcome. The attempt layer sends back a call that has been in
 // a queue while the breaker opened, and reports a first attempt that fails.
 func Layers(cfg Config, s *State) (stack.CallLayer, stack.AttemptLayer) {
-	if s.configure(cfg); cfg.Disabled {
+	s.configure(cfg)
+	if cfg.Disabled {
 		return nil, nil
 	}
 	l := &layers{cfg, s}
@@ -36,8 +37,8 @@ func (l *layers) admit(next stack.Caller) stack.Caller {
 	pass := func(c stack.Call) (r stack.Result) {
 		var t ticket
 		defer l.count(&c, &t, &r) // r is zero after a panic
-		if no := l.ask(&c, false, &t); no != nil {
-			if refusal := l.await(&c, no, &t); refusal.Err != nil {
+		if denied := l.ask(&c, false, &t); denied != nil {
+			if refusal := l.await(&c, denied, &t); refusal.Err != nil {
 				return refusal
 			}
 		}
@@ -63,7 +64,7 @@ func (l *layers) watchFirst(next stack.Sender) stack.Sender {
 			return stack.Result{Err: errOpenedMeanwhile}
 		}
 		var begun *list.Element
-		if s.troubled.Load() && !a.Polls { // a long poll outlives any failure, and shows nothing by that
+		if s.troubled.Load() && !a.Polls { // a long poll that stays in flight is no sign of a working host
 			s.mu.Lock()
 			begun = s.circuit.beginFirst()
 			s.mu.Unlock()
@@ -81,75 +82,78 @@ func (l *layers) watchFirst(next stack.Sender) stack.Sender {
 }
 
 // ask gives c a ticket, or returns why it may not pass now.
-func (l *layers) ask(c *stack.Call, again bool, t *ticket) (no *denial) {
+func (l *layers) ask(c *stack.Call, again bool, t *ticket) (denied *denial) {
 	s := l.state
 	s.mu.Lock()
 	defer func() { t.change = s.unlock() }()
-	if *t, no = s.circuit.admit(*c, again); no == nil {
+	if *t, denied = s.circuit.admit(*c, again); denied == nil {
 		return nil
 	}
-	if !no.holds {
-		no.rule = s.circuit.rule()
+	if !denied.onlyHolds {
+		denied.rule = s.circuit.rule()
 	}
 	if s.changed == nil {
 		s.changed = make(chan struct{})
 	}
-	if no.observed, no.changed = s.onlyObserves(), s.changed; no.observed {
-		no.leaveQueue()
+	denied.observed, denied.changed = s.onlyObserves(), s.changed
+	if denied.observed {
+		denied.leaveQueue()
 	}
-	return no
+	return denied
 }
 
 // await returns a zero Result once c may pass, or its refusal if it may not wait that long.
-func (l *layers) await(c *stack.Call, no *denial, t *ticket) stack.Result {
+func (l *layers) await(c *stack.Call, denied *denial, t *ticket) stack.Result {
 	var since mono.Time
-	waitedFor, ok := no.rule, true
-	for ; no != nil && !no.observed; no = l.ask(c, true, t) {
-		now := cmp.Or(no.at, mono.Now()) // or c would sleep through a probe that has come due since
-		until := l.waitEnds(c, no, now)
-		if ok = until > now || no.holds; ok {
+	waitedFor, ok := denied.rule, true
+	for ; denied != nil && !denied.observed; denied = l.ask(c, true, t) {
+		now := cmp.Or(denied.at, mono.Now()) // or c would sleep through a probe that has come due since
+		until := l.waitEnds(c, denied, now)
+		if ok = until > now || denied.onlyHolds; ok {
 			since = cmp.Or(since, now)
-			ok = c.Sleep(until.Sub(now), no.changed)
+			ok = c.Sleep(until.Sub(now), denied.changed)
 		}
-		if no.leaveQueue(); !ok {
+		denied.leaveQueue()
+		if !ok {
 			break
 		}
 	}
-	switch c.Waited(since, transport.ReasonBreakerOpen, waitedFor); {
+	c.Waited(since, transport.ReasonBreakerOpen, waitedFor)
+	switch {
 	case !ok && since != 0 && c.Req.Context().Err() != nil:
 		return c.Stopped()
 	case !ok:
-		return c.Refuse(ErrOpen, transport.ReasonBreakerOpen, no.rule, no.retryAfter())
-	case no != nil && !no.holds:
-		c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen, Rule: no.rule})
+		return c.Refuse(ErrOpen, transport.ReasonBreakerOpen, denied.rule, denied.retryAfter())
+	case denied != nil && !denied.onlyHolds:
+		c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen, Rule: denied.rule})
 	}
 	return stack.Result{}
 }
 
 // waitEnds returns when c should ask again. If that is not after now, c may not wait.
-func (l *layers) waitEnds(c *stack.Call, no *denial, now mono.Time) mono.Time {
-	end := no.patience
+func (l *layers) waitEnds(c *stack.Call, denied *denial, now mono.Time) mono.Time {
+	end := denied.waitUntil
 	// A wait under MaxWait that cannot end in time is not begun.
-	if allowed := c.Cutoff(c.Start.Add(l.cfg.MaxWait)); !no.holds && (no.until <= allowed || no.probing) {
+	if allowed := c.Cutoff(c.Start.Add(l.cfg.MaxWait)); !denied.onlyHolds && (denied.nextProbe <= allowed || denied.probing) {
 		end = max(end, allowed)
 	}
-	if no.until > now { // a probe that is due is one that c has no time left to be
-		end = min(end, no.until)
+	if denied.nextProbe > now { // if a probe is due already, c has too little time to go as that probe
+		end = min(end, denied.nextProbe)
 	}
 	return end
 }
 
-func (no *denial) leaveQueue() {
-	if no.queue != nil {
-		no.queue.Add(-1)
+func (d *denial) leaveQueue() {
+	if d.queue != nil {
+		d.queue.Add(-1)
 	}
 }
 
-func (no *denial) retryAfter() time.Duration {
-	if no.until == mono.Never {
+func (d *denial) retryAfter() time.Duration {
+	if d.nextProbe == mono.Never {
 		return 0
 	}
-	return mono.Until(no.until)
+	return mono.Until(d.nextProbe)
 }
 
 func (l *layers) record(service *stack.Service, req *http.Request, t *ticket, o outcome) {
@@ -158,7 +162,7 @@ func (l *layers) record(service *stack.Service, req *http.Request, t *ticket, o 
 	if t.issuer == s.circuit {
 		s.circuit.record(*t, o)
 	}
-	if t.passed && o.verdict != failure { // calls may be waiting for what it has found, or for its place
+	if t.passed && o.verdict != failure { // calls may be waiting for this probe's result, or for its place
 		s.wake()
 	}
 	note(service, req, s.unlock())

@@ -12,22 +12,22 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// A probe goes every fortieth of the outage so far, within these bounds, and after
-// every so many refusals. So a short outage ends promptly, a long one is hardly
-// probed, and a busy client loses few calls once the host is back.
+// A probe goes every fortieth of the outage so far, within these bounds: every 3 s after 2
+// minutes. A probe also follows every refusalsPerProbe refusals. So a short outage ends
+// promptly, a long outage is hardly probed, and a busy client loses few calls once the host is back.
 const (
 	soonestProbe     = 100 * time.Millisecond
 	latestProbe      = 30 * time.Second
 	refusalsPerProbe = 50
-	// A part of the host whose calls have missed this many probes gets one out of turn.
+	// A part of the host whose calls have missed this many probes gets a probe out of turn.
 	turnsMissed = 8
 )
 
-// unknownLatency is the most that is assumed of a host that has never answered. Its
+// unknownLatency is the longest latency that is assumed of a host that has never answered. Its
 // failures may have taken as long as a caller's whole deadline.
 const unknownLatency = 250 * time.Millisecond
 
-// longestWork is how long an attempt with no answer may go on passing for work.
+// longestWork is how long an attempt with no answer counts as a sign that the host is working on it.
 const longestWork = 30 * time.Second
 
 // probeInterval has jitter, which keeps a fleet from probing in step.
@@ -38,14 +38,14 @@ func probeInterval(down time.Duration) time.Duration {
 
 // outage is the failures since the last success, and the rules for an open breaker.
 type outage struct {
-	since mono.Time
+	since mono.Time // when the first attempt to fail was sent
 
 	failures      int
 	suspects      suspects
-	newestFailure mono.Time     // when it was sent
+	newestFailure mono.Time     // when the newest failed attempt was sent
 	slowest       time.Duration // of the failures
 	onlyDeadlines bool          // every failure was a caller's deadline
-	inFlight      list.List     // the mono.Time at which each first attempt since then was sent, oldest first
+	inFlight      list.List     // when each first attempt in flight was sent, as a mono.Time, oldest first; none from before the outage
 
 	open      bool
 	probing   bool // a probe has gone since the last failure
@@ -58,21 +58,22 @@ type outage struct {
 func (o *outage) add(req *http.Request, failure outcome) {
 	o.failures++
 	o.suspects.add(req, failure.status)
-	o.slowest, o.onlyDeadlines = max(o.slowest, failure.ended.Sub(failure.sent)), o.onlyDeadlines && failure.timedOut
+	o.slowest = max(o.slowest, failure.ended.Sub(failure.sent))
+	o.onlyDeadlines = o.onlyDeadlines && failure.timedOut
 	o.probing, o.newestFailure = false, max(o.newestFailure, failure.sent)
 }
 
-// admit returns a denial, or reports whether c goes as a probe.
-func (o *outage) admit(c *stack.Call, again bool) (probe bool, no *denial) {
-	now, alike := mono.Now(), o.likeTheFailed(c)
-	if !again && alike != nil {
+// admit decides on c while the breaker is open. With no denial c passes, as a probe or as an ordinary call.
+func (o *outage) admit(c *stack.Call, again bool) (probe bool, denied *denial) {
+	now, part := mono.Now(), o.failedPart(c)
+	if !again && part != nil {
 		o.callers.arrive()
 	}
 	switch {
-	case o.probeIsDue(alike, now) && now <= c.Cutoff(mono.Never):
-		o.probe(alike, now)
+	case o.probeIsDue(part, now) && now <= c.Cutoff(mono.Never):
+		o.probe(part, now)
 		return true, nil
-	case alike == nil, o.mayBeWorking(now):
+	case part == nil, o.mayBeWorking(now):
 		return false, nil
 	case o.callers.looping && o.onlyDeadlines && o.inFlight.Len() < int(o.callers.mostWaiting):
 		return false, nil // a loop whose calls hang until their deadline is slowed by that, and gains nothing by waiting here
@@ -102,8 +103,8 @@ func (o *outage) probe(part *suspect, now mono.Time) {
 	o.lastProbe, o.nextProbe = now, now.Add(o.interval(now))
 }
 
-// interval returns the time between two probes. A loop loses the calls that probe
-// and not those that wait, so it probes less often.
+// interval returns the time between two probes. A loop of workers loses an item to each failed
+// probe and none by waiting, so it probes less often: every 500 ms after 4 s, not every 100 ms.
 func (o *outage) interval(now mono.Time) time.Duration {
 	down := now.Sub(o.since)
 	if o.callers.looping && !o.onlyDeadlines {
@@ -116,17 +117,17 @@ func (o *outage) rule(now mono.Time) transport.Rule {
 	return transport.Rule{Name: transport.RuleOutage, Count: o.failures, Span: now.Sub(o.since)}
 }
 
-// likeTheFailed returns the failed part of the host that c is for, or nil if c may succeed. If
+// failedPart returns the failed part of the host that c is for, or nil if c may succeed. If
 // all failures were deadlines and c's kind has never been answered, that kind may just be
 // slow, which says nothing against a caller with twice as much time.
-func (o *outage) likeTheFailed(c *stack.Call) *suspect {
+func (o *outage) failedPart(c *stack.Call) *suspect {
 	if o.onlyDeadlines && c.Expected.Answers == 0 && c.Deadline.Sub(c.Start) > 2*o.slowest {
 		return nil
 	}
 	return o.suspects.condemned(c.Req)
 }
 
-// mayBeWorking reports whether an attempt has outlived the failures twice over. If
+// mayBeWorking reports whether an attempt has been in flight for twice as long as the slowest failure. If
 // failures come in 3 ms and an attempt is 2 s old, the host is probably working on it.
 func (o *outage) mayBeWorking(now mono.Time) bool {
 	for e := o.inFlight.Front(); e != nil; e = o.inFlight.Front() {
@@ -138,18 +139,20 @@ func (o *outage) mayBeWorking(now mono.Time) bool {
 	return false
 }
 
-// deny says how long c should wait before it is refused, if at all.
+// deny returns a denial that says how long c should wait, if at all, before it is refused. A call
+// of a loop waits for the host. Any other call waits only about as long as a probe's answer takes.
 func (o *outage) deny(c *stack.Call, now mono.Time) *denial {
-	no := &denial{at: now, until: o.nextProbe, probing: o.probing}
+	denied := &denial{at: now, nextProbe: o.nextProbe, probing: o.probing}
 	if c.HasFallbackAnswer() {
-		return no
+		return denied
 	}
-	if no.patience, no.queue = o.callers.hold(c, now); no.queue != nil {
+	denied.waitUntil, denied.queue = o.callers.enqueue(c, now)
+	if denied.queue != nil {
 		o.nextProbe = min(o.nextProbe, now.Add(loopProbe))
-		no.until = o.nextProbe
-	} else if o.newestFailure < min(o.lastProbe, c.Start) { // a probe is about to say whether c would succeed
+		denied.nextProbe = o.nextProbe
+	} else if o.newestFailure < min(o.lastProbe, c.Start) { // the latest probe has not failed yet
 		usual := cmp.Or(c.Expected.Usual, c.Service.Evidence.Host().Latency, min(o.slowest, unknownLatency))
-		no.patience = c.Cutoff(min(o.lastProbe, c.Start).Add(usual * 5 / 4))
+		denied.waitUntil = c.Cutoff(min(o.lastProbe, c.Start).Add(usual * 5 / 4))
 	}
-	return no
+	return denied
 }

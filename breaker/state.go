@@ -15,17 +15,17 @@ import (
 // State is one host's breaker, which outlasts any Config. Package resilienthttp
 // keeps one for each host; a program uses [New]. The zero value is ready for [Layers].
 type State struct {
-	blocking atomic.Bool // it is not closed, and does more than observe
+	blocking atomic.Bool // the breaker is not closed, and does more than observe
 	troubled atomic.Bool // as the circuit last said
 	doubt    stack.Doubt
 
-	mu      sync.Mutex
-	cfg     Config
-	mode    Mode
-	circuit circuit
-	state   transport.BreakerState // as the circuit last said
-	outworn bool                   // circuit is from an earlier Config, and is replaced when it closes
-	changed chan struct{}          // closed when a waiting call should ask again; nil if none waits
+	mu       sync.Mutex
+	cfg      Config
+	mode     Mode
+	circuit  circuit
+	state    transport.BreakerState // as the circuit last said
+	outdated bool                   // circuit is from an earlier Config, and is replaced when it closes
+	changed  chan struct{}          // closed when a waiting call should ask again; nil if none waits
 }
 
 // A circuit decides which calls pass. Its methods run under the State's lock.
@@ -52,9 +52,9 @@ type circuit interface {
 // ticket is a call's admission.
 type ticket struct {
 	issuer circuit // nil if the outcome counts for nothing
-	passed bool    // through a circuit that was not closed
+	passed bool    // the circuit was not closed when it let the call through
 
-	change *transport.Event // that admitting the call has made; reported once its wait has been
+	change *transport.Event // the change of state that admitting the call made; reported after the call's wait
 
 	probe bool        // of an automatic circuit
 	done  func(error) // of a classic circuit that is closed
@@ -63,18 +63,18 @@ type ticket struct {
 
 // denial is a call's refusal, for now.
 type denial struct {
-	at      mono.Time // when it was made, if the circuit says
-	until   mono.Time // when the next probe is due
-	probing bool      // a probe, or an operator, may close the breaker sooner
-	// patience, if set, is how long the circuit itself wants the call to wait, and
-	// queue then counts the calls that do.
-	patience mono.Time
-	queue    *atomic.Int32
-	rule     transport.Rule
-	holds    bool // the call will be let through in the end, and not refused
+	at        mono.Time // when the denial was made; may be zero
+	nextProbe mono.Time // when the next probe is due
+	probing   bool      // a probe, or an operator, may close the breaker sooner
+	// waitUntil, if set, is the end of a wait that the circuit itself asks for. For a call
+	// of a loop, queue counts the waiting calls, this call included.
+	waitUntil mono.Time
+	queue     *atomic.Int32
+	rule      transport.Rule
+	onlyHolds bool // the call will be let through in the end, and not refused
 
 	observed bool            // the denial is only to be reported
-	changed  <-chan struct{} // closed when it may have stopped holding
+	changed  <-chan struct{} // closed when the call should ask again
 }
 
 // outcome is what a call says of its host.
@@ -145,14 +145,17 @@ func (s *State) SetMode(mode Mode) (from, to transport.BreakerState) {
 func (s *State) configure(cfg Config) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.cfg, s.outworn = cfg, s.outworn || cfg != s.cfg; cfg.Disabled || s.circuit == nil {
+	s.outdated = s.outdated || cfg != s.cfg
+	s.cfg = cfg
+	if cfg.Disabled || s.circuit == nil {
 		s.reset()
 	}
 	s.settle()
 }
 
 func (s *State) reset() {
-	switch s.outworn = false; {
+	s.outdated = false
+	switch {
 	case s.mode != Automatic && !s.cfg.Disabled:
 		s.circuit = forced{mode: s.mode}
 	case s.cfg.isClassic():
@@ -162,10 +165,11 @@ func (s *State) reset() {
 	}
 }
 
-// unlock ends a step of the circuit. It returns the change of state to report, or nil.
+// unlock publishes the circuit's state and releases s.mu. It returns the change of state to report, or nil.
 func (s *State) unlock() (change *transport.Event) {
 	from := s.state
-	if s.settle(); from != s.state {
+	s.settle()
+	if from != s.state {
 		change = &transport.Event{Kind: transport.KindBreaker, From: from, To: s.state, Rule: s.circuit.rule()}
 	}
 	s.mu.Unlock()
@@ -185,7 +189,7 @@ func (s *State) settle() {
 		s.state = state
 		s.wake()
 	}
-	if s.outworn && state == transport.BreakerClosed {
+	if s.outdated && state == transport.BreakerClosed {
 		s.reset()
 	}
 	if blocking := state != transport.BreakerClosed && !s.onlyObserves(); blocking != s.blocking.Load() {
@@ -220,7 +224,7 @@ type forced struct {
 
 func (f forced) admit(stack.Call, bool) (ticket, *denial) {
 	if f.mode == ForcedOpen {
-		return ticket{}, &denial{until: mono.Never, probing: true}
+		return ticket{}, &denial{nextProbe: mono.Never, probing: true}
 	}
 	return ticket{}, nil
 }

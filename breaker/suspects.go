@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// A node is condemned when so many different children have failed, and a whole URL
-	// when it has failed so many times.
+	// Requests under a condemned node are expected to fail. A node is condemned when so many
+	// different children have failed, and a whole URL when it has failed so many times.
 	condemningChildren = 16
 	condemningFailures = 5
 
@@ -21,7 +21,7 @@ const (
 	maxSuspects = 512
 	maxDepth    = 12
 
-	root uint64 = 0 // every other node is odd
+	root uint64 = 0 // the keys of all other nodes are odd
 )
 
 // seed is read and never written.
@@ -53,7 +53,7 @@ func (s *suspects) add(req *http.Request, status int) {
 		}
 		parent = s.nodes[node]
 	}
-	if status == http.StatusInternalServerError && body.Present(req) { // which may speak of that body alone
+	if status == http.StatusInternalServerError && body.Present(req) { // the fault may lie in that body, so it counts as a child of the URL
 		parent.children++
 	} else {
 		parent.failures++
