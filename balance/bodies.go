@@ -26,7 +26,8 @@ func (e *endpoint) Audit(body *stack.Tail, class transport.Class) {
 
 func (t ticket) audit(body *stack.Tail, class transport.Class) {
 	e, s, v := t.endpoint, t.endpoint.source.state, unclear
-	if e.doubt.Add(class); class == transport.Success {
+	e.doubt.Add(class)
+	if class == transport.Success {
 		v = good
 	} else if stack.Blames(class) {
 		v = failed

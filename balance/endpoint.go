@@ -24,14 +24,14 @@ type endpoint struct {
 
 	inFlight  int       // attempts that await their headers
 	lastPick  int       // the number of its latest attempt, among those of the host
-	answerDue mono.Time // by when one of those should have been answered; zero if unknown
+	answerDue mono.Time // by when some attempt in flight should have been answered; zero if unknown
 
 	// latency is that of its latest good answer, by kind of request. A host has a bounded number of kinds.
 	latency    map[*evidence.Kind]time.Duration
 	lastResult mono.Time // when it last had a result that counted, good or bad
 	goodSent   mono.Time // when the newest attempt that had a good answer was sent
-	streak     int       // bad results in a row
-	badShare   float64   // of its results, as a moving average over about 32
+	streak     int       // the failure streak: slow or failed results in a row
+	badShare   float64   // the failure rate, slow results included, as a moving average over about 32
 
 	resting bool
 	rest    time.Duration // the length of its latest rest
@@ -54,7 +54,7 @@ func (e *endpoint) begin(now mono.Time, usual time.Duration) {
 // hang long before any of them times out, which matters for writes: they cannot be rescued.
 func (e *endpoint) stalled(now mono.Time) bool { return e.answerDue != 0 && now > e.answerDue }
 
-// startRest begins a rest. If escalate is set and the last rest was recent, it is twice as long as that.
+// startRest begins a rest. If escalate is set and the last rest was recent, the new rest is twice as long.
 func (e *endpoint) startRest(now mono.Time, escalate bool) {
 	if !escalate || !e.resting && now.Sub(e.restEnd) > longestRest {
 		e.rest = 0

@@ -11,10 +11,11 @@ import (
 )
 
 const (
-	// An endpoint rests once its streak of bad results is less likely than this at
-	// its peers' rate. That takes one failure if they have none, and three if 5% fail.
-	chance = 0.001
-	// sureStreak is how many failures in a row rest an endpoint while a backup can take over.
+	// An endpoint rests once its failure streak would be less likely than this at its peers'
+	// failure rate. That takes one failure if they have none, and three if 5% fail (0.05³ < 0.001).
+	unlikelyStreak = 0.001
+	// sureStreak is how many failures in a row rest an endpoint if the other tier can take over.
+	// The backups are one tier and the other endpoints another; peers are endpoints of one tier.
 	sureStreak = 3
 )
 
@@ -36,7 +37,8 @@ func (g *group) finish(t ticket, a *stack.Attempt, r *stack.Result) (untried boo
 	}
 	g.mu.Lock()
 	e := t.endpoint
-	if e.inFlight--; e.inFlight == 0 || r.Resp != nil {
+	e.inFlight--
+	if e.inFlight == 0 || r.Resp != nil {
 		e.answerDue = 0
 	}
 	v := g.judge(t, a, r, now)
@@ -56,15 +58,14 @@ func (e *endpoint) note(service *stack.Service, req *http.Request, change transp
 	}
 }
 
-// judge returns the verdict on an attempt. It is slow only beside the peer that answered last:
-// 70 ms against that peer's 10 ms, say. If the peer has stalled, or has not answered since this
-// endpoint last did, all may have slowed down together, and the verdict is unclear.
+// judge records the latency of an attempt, and returns the verdict on it. An attempt is slow
+// only in comparison with the peer that answered last: 70 ms against that peer's 10 ms, say.
 func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time) verdict {
 	e, answered := t.endpoint, r.Class == transport.Success
 	if stack.Blames(r.Class) {
 		return failed
 	}
-	if answered && a.Kind != nil && r.Status() < http.StatusBadRequest { // or one that refuses everything at once would set the pace
+	if answered && a.Kind != nil && r.Status() < http.StatusBadRequest { // quick 4xx refusals would make the peers look slow
 		e.latency[a.Kind] = r.Took
 	}
 	peer := g.answering[0]
@@ -73,7 +74,9 @@ func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time
 	}
 	if peer != nil && peer.source.backup == e.source.backup {
 		if usual := peer.latency[a.Kind]; usual > 0 && r.Took > clearlySlower(usual) {
-			if peer.stalled(now) || peer.lastResult < min(t.began, e.lastResult) || answered && !e.resting && !g.canSpare(e, now) {
+			// If the peer has stalled or its latency is old, all endpoints may have slowed down together.
+			peerUnknown := peer.stalled(now) || peer.lastResult < min(t.began, e.lastResult)
+			if peerUnknown || answered && !e.resting && !g.canSpare(e, now) {
 				return unclear
 			}
 			return slow
@@ -85,20 +88,20 @@ func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time
 	return unclear
 }
 
-// canSpare reports whether most of e's peers are taking calls. If most endpoints rested
-// for having a queue, the one with none would soon have a far longer one.
+// canSpare reports whether most of e's peers are taking calls, so that e may rest for being
+// slow. If two busy endpoints of three rested, the third would soon be far slower than they were.
 func (g *group) canSpare(e *endpoint, now mono.Time) bool {
-	lead := 0
+	majority := 0
 	for _, peer := range g.endpoints {
 		switch {
 		case peer == e, peer.source.backup != e.source.backup:
 		case peer.resting, peer.stalled(now):
-			lead--
+			majority--
 		default:
-			lead++
+			majority++
 		}
 	}
-	return lead > 0
+	return majority > 0
 }
 
 // record is the one place where an endpoint's health changes. It returns the
@@ -120,13 +123,14 @@ func (g *group) record(t ticket, v verdict, now mono.Time) (change transport.Rea
 		}
 		return ""
 	case v == unclear:
-		if e.resting { // the probe has shown nothing, so another goes soon
+		if e.resting { // the probe has shown nothing, so the next probe goes soon
 			e.restEnd = now.Add(shortestRest)
 		}
 		return ""
 	}
-	// While nothing answers, rests stay short, so that all return soon after an outage.
-	peerAnswers := cmp.Or(g.answering[0], e).goodSent > e.lastResult
+	// A failed probe doubles the rest only if some endpoint has answered a request sent since e's
+	// last result. While none answers, rests stay short, so that all return soon after an outage.
+	hostAnswers := cmp.Or(g.answering[0], e).goodSent > e.lastResult
 	e.badShare += (1 - e.badShare) / 32
 	if t.began < e.goodSent { // the endpoint has answered a newer request since
 		return ""
@@ -134,7 +138,7 @@ func (g *group) record(t ticket, v verdict, now mono.Time) (change transport.Rea
 	e.streak, e.lastResult = e.streak+1, now
 	switch {
 	case e.resting:
-		e.startRest(now, peerAnswers)
+		e.startRest(now, hostAnswers)
 	case g.standsOut(e, v):
 		e.startRest(now, true)
 		if v == slow {
@@ -146,15 +150,16 @@ func (g *group) record(t ticket, v verdict, now mono.Time) (change transport.Rea
 }
 
 // standsOut reports whether e does so much worse than its peers that it should
-// rest. The last endpoint that is well never does.
+// rest. The last endpoint that is not resting never stands out.
 func (g *group) standsOut(e *endpoint, v verdict) bool {
 	var badShares, peers float64
-	var wellPeer, wellOther bool // backups are peers of each other, and so are the rest
+	var wellPeer, wellOther bool // an endpoint is not resting: in e's tier, and in the other
 	for _, other := range g.endpoints {
 		switch {
 		case other == e:
 		case other.source.backup == e.source.backup:
-			badShares, peers, wellPeer = badShares+other.badShare, peers+1, wellPeer || !other.resting
+			badShares, peers = badShares+other.badShare, peers+1
+			wellPeer = wellPeer || !other.resting
 		default:
 			wellOther = wellOther || !other.resting
 		}
@@ -162,5 +167,6 @@ func (g *group) standsOut(e *endpoint, v verdict) bool {
 	if v == slow && e.streak < 2 { // any host has the odd slow answer
 		return false
 	}
-	return wellPeer && math.Pow(badShares/peers, float64(e.streak)) < chance || wellOther && v == failed && e.streak >= sureStreak
+	unlikely := wellPeer && math.Pow(badShares/peers, float64(e.streak)) < unlikelyStreak
+	return unlikely || wellOther && v == failed && e.streak >= sureStreak
 }

@@ -9,8 +9,8 @@ import (
 )
 
 // A failed probe costs a read only a retry, but a write its call. So a write probes
-// only if no read has come for longestRest. It does so writeProbeDelay later than a
-// read would, and no more often than once in writeProbeGap attempts or longestRest.
+// only if no read has come for longestRest. The probe must also be overdue: by longestRest,
+// or by writeProbeDelay once writeProbeGap attempts have gone to other endpoints.
 const (
 	writeProbeDelay = time.Second
 	writeProbeGap   = 100
@@ -22,7 +22,7 @@ type ticket struct {
 	bit      stack.Endpoints
 	began    mono.Time
 	probe    bool // the endpoint was resting
-	hasPeer  bool // another is well, and the call has not tried it
+	hasPeer  bool // another endpoint is left that is untried, not resting and no backup
 }
 
 // An endpoint's rank is the sum of what speaks against it. The lowest rank is used.
@@ -49,18 +49,20 @@ func (e *endpoint) rank(tried bool, now mono.Time) (rank int) {
 	return rank
 }
 
-// pick chooses the endpoint for a: one that is due a probe, or else the less busy
+// pick chooses where the attempt a goes: to an endpoint that is due a probe, or else to the less busy
 // of two that are drawn at random from those of the best rank.
 func (g *group) pick(a *stack.Attempt) ticket {
 	now, read := mono.Now(), a.OnlyReads()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.picks++; read {
+	g.picks++
+	if read {
 		g.lastRead = now
 	}
 
-	best, probe, well, candidates := 2*rankTried, -1, 0, g.candidates[:0]
-	for i, e := range g.endpoints { // backups come last, so best is settled for the others by then
+	best, candidates := 2*rankTried, g.candidates[:0] // worse than any rank
+	probe, well := -1, 0                              // the index of the endpoint to probe, and a count for hasPeer
+	for i, e := range g.endpoints {                   // backups come last, so best is settled for the others by then
 		rank := e.rank(a.Tried&stack.Endpoint(i) != 0, now)
 		if rank < best {
 			best, candidates = rank, candidates[:0]
@@ -79,7 +81,7 @@ func (g *group) pick(a *stack.Attempt) ticket {
 
 	i := probe
 	if probe >= 0 {
-		g.endpoints[i].restEnd = now.Add(longestRest) // so no other probe goes while this one is out
+		g.endpoints[i].restEnd = now.Add(longestRest) // so no other probe goes while this probe is in flight
 	} else {
 		i, well = g.lessBusy(candidates), well-1
 	}

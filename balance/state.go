@@ -29,7 +29,7 @@ type group struct {
 
 	endpoints  []*endpoint  // of all sources
 	candidates []int        // room for pick, so that it does not allocate
-	answering  [2]*endpoint // the last two different ones that gave a good answer, the latest first
+	answering  [2]*endpoint // the last two different endpoints that gave a good answer, the latest first
 	lastRead   mono.Time    // when a request last came that is safe to probe with
 }
 
@@ -66,7 +66,7 @@ func (s *State) configure(cfg Config, resolver dial.Resolver) *group {
 	return g
 }
 
-// add adds a source, unless it is listed twice. It takes over one that was there before.
+// add adds a source, unless it is listed twice. A source that is in before is reused, with its health.
 func (g *group) add(l location, backup bool, before []*source) {
 	if slices.ContainsFunc(g.sources, func(s *source) bool { return s.location == l }) {
 		return

@@ -49,8 +49,8 @@ func newFlight(l *layer, k key, req *http.Request) *flight {
 	return &flight{layer: l, key: k, path: strings.TrimRight(req.URL.Path, "/"), ctx: detached{ctx}, cancel: cancel, done: make(chan struct{})}
 }
 
-// detached is the context of a flight. If the last call left for lack of time it has
-// expired, so that a host which hangs is still blamed.
+// detached is the context of a flight. If the last call left for lack of time, Err
+// reports a deadline, so that a host which hangs is still blamed.
 type detached struct{ context.Context }
 
 func (d detached) Err() error {
@@ -142,7 +142,8 @@ func (f *flight) leave(leads bool, why error) bool {
 	if f.landed() {
 		return false
 	}
-	if f.closeToNewcomers(); leads {
+	f.closeToNewcomers()
+	if leads {
 		f.leaderLeft = true
 	} else {
 		f.followers--
@@ -156,7 +157,8 @@ func (f *flight) leave(leads bool, why error) bool {
 // await returns the result of c, whose request is id.
 func (f *flight) await(c stack.Call, id *identity.Identity, leads bool) stack.Result {
 	began := mono.Now()
-	if c.Sleep(mono.Until(c.Deadline), f.done); !leads {
+	c.Sleep(mono.Until(c.Deadline), f.done)
+	if !leads {
 		c.Waited(began, transport.ReasonShared, transport.Rule{})
 	}
 	if !f.landed() {

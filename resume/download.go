@@ -66,7 +66,7 @@ func (d *download) release() {
 	d.cancel()
 }
 
-// readPart reads from the present part. If that breaks after some progress, it makes way for the next.
+// readPart reads from the present part. A part that breaks after some progress is dropped, so that Read asks for the next.
 func (d *download) readPart(p []byte) (int, error) {
 	n, err := d.part.Resp.Body.Read(p)
 	d.at += int64(n)
@@ -148,7 +148,8 @@ func (d *download) request() *http.Request {
 // accept reports whether got is the rest of the body. It learns the body's end, if that was unknown.
 func (d *download) accept(got header.Content) bool {
 	want := d.first.Content
-	if got.Date = want.Date; d.asksAgain() {
+	got.Date = want.Date // the dates may differ
+	if d.asksAgain() {
 		return got == want
 	}
 	start, end, size, ok := got.Span()

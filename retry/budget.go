@@ -10,8 +10,10 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/window"
 )
 
+// A retry costs 1. The balance is capped at what the last earningsHeld has earned, or at
+// budgetStart if that is more: after 1,000 successes in 10 s, the cap is 210.
 const (
-	budgetStart      = 100.0 // also the least that it can hold
+	budgetStart      = 100.0
 	earnedPerSuccess = 0.2
 	earnedPerSecond  = 1.0
 	earningsHeld     = 10 * time.Second
@@ -31,7 +33,7 @@ type budget struct {
 	spent     float64   // budgetStart less the balance, which may be over the cap until the next spend
 	settled   mono.Time // when the balance last took in what time earns
 	successes window.Counter
-	late      atomic.Int32 // retries that are waiting to go for free
+	late      atomic.Int32 // late retries that are waiting; they cost nothing
 	overload  overload
 }
 
@@ -89,18 +91,19 @@ func (s *series) pay(asked, timeLeft time.Duration) (least time.Duration, afford
 	if s.latest.Status() == http.StatusServiceUnavailable && !s.budget.allowShed() {
 		return 0, false
 	}
-	if s.paid = s.budget.spend(); s.paid {
+	s.paid = s.budget.spend()
+	if s.paid {
 		return 0, true
 	}
 	// A late retry adds little load, and keeps a loop of workers from racing through
 	// its list on quick failures. Delays that the user has set are not lengthened.
 	least = min(lateDelay+jitter(lateDelay), timeLeft/2)
 	defaults := DefaultConfig()
-	return least, s.cfg.BaseDelay == defaults.BaseDelay && s.cfg.MaxDelay == defaults.MaxDelay && s.budget.waitLate(least)
+	return least, s.cfg.BaseDelay == defaults.BaseDelay && s.cfg.MaxDelay == defaults.MaxDelay && s.budget.reserveLate(least)
 }
 
-// waitLate takes a place among the retries that wait for d, if there is one.
-func (b *budget) waitLate(d time.Duration) bool {
+// reserveLate takes a place among the late retries for the time d, if a place is free. It does not block.
+func (b *budget) reserveLate(d time.Duration) bool {
 	if b.late.Add(1) > mostLate {
 		b.late.Add(-1)
 		return false

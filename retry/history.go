@@ -37,12 +37,14 @@ func (h *history) replace(r stack.Result) {
 	}
 }
 
+// keep makes r the first result, if there is none yet or r is the first that the host may have processed.
 func (h *history) keep(r stack.Result) {
 	processed := !declined(r.Resp)
 	if h.arrived() && (h.processed || !processed) {
 		return
 	}
-	if h.first, h.processed = r, processed; r.Resp != nil && !body.InMemory(r.Resp) {
+	h.first, h.processed = r, processed
+	if r.Resp != nil && !body.InMemory(r.Resp) {
 		h.first.Resp, h.first.Err = nil, errAnswerLost
 	}
 }

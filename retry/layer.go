@@ -13,7 +13,7 @@ import (
 // value is ready for [Layer].
 type State struct {
 	budget    budget
-	lastScout atomic.Int64 // when a rescue last went with no sign that it would help
+	lastProbe atomic.Int64 // the mono.Time at which a rescue last went as a probe; see claimProbe
 	hedges    *hedgePace   // nil until a Config hedges
 }
 
@@ -23,7 +23,7 @@ func (s *State) Spend() bool { return s.budget.spend() }
 type (
 	// gate says whether the host's breaker lets retries pass.
 	gate interface{ Closed() bool }
-	// slots lends the bulkhead slot that a second request in flight needs.
+	// slots provides the bulkhead slot that a second request in flight needs.
 	slots interface {
 		TryAcquire() bool
 		Release()
@@ -81,7 +81,7 @@ func (l *layer) retry(c stack.Call) stack.Result {
 		if withheld == "" {
 			continue
 		}
-		s.refundUnsent()
+		s.refundIfPaid()
 		if withheld == stopped {
 			s.abandon()
 		} else {

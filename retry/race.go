@@ -15,8 +15,8 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// A rescue that can go to another endpoint adds no load to a slow one, so it may
-// go as soon as peerOverdue, once the kind has a record of peerAnswers.
+// A rescue that can go to another endpoint adds no load to the slow endpoint. So it may go
+// as soon as peerOverdue, once peerAnswers requests of its kind have been answered.
 const (
 	peerOverdue = 100 * time.Millisecond
 	peerAnswers = 8
@@ -77,7 +77,8 @@ func (l *layer) race(a *stack.Attempt, hedge, rescue time.Duration, result *stac
 
 // Overdue implements stack.Overdue. It starts the second request, if that is allowed.
 func (r *race) Overdue(late *stack.Scope, now mono.Time) (next mono.Time) {
-	began, admitted, isRescue := late.Began, false, r.hedge == 0 || r.hedgeWithheld != ""
+	began, admitted := late.Began, false
+	isRescue := r.hedge == 0 || r.hedgeWithheld != "" // a withheld hedge may still be followed by a rescue
 	if isRescue {
 		admitted, next = r.admitRescue(&r.call, began, now)
 	} else if r.hedgeWithheld = r.admitHedge(&r.call); r.hedgeWithheld == "" {
@@ -105,7 +106,8 @@ func (r *race) run(s *second, a stack.Attempt, late *stack.Scope) {
 	s.result = r.next(a)
 	// A 4xx may only mean that the host is still working on the first request.
 	good := s.result.Class == transport.Success && !mayBeCausedByRepeating(s.result.Status(), true, true)
-	if s.won = good && !s.decided.Swap(true); s.won {
+	s.won = good && !s.decided.Swap(true)
+	if s.won {
 		late.Cut(stack.ErrSuperseded)
 	}
 }
@@ -116,7 +118,8 @@ func (r *race) settle(first stack.Result) stack.Result {
 	if first.Class == transport.Success && !s.decided.Swap(true) {
 		s.scope.Cut(stack.ErrSuperseded)
 	}
-	if <-s.done; s.panicked != nil {
+	<-s.done
+	if s.panicked != nil {
 		panic(s.panicked)
 	}
 	winner, loser := first, s.result

@@ -9,11 +9,13 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
+// A rescue is a second request for a read that is overdue, sent while the first is still
+// in flight. If the slowest recent answer took 2 s, a read is overdue after 4 s.
 const (
 	// unknownOverdue is when a read is overdue if its kind has no record.
 	unknownOverdue = 10 * time.Second
 	// leastOverdue keeps a pause of the network or the garbage collector from
-	// doubling the requests to a quick host. A caller with less time gets a third of it.
+	// doubling the requests to a quick host. A caller with less time waits a third of its time.
 	leastOverdue = time.Second
 )
 
@@ -37,8 +39,8 @@ func canDouble(c *stack.Call) bool {
 	return !body.NeedsTracking(c.Req) && len(c.Req.Header["Upgrade"]) == 0
 }
 
-// admitRescue decides on a rescue for the attempt that began at the given time. If
-// it takes no slot and pays for none now, it returns when to ask again.
+// admitRescue decides on a rescue for the attempt that began at the given time. An admitted
+// rescue has taken a slot and been paid for. Otherwise next is when to ask again.
 func (l *layer) admitRescue(c *stack.Call, began, now mono.Time) (admitted bool, next mono.Time) {
 	waited, record := now.Sub(began), &c.Service.Evidence
 	// The host may have slowed down for everyone since the attempt began.
@@ -50,7 +52,7 @@ func (l *layer) admitRescue(c *stack.Call, began, now mono.Time) (admitted bool,
 		return false, mono.Never
 	}
 	next = now.Add(max(waited/16, time.Millisecond))
-	if !l.breaker.Closed() || !record.Overtaken(c.Kind, began) && !l.scout(now, waited) || !l.bulkhead.TryAcquire() {
+	if !l.breaker.Closed() || !record.Overtaken(c.Kind, began) && !l.claimProbe(now, waited) || !l.bulkhead.TryAcquire() {
 		return false, next
 	}
 	if admitted = l.budget.spend(); !admitted {
@@ -59,10 +61,11 @@ func (l *layer) admitRescue(c *stack.Call, began, now mono.Time) (admitted bool,
 	return admitted, next
 }
 
-// scout reports whether a rescue may go although no newer request of its kind has been answered.
+// claimProbe reports whether a rescue may go although no newer request of its kind has been answered.
 // The host may then be hung or queueing, and a second request for every call would
-// only double its load. So one goes to find out, and the next as long after it.
-func (l *layer) scout(now mono.Time, waited time.Duration) bool {
-	last := l.lastScout.Load()
-	return now.Sub(mono.Time(last)) >= waited && l.lastScout.CompareAndSwap(last, int64(now))
+// only double its load. So one rescue goes as a probe, and a call that has waited 4 s
+// sends another only if the last probe is at least 4 s old.
+func (l *layer) claimProbe(now mono.Time, waited time.Duration) bool {
+	last := l.lastProbe.Load()
+	return now.Sub(mono.Time(last)) >= waited && l.lastProbe.CompareAndSwap(last, int64(now))
 }

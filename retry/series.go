@@ -50,7 +50,8 @@ func (s *series) begin() {
 // send makes one attempt with req, and leaves its result in r. If that is slow, a hedge or a rescue may join it.
 func (s *series) send(req *http.Request, r *stack.Result) {
 	a := stack.Attempt{Call: s.call, Number: int(s.sends) + 1, Tried: s.tried, Guard: termsFor(&s.call, s.safe)}
-	if a.Req = req; s.latest.Resp != nil {
+	a.Req = req
+	if s.latest.Resp != nil {
 		a.Replaces = s.latest.Resp.Body
 	}
 	var hedge time.Duration
@@ -72,7 +73,7 @@ func (s *series) countLatest() {
 	s.sends, s.arrived, s.tried = s.sends+r.Sends, s.arrived || r.MayHaveArrived, s.tried|r.Tried
 	if r.Class == transport.Success {
 		s.budget.earn(r.Ended, r.Strained)
-		s.refundUnsent() // a retry that succeeds is free
+		s.refundIfPaid() // a retry that succeeds is free
 	}
 	s.paid = false
 	if r.Resent && s.safe && !s.read {
@@ -94,8 +95,8 @@ func (s *series) worthRetrying() bool {
 	return stack.MayPass(s.latest.Class) || s.stillRunning() || s.failsOver()
 }
 
-// failsOver reports whether the latest attempt's endpoint failed, and a healthy one
-// is left to try. That one may also lack a lasting fault, such as a bad certificate.
+// failsOver reports whether the latest attempt's endpoint failed, and a healthy endpoint
+// is left to try. Even a lasting fault, such as a bad certificate, may be the first endpoint's alone.
 func (s *series) failsOver() bool {
 	r := &s.latest
 	return r.Untried && (r.Class == transport.Transient || r.Class == transport.Failed && r.Err != nil && !neterr.IsTimeout(r.Err))
@@ -139,7 +140,7 @@ func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
 	if s.failsOver() {
 		return asked, ""
 	}
-	if s.stillRunning() && neterr.IsTimeout(s.history.first.Err) { // it was cut for being slow, so it will not end in a moment
+	if s.stillRunning() && neterr.IsTimeout(s.history.first.Err) { // so slow an attempt will not end in a moment
 		asked = max(asked, min(timeLeft/3, s.cfg.MaxRetryAfter))
 	}
 	// The delay grows with the host's failure streak as well as with this call's, so
@@ -163,11 +164,13 @@ func (s *series) sendAgain(delay time.Duration) (withheld transport.Reason) {
 	}
 	req := s.call.Req
 	// HTTP/2 would put the retry on the very connection that may have died in silence.
-	if s.otherPool = !s.otherPool && neterr.IsTimeout(s.latest.Err); s.otherPool {
+	s.otherPool = !s.otherPool && neterr.IsTimeout(s.latest.Err)
+	if s.otherPool {
 		req = req.WithContext(dial.WithSpare(req.Context()))
 	}
 	var r stack.Result
-	if s.send(req, &r); r.Sends == 0 {
+	s.send(req, &r)
+	if r.Sends == 0 {
 		return s.whyUnsent(r.Err)
 	}
 	s.note(transport.KindRetry, whyRetried(&s.latest), delay)
@@ -190,7 +193,7 @@ func (s *series) whyUnsent(err error) transport.Reason {
 	return transport.ReasonBody
 }
 
-func (s *series) refundUnsent() {
+func (s *series) refundIfPaid() {
 	if s.paid {
 		s.budget.refund()
 	}

@@ -18,8 +18,8 @@ const (
 	ShedLasts = 10 * time.Second
 	// strain is how many times slower than before an overloaded host answers.
 	strain = 3
-	// calmAnswers is how many answers from before the 503s that is measured against.
-	calmAnswers = 32
+	// baselineAnswers is about how many answers the baseline latency covers.
+	baselineAnswers = 32
 )
 
 // Record is the evidence about one host. The zero value is empty. It is safe for
@@ -30,7 +30,7 @@ type Record struct {
 	kinds tree
 	// firstShed and lastShed are the ends of the latest run of 503s.
 	firstShed, lastShed mono.Time
-	calm                Mean // as in Kind, but over all kinds, for one that has none
+	baseline            Mean // over all kinds, for a kind that has no baseline of its own
 }
 
 // Host is what is known of a host as a whole.
@@ -51,7 +51,7 @@ type Sample struct {
 	Status int // 0 if there was no response
 	Ended  mono.Time
 	Took   time.Duration
-	Cut    bool // by a time limit of ours
+	Cut    bool // a time limit of ours ended the attempt
 }
 
 func (s Sample) sent() mono.Time { return s.Ended.Add(-s.Took) }
@@ -64,7 +64,8 @@ func (r *Record) Begin(kind *Kind, now mono.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	kind.inFlight, kind.latency.LastSent = kind.inFlight+1, now
-	switch kind.unanswered++; kind.unanswered {
+	kind.unanswered++
+	switch kind.unanswered {
 	case 1:
 		kind.firstUnanswered = now
 	case silentAttempts:
@@ -82,13 +83,14 @@ func (r *Record) Add(kind *Kind, s Sample) (strained bool) {
 	defer r.mu.Unlock()
 	calm := s.Ended.Sub(r.lastShed) > ShedLasts
 	if s.Status == http.StatusServiceUnavailable {
-		if r.lastShed = s.Ended; calm {
+		r.lastShed = s.Ended
+		if calm {
 			r.firstShed = s.Ended
 		}
 	}
 	if kind != nil {
 		r.addLatency(kind, s, calm)
-		before := cmp.Or(kind.calm.Value, r.calm.Value)
+		before := cmp.Or(kind.baseline.Value, r.baseline.Value)
 		strained = !calm && s.sent() > r.firstShed && before > 0 && s.Took > strain*before
 	}
 	switch h := &r.host; {
@@ -101,17 +103,19 @@ func (r *Record) Add(kind *Kind, s Sample) (strained bool) {
 }
 
 func (r *Record) addLatency(kind *Kind, s Sample, calm bool) {
+	kind.inFlight--
 	// A slow answer to an earlier request does not show that the host still takes new ones.
-	if kind.inFlight--; s.Class == transport.Success && s.sent() >= kind.firstUnanswered || kind.inFlight == 0 {
+	if s.Class == transport.Success && s.sent() >= kind.firstUnanswered || kind.inFlight == 0 {
 		kind.unanswered, kind.latency.SilentSince = 0, 0
 	}
 	switch {
 	case s.Class == transport.Success && s.Status != 0:
 		r.host.Latency = average(r.host.Latency, s.Took)
 		if s.Status < http.StatusBadRequest { // a quick refusal says nothing of how long the work takes
-			if kind.add(s.Took); calm {
-				kind.calm.Add(s.Took, calmAnswers)
-				r.calm.Add(s.Took, calmAnswers)
+			kind.add(s.Took)
+			if calm {
+				kind.baseline.Add(s.Took, baselineAnswers)
+				r.baseline.Add(s.Took, baselineAnswers)
 			}
 			kind.newestAnswer = max(kind.newestAnswer, s.sent())
 		}
@@ -137,14 +141,14 @@ func (r *Record) Latency(kind *Kind) Latency {
 	return r.latency(kind)
 }
 
-// Overtaken reports whether a request of the given kind has been answered that was sent after the given time.
+// Overtaken reports whether the host has answered a request of the given kind that was sent after the given time.
 func (r *Record) Overtaken(kind *Kind, sent mono.Time) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return kind != nil && kind.newestAnswer > sent
 }
 
-// latency leaves out a cut until the host has answered something since. Before
+// latency leaves out Cut until the host has answered since that attempt was sent. Before
 // that, the host may be hung, and the request not slow at all.
 func (r *Record) latency(kind *Kind) Latency {
 	l := kind.latency

@@ -32,11 +32,11 @@ type Kind struct {
 
 	latency              Latency
 	cutSent              mono.Time // when the attempt behind latency.Cut was sent
-	newestAnswer         mono.Time // when it was sent
+	newestAnswer         mono.Time // when the newest attempt to be answered was sent
 	inFlight, unanswered int       // attempts; the second counts from the last success among them
 	firstUnanswered      mono.Time // when the first of those was sent
 
-	calm         Mean          // of the answers that came while there were no 503s
+	baseline     Mean          // the latency while there were no recent 503s
 	epochSlowest time.Duration // since the count of answers was last a multiple of epoch
 }
 
@@ -48,8 +48,8 @@ type Latency struct {
 	Usual, Slowest time.Duration
 	// Cut is the longest recent wait that we ended while the host was otherwise well.
 	Cut time.Duration
-	// SilentSince is when the eighth was sent of a run of attempts with no success, if at
-	// least as many are still in flight. Otherwise it is zero.
+	// SilentSince is when the eighth attempt in a row with no success was sent. It is
+	// zero if there is no such run, or fewer than eight attempts are in flight.
 	SilentSince mono.Time
 	// UsualBefore is Usual as it was at that time. Only slow answers can still come in a silence, and they raise Usual.
 	UsualBefore time.Duration
