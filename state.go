@@ -162,10 +162,14 @@ func (rs *rules) summarize(r *rule) {
 			rs.features = append(rs.features, kind)
 		}
 	}
-	feature(transport.KindPaced, p.Limiter.Rate > 0 || len(p.Limiter.Windows) > 0 || p.Limiter.FollowServer)
-	feature(transport.KindFleet, p.Limiter.Fleet.Store != nil)
-	feature(transport.KindHedge, p.Retry.Hedge.Enabled)
+	feature(transport.KindRetry, !p.Retry.Disabled)
+	feature(transport.KindResume, !p.Resume.Disabled && p.Retry.Repeats())
+	feature(transport.KindBreaker, !p.Breaker.Disabled)
+	feature(transport.KindNotStored, !p.Fallback.Disabled && p.Fallback.MaxStale != 0)
+	feature(transport.KindPaced, !p.Limiter.Disabled && (p.Limiter.Rate > 0 || len(p.Limiter.Windows) > 0 || p.Limiter.FollowServer))
+	feature(transport.KindFleet, !p.Limiter.Disabled && p.Limiter.Fleet.Store != nil)
+	feature(transport.KindHedge, !p.Retry.Disabled && p.Retry.Hedge.Enabled)
 	feature(transport.KindCoalesced, p.Coalesce.Enabled)
 	feature(transport.KindEndpoint, len(p.Balance.Endpoints)+len(p.Balance.Backup) > 0 || p.Balance.Spread)
-	feature(transport.KindWouldRefuse, p.Breaker.ObserveOnly)
+	feature(transport.KindWouldRefuse, !p.Breaker.Disabled && p.Breaker.ObserveOnly)
 }

@@ -23,14 +23,20 @@ const always transport.Kind = ""
 // the feature can cause, and the reasons that those can have.
 var possible = map[transport.Kind]map[transport.Kind]reasons{
 	always: {
+		transport.KindBodyFailure: faults,
+		transport.KindRefusal:     {transport.ReasonBulkheadFull, transport.ReasonShed},
+		transport.KindWait:        {transport.ReasonBulkheadFull},
+	},
+	transport.KindRetry: {
 		transport.KindRetry: slices.Concat(faults, reasons{transport.ReasonStatus, transport.ReasonThrottled, transport.ReasonOverdue}),
 		transport.KindRetryWithheld: {
 			transport.ReasonAttempts, transport.ReasonUnsafe, transport.ReasonBody, transport.ReasonBudget,
 			transport.ReasonDeadline, transport.ReasonRetryAfter, transport.ReasonBreakerOpen},
-		transport.KindBodyFailure: faults,
-		transport.KindResume:      {transport.ReasonResumed, transport.ReasonBudget, transport.ReasonChanged, transport.ReasonError},
-		transport.KindRefusal:     {transport.ReasonBreakerOpen, transport.ReasonBulkheadFull, transport.ReasonShed},
-		transport.KindWait:        {transport.ReasonBreakerOpen, transport.ReasonBulkheadFull, transport.ReasonBackoff},
+		transport.KindWait: {transport.ReasonBackoff},
+	},
+	transport.KindResume:  {transport.KindResume: {transport.ReasonResumed, transport.ReasonBudget, transport.ReasonChanged, transport.ReasonError}},
+	transport.KindBreaker: {transport.KindRefusal: {transport.ReasonBreakerOpen}, transport.KindWait: {transport.ReasonBreakerOpen}},
+	transport.KindNotStored: {
 		transport.KindNotStored: {
 			transport.ReasonForbidden, transport.ReasonHealthCheck, transport.ReasonCredentials, transport.ReasonLongPoll, transport.ReasonNoRoom,
 			transport.ReasonTooLarge, transport.ReasonStream, transport.ReasonIncomplete, transport.ReasonSuperseded},
@@ -70,6 +76,9 @@ func (c *Collector) zero(h *host, features []transport.Kind) {
 				c.count(h, &transport.Event{Kind: kind, Reason: why}, 0)
 			}
 		}
+	}
+	if !slices.Contains(features, transport.KindBreaker) {
+		return
 	}
 	for _, from := range breakerStates {
 		for _, to := range breakerStates {

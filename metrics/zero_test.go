@@ -89,6 +89,20 @@ func TestCountersOfAFeatureExistOnceAPolicySwitchesItOn(t *testing.T) {
 	}
 }
 
+func TestLayersThatAreOffHaveNoCounters(t *testing.T) {
+	m, registry := metrics.New(), prometheus.NewPedanticRegistry()
+	registry.MustRegister(m)
+	rt := resilienthttp.New(stub.Status(200), resilienthttp.WithObserver(m), resilienthttp.WithHost("api.test", nil),
+		resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+			p.Retry.Disabled, p.Breaker.Disabled, p.Fallback.Disabled, p.Limiter.Disabled, p.Limiter.Rate = true, true, true, true, 1
+		}))
+	assert.ElementsMatch(t, []string{
+		"body_failures_total timeout", "body_failures_total connection", "refusals_total shed",
+		"refusals_total bulkhead_full", "waits_total bulkhead_full", "wait_seconds_total bulkhead_full",
+	}, slices.Collect(maps.Keys(counters(t, registry, "api.test"))))
+	runtime.KeepAlive(rt)
+}
+
 func TestCountingACallAllocatesNothing(t *testing.T) {
 	m, e := metrics.New(), transport.Event{Kind: transport.KindCall, Host: "api.test", Route: "/items", Method: "GET", Status: 200, Outcome: transport.OutcomeFresh}
 	assert.Zero(t, testing.AllocsPerRun(100, func() { m.Observe(e) }))

@@ -31,8 +31,8 @@ type Status struct {
 	Hosts []HostStatus
 	// Named is the hosts that a pattern names exactly, whether or not they have been called.
 	Named []string
-	// Features is which of KindPaced, KindFleet, KindHedge, KindCoalesced, KindEndpoint and
-	// KindWouldRefuse can happen, because some policy has switched on what causes them.
+	// Features is which of KindRetry, KindResume, KindBreaker, KindNotStored, KindPaced, KindFleet, KindHedge,
+	// KindCoalesced, KindEndpoint and KindWouldRefuse can happen, because some policy has their cause switched on.
 	Features []Kind
 	Level    degrade.Level
 	// CacheBytes and CacheEntries are the size of the stale cache.
