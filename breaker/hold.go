@@ -63,7 +63,7 @@ func (h *hold) forSilence(c *stack.Call) *denial {
 	if silent == 0 {
 		return nil
 	}
-	return h.deny(now, min(c.Start.Add(longestHold), c.Deadline.Add(-reserve)), transport.Rule{Name: transport.RuleSilence, Span: silent})
+	return h.deny(now, min(c.Start.Add(longestHold), c.Due().Add(-reserve)), transport.Rule{Name: transport.RuleSilence, Span: silent})
 }
 
 // silentFor returns how long a kind has been silent, or 0 if it is not.

@@ -121,7 +121,7 @@ func (o *outage) rule(now mono.Time) transport.Rule {
 // all failures were deadlines and c's kind has never been answered, that kind may just be
 // slow, which says nothing against a caller with twice as much time.
 func (o *outage) failedPart(c *stack.Call) *suspect {
-	if o.onlyDeadlines && c.Expected.Answers == 0 && c.Deadline.Sub(c.Start) > 2*o.slowest {
+	if o.onlyDeadlines && c.Expected.Answers == 0 && c.Allowed() > 2*o.slowest {
 		return nil
 	}
 	return o.suspects.condemned(c.Req)

@@ -1,6 +1,7 @@
 package bulkhead_test
 
 import (
+	"errors"
 	"math"
 	"math/rand/v2"
 	"net/http"
@@ -103,6 +104,19 @@ func overloaded(t *testing.T, host http.RoundTripper) *bulkhead.Transport {
 	offer(rt, 400, 8*s, s)
 	require.Less(t, rt.Stats().Slots, 200)
 	return rt
+}
+
+// With http.Client.Timeout or a deadline that has a cause, net/http's error is no timeout.
+func TestMissedDeadlinesProveALimitWhateverTheirError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		srv := newServer(t, 20, 100*ms)
+		overloaded(t, stub.Func(func(req *http.Request) (*http.Response, error) {
+			if resp, err := srv.RoundTrip(req); err == nil {
+				return resp, nil
+			}
+			return nil, errors.New("net/http: request canceled")
+		}))
+	})
 }
 
 func TestOverloadedHostDoesUsefulWork(t *testing.T) {

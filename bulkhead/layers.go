@@ -1,6 +1,7 @@
 package bulkhead
 
 import (
+	"context"
 	"math"
 	"net/http"
 	"sync/atomic"
@@ -91,10 +92,10 @@ func (s *State) measure(next stack.Sender) stack.Sender {
 		defer func() {
 			// Attempts sent later are presumably still in flight, so this counts the earlier ones that have not ended.
 			ahead := number - s.ended.Add(1)
-			if kind := kindOf(&r); kind != uninformative {
+			if kind := kindOf(a.Original.Context(), &r); kind != uninformative {
 				s.pool.observe(sample{
 					kind: kind, concurrency: int(concurrency), ahead: int(ahead),
-					ended: r.Ended, took: r.Took, allowed: a.Deadline.Sub(a.Start),
+					ended: r.Ended, took: r.Took, allowed: a.Allowed(),
 				})
 			}
 		}()
@@ -102,13 +103,14 @@ func (s *State) measure(next stack.Sender) stack.Sender {
 	}
 }
 
-func kindOf(r *stack.Result) sampleKind {
+// kindOf asks the call's context too, since the error of a missed deadline need not be a timeout.
+func kindOf(ctx context.Context, r *stack.Result) sampleKind {
 	switch {
 	case r.Class == transport.Success:
 		return answered
 	case r.Status() == http.StatusServiceUnavailable:
 		return shed
-	case r.Sends > 0 && r.Class != transport.Abandoned && neterr.IsTimeout(r.Err):
+	case r.Sends > 0 && r.Err != nil && r.Class != transport.Abandoned && (neterr.IsTimeout(r.Err) || stack.Expired(ctx)):
 		return timedOut
 	}
 	return uninformative

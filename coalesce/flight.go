@@ -77,6 +77,7 @@ func (f *flight) start(c stack.Call) {
 		id := identity.Of(f.req)
 		defer id.Release()
 		f.result = route.Run(func(own stack.Call) stack.Result {
+			own.LeaderDue = c.Deadline
 			c.Origin, c.Req, c.Deadline, c.Total = own.Origin, own.Req, mono.Never, 0
 			return f.next(c)
 		}, f.req)
@@ -99,6 +100,8 @@ func (f *flight) readForSharing(id *identity.Identity) bool {
 	r, resp := &f.result, f.result.Resp
 	f.varied = f.variedIn(id)
 	switch {
+	case r.Sends == 0: // a refusal may be for the leader alone, which had little time or a fallback
+		return false
 	case r.Class == transport.Abandoned, !f.callers.Shares(id, resp, f.key.replaced):
 		return false
 	case resp == nil:

@@ -30,7 +30,7 @@ func (s *series) rescueDelay(a *stack.Attempt) time.Duration {
 	case a.Expected.Answers == 0:
 		return unknownOverdue
 	}
-	return max(2*a.Expected.Slowest, min(leastOverdue, a.Deadline.Sub(a.Start)/3))
+	return max(2*a.Expected.Slowest, min(leastOverdue, a.Allowed()/3))
 }
 
 // canDouble reports whether c's request can be in flight twice. A long upload

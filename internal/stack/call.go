@@ -33,6 +33,8 @@ type Origin struct {
 	Expected evidence.Latency
 	// Resumes is zero unless the call asks for the rest of a broken body. It is then when that body began.
 	Resumes mono.Time
+	// LeaderDue is zero unless several calls share the request. It is then the deadline of the first of them.
+	LeaderDue mono.Time
 
 	route   *Route
 	custody custody

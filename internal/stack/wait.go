@@ -1,12 +1,21 @@
 package stack
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
+
+// Due returns the time by which c's waits are planned. That is its deadline, except for a
+// request that several calls share. Such a request has no deadline, since it runs until
+// the last of them has left, and so it goes by that of the call which began it.
+func (c *Call) Due() mono.Time { return cmp.Or(c.LeaderDue, c.Deadline) }
+
+// Allowed returns the time from the start of c until it is [Call.Due].
+func (c *Call) Allowed() time.Duration { return c.Due().Sub(c.Start) }
 
 // Cutoff returns when c should stop waiting for a turn: at limit, or sooner if that
 // would leave too little time for the usual answer of its kind. Under overload, a
@@ -16,15 +25,15 @@ import (
 // one than the record does, and c may wait for half its time.
 func (c *Call) Cutoff(limit mono.Time) mono.Time {
 	needs := c.Latency().Usual * 5 / 4
-	if has := c.Deadline.Sub(c.Start); needs >= has {
+	if has := c.Allowed(); needs >= has {
 		needs = has / 2
 	}
-	return min(limit, c.Deadline.Add(-needs))
+	return min(limit, c.Due().Add(-needs))
 }
 
 // LastMoment returns the end of the longest wait after which c can still be
 // refused, with the reason, before its deadline turns that into a timeout.
-func (c *Call) LastMoment() mono.Time { return c.Deadline.Add(-c.Deadline.Sub(c.Start) / 20) }
+func (c *Call) LastMoment() mono.Time { return c.Due().Add(-c.Allowed() / 20) }
 
 // Sleep waits for d, or until wake is closed. It reports false if c's context ended first.
 func (c *Call) Sleep(d time.Duration, wake <-chan struct{}) bool {

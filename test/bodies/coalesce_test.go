@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/bulkhead"
 	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -226,6 +227,51 @@ func TestAFailureIsSharedAndEachCallGetsItsOwnFallback(t *testing.T) {
 			assert.Equal(t, 3, host.Count())
 		})
 	}
+}
+
+// queueing answers 50 requests a second in order, and goes on working for callers that have left.
+func queueing() stub.Func {
+	var mu sync.Mutex
+	free := time.Now()
+	return func(req *http.Request) (*http.Response, error) {
+		mu.Lock()
+		wait := max(time.Until(free), 0) + 20*time.Millisecond
+		free = time.Now().Add(wait)
+		mu.Unlock()
+		return stub.After(wait+50*time.Millisecond, stub.Status(200))(req)
+	}
+}
+
+func TestCoalescingLeavesAnOverloadedHostProtected(t *testing.T) {
+	for name, slots := range map[string]int{"automatic limit": 0, "MaxConcurrent": 10} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				rt := resilienthttp.New(queueing(), resilienthttp.WithDefault(func(p *policy) { coalescing(p); p.Bulkhead.MaxConcurrent = slots }))
+				answered := 0
+				for _, got := range stub.Together(3000, func(i int) stub.Result {
+					time.Sleep(time.Duration(i) * 10 * time.Millisecond)
+					return stub.GetWithin(2*time.Second, rt, fmt.Sprint(stub.URL, "/", i))
+				}) {
+					if got.Status == 200 {
+						answered++
+					}
+				}
+				assert.Greater(t, answered, 1100, "of the 1,500 that the host can answer")
+			})
+		})
+	}
+}
+
+func TestARefusalOfTheLeaderIsNotShared(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := resilienthttp.New(slow(stub.Status(200)), resilienthttp.WithDefault(func(p *policy) { coalescing(p); p.Bulkhead.MaxConcurrent = 1 }))
+		stub.Get(t.Context(), rt, stub.URL) // so that the latency is known
+		got := inTurn(3, func(i int) stub.Result {
+			return stub.GetWithin([]time.Duration{time.Minute, 1500 * time.Millisecond, time.Minute}[i], rt, fmt.Sprint(stub.URL, "?", min(i, 1)))
+		})
+		assert.ErrorIs(t, got[1].Err, bulkhead.ErrFull, "the only slot comes too late for the leader")
+		assert.Equal(t, 200, got[2].Status)
+	})
 }
 
 func TestAPanicUnderASharedRequestReachesItsLeader(t *testing.T) {
