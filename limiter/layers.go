@@ -51,7 +51,7 @@ func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.Attempt
 		calls, attempts = fleet.Layers(cfg.fleet(), s.fleet)
 	default:
 		if s.local == nil {
-			s.local = pace.NewState()
+			s.local = pace.NewState(nil)
 		}
 		calls, attempts = pace.Layers(cfg.limits(), cfg.MaxWait, s.local)
 	}

@@ -278,3 +278,38 @@ func TestObserverThatPanicsOnAWaitLeaksNoTurn(t *testing.T) {
 		})
 	}
 }
+
+func TestCallThatIsNeverSentSpendsNothing(t *testing.T) {
+	for name, limit := range map[string]func(*limiter.Config){"a window": windows(hourly(10)...), "a slow bucket": rate(0.001, 10)} {
+		for fate, queue := range map[string]int{"refused by the bulkhead": 0, "cancelled in its queue": 100} {
+			t.Run(name+"/"+fate, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					host := stub.NewHost(stub.After(time.Second, stub.Status(200)))
+					rt := resilienthttp.New(host, resilienthttp.WithDefault(func(p *policy) {
+						p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue, p.Fallback.Disabled = 1, queue, true
+						limit(&p.Limiter)
+					}))
+					go stub.Get(t.Context(), rt, stub.URL)
+					synctest.Wait()
+					ctx, cancel := context.WithCancel(t.Context())
+					time.AfterFunc(ms, cancel)
+					stub.Together(20, func(int) stub.Result { return stub.Get(ctx, rt, stub.URL) })
+					time.Sleep(2 * time.Second)
+					require.Equal(t, 1, host.Count())
+					assert.Equal(t, 9, work(rt, 1, 20))
+				})
+			})
+		}
+	}
+}
+
+func TestFullBulkheadRefusesWaitersOnlyAsTheirTurnsCome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.After(250*ms, stub.Status(200)), stub.Status(200))
+		rt := resilienthttp.New(host, resilienthttp.WithDefault(func(p *policy) {
+			p.Limiter.Rate, p.Limiter.Burst = 10, 1
+			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue, p.Fallback.Disabled = 1, 0, true
+		}))
+		assert.Equal(t, 18, work(rt, 20, 20))
+	})
+}

@@ -22,8 +22,9 @@ func Share(cfg Config, whole, own *State) (stack.CallLayer, stack.AttemptLayer) 
 	if whole.used == nil {
 		whole.used = new(usage)
 	}
-	if own.share == nil {
-		own.share = &share{whole: whole.used, meters: pace.NewState()}
+	if own.share == nil || own.share.whole != whole.used { // a route that a reload has put back starts afresh
+		own.share = &share{whole: whole.used}
+		own.share.meters = pace.NewState(own.share.refresh)
 	}
 	s := own.share
 	s.mu.Lock()
@@ -57,39 +58,48 @@ func (s *share) fair() float64 {
 	return max(0.8*(1-others), 0.01)
 }
 
-// follow gives the partition's meters its share, if that has moved by a twentieth.
-func (s *share) follow() {
+// refresh gives the partition's meters its share if that has moved by a twentieth, and reports whether it has.
+func (s *share) refresh() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if fair := s.fair(); math.Abs(fair-s.fraction) > s.fraction/20 {
+	fair := s.fair()
+	moved := math.Abs(fair-s.fraction) > s.fraction/20
+	if moved {
 		s.fraction = fair
 		s.meters.Set(s.limits.Part(fair))
 	}
+	return moved
 }
 
 func (s *share) resize(next stack.Caller) stack.Caller {
 	return func(c stack.Call) stack.Result {
-		s.follow()
+		s.refresh()
 		return next(c)
 	}
 }
 
 func (s *share) measure(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) stack.Result {
-		s.whole.add()
-		s.used.add()
-		s.follow() // for the calls that are queued
-		return next(a)
+		inWhole, inOwn := s.whole.add(), s.used.add()
+		r := next(a)
+		if r.Sends == 0 {
+			s.whole.forget(inWhole)
+			s.used.forget(inOwn)
+		}
+		return r
 	}
 }
+
+// minSample keeps one request from looking like a flood: at 1 a second, it is a tenth of the Rate and not all of it.
+const minSample = 10
 
 // usage counts recent requests against a set of limits.
 type usage struct {
 	mu      sync.Mutex
 	limits  pace.Limits
 	windows pace.Meters
-	// fading is the part of the Rate in use. Each request adds to it, and then fades
-	// over the time that the bucket takes to fill, or a second if that is longer.
+	// fading is the part of the Rate in use: a moving average over the longest of a second,
+	// the time in which the bucket fills, and the time for minSample requests.
 	fading float64
 	faded  time.Time
 }
@@ -101,10 +111,19 @@ func (u *usage) set(limits pace.Limits) {
 	u.windows.Set(time.Now(), pace.Limits{Windows: limits.Windows})
 }
 
-func (u *usage) add() {
+// add counts a request, and returns the time by which forget finds it.
+func (u *usage) add() time.Time {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.windows.Record(u.fade(1))
+	now := u.fade(1)
+	u.windows.Record(now)
+	return now
+}
+
+func (u *usage) forget(added time.Time) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.windows.Forget(added)
 }
 
 // spent returns the part of the Rate that is in use, and then of each window.
@@ -123,7 +142,7 @@ func (u *usage) spent() []float64 {
 func (u *usage) fade(requests float64) (now time.Time) {
 	now = time.Now()
 	if rate := u.limits.Rate; rate > 0 {
-		full := max(float64(u.limits.Burst), rate)
+		full := max(float64(u.limits.Burst), rate, minSample)
 		u.fading, u.faded = u.fading*math.Exp(-now.Sub(u.faded).Seconds()*rate/full)+requests/full, now
 	} else {
 		u.fading = 0

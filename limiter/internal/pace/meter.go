@@ -91,13 +91,17 @@ func (m *Meters) Set(now time.Time, limits Limits) {
 // Wait implements [Meter], with the longest wait that any of the limits asks for.
 func (m *Meters) Wait(now time.Time, nth int) (longest time.Duration) {
 	if m.bucket != nil {
-		missing := float64(nth) - m.bucket.TokensAt(now)
-		longest = Clamp(missing / float64(m.bucket.Limit()) * float64(time.Second))
+		longest = m.untilTokens(now, nth)
 	}
 	for i := range m.windows {
 		longest = max(longest, m.windows[i].wait(now, nth))
 	}
 	return longest
+}
+
+// untilTokens returns the time until the bucket has gained enough for n requests.
+func (m *Meters) untilTokens(now time.Time, n int) time.Duration {
+	return Limits{Rate: float64(m.bucket.Limit())}.Refill(float64(n) - m.bucket.TokensAt(now))
 }
 
 // Take implements [Meter]. It always reports true.
@@ -117,8 +121,14 @@ func (m *Meters) Record(now time.Time) {
 		m.bucket.AllowN(now, 1)
 	}
 	for i := range m.windows {
-		m.windows[i].forget(now)
 		m.windows[i].take(now)
+	}
+}
+
+// Forget takes a request that was counted at that time out of the windows.
+func (m *Meters) Forget(counted time.Time) {
+	for i := range m.windows {
+		m.windows[i].forget(counted)
 	}
 }
 
@@ -132,12 +142,12 @@ type Usage struct {
 // Usage returns the usage of each limit, in the order of [Limits.Each].
 func (m *Meters) Usage(now time.Time) (all []Usage) {
 	if b := m.bucket; b != nil {
-		left := max(int(b.TokensAt(now)), 0)
-		all = append(all, Usage{b.Burst() - left, Clamp((float64(left+1) - b.TokensAt(now)) / float64(b.Limit()) * float64(time.Second)), 1})
+		left := int(b.TokensAt(now))
+		all = append(all, Usage{b.Burst() - left, m.untilTokens(now, left+1), 1})
 	}
 	for i := range m.windows {
 		w := &m.windows[i]
-		w.forget(now)
+		w.expire(now)
 		u := Usage{Used: w.used}
 		if len(w.groups) > 0 {
 			u.Reset, u.Freed = w.Per-now.Sub(w.groups[0].last), w.groups[0].count

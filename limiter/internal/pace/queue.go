@@ -14,6 +14,7 @@ import (
 // ErrLimited is the cause of every refusal.
 var ErrLimited = errors.New("limiter: over the rate limit")
 
+// fetchEvery is how often the first waiter tries again, while its fetch changes nothing.
 const fetchEvery = 100 * time.Millisecond
 
 // Queue lets requests through a [Meter] in order of arrival. Nothing is taken from
@@ -43,12 +44,11 @@ func (q *Queue) Await(c stack.Call, maxWait time.Duration, fetch func() bool) (d
 	cutoff := c.Cutoff(began.Add(maxWait).Add(1)) - 1 // a turn at the very deadline is too late
 	wait, admitted, place := q.join(began, cutoff)
 	if place != nil {
-		delayed := wait > 0
-		var slept bool
-		switch wait, admitted, slept = q.waitInLine(c, place, cutoff, fetch); {
+		var delayed bool
+		switch wait, admitted, delayed = q.waitInLine(c, place, cutoff, fetch); {
 		case !admitted:
 			c.Waited(began, q.reason, transport.Rule{})
-		case delayed || slept:
+		case delayed:
 			delay = mono.Now().Sub(began)
 		}
 	}
@@ -94,9 +94,9 @@ func (q *Queue) join(began, cutoff mono.Time) (wait time.Duration, admitted bool
 	return wait, false, q.line.PushBack(make(chan struct{}, 1))
 }
 
-// waitInLine waits for a turn that comes by cutoff. slept reports whether the
-// meter held the request back at the front; time spent in fetch does not count.
-func (q *Queue) waitInLine(c stack.Call, place *list.Element, cutoff mono.Time, fetch func() bool) (wait time.Duration, admitted, slept bool) {
+// waitInLine waits for a turn that comes by cutoff. delayed reports whether the
+// meter held the request back, as opposed to a fetch or to waiters that were about to go.
+func (q *Queue) waitInLine(c stack.Call, place *list.Element, cutoff mono.Time, fetch func() bool) (wait time.Duration, admitted, delayed bool) {
 	defer func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
@@ -108,10 +108,10 @@ func (q *Queue) waitInLine(c stack.Call, place *list.Element, cutoff mono.Time, 
 		nap, left := wait, max(mono.Until(cutoff), 0)
 		switch {
 		case admitted || wait > left:
-			return wait, admitted, slept
+			return wait, admitted, delayed
 		case !first:
-			// After cutoff, a request stays only while the meter has room. So one with a MaxWait
-			// of 0 waits for those ahead to be admitted, but not behind one that will sleep for 30 s.
+			// Look again just after cutoff, and from then on stay only while the meter has room. So a request with
+			// a MaxWait of 0 waits for those ahead to be admitted, but not behind one that will sleep for 30 s.
 			nap = left + time.Millisecond
 		case fetch == nil:
 		case fetch():
@@ -119,14 +119,14 @@ func (q *Queue) waitInLine(c stack.Call, place *list.Element, cutoff mono.Time, 
 		default:
 			nap = min(wait, fetchEvery)
 		}
-		slept = slept || first
+		delayed = delayed || wait > 0
 		select {
 		case <-time.After(nap):
 		case <-place.Value.(chan struct{}):
 		case <-ctx.Done():
 		}
 	}
-	return wait, false, slept
+	return wait, false, delayed
 }
 
 // look returns the time until the next turn, and admits the waiter at place if that turn is its own and has come.

@@ -22,11 +22,13 @@ import (
 type State struct {
 	mu              sync.Mutex
 	calls, attempts Queue
+	refresh         func() bool
 }
 
-// NewState returns a State with nothing spent.
-func NewState() *State {
-	s := new(State)
+// NewState returns a State with nothing spent. Limits that change by themselves need
+// a refresh, which is called while requests wait and reports whether it has called [State.Set].
+func NewState(refresh func() bool) *State {
+	s := &State{refresh: refresh}
 	s.calls = Queue{reason: transport.ReasonRateLimited, mu: &s.mu, meter: new(Meters)}
 	s.attempts = Queue{reason: transport.ReasonRateLimited, mu: &s.mu, meter: new(Meters)}
 	return s
@@ -47,26 +49,43 @@ func Layers(limits Limits, maxWait time.Duration, s *State) (stack.CallLayer, st
 	s.Set(limits)
 	calls := func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) stack.Result {
-			if refusal := s.calls.pass(c, maxWait); refusal != nil {
-				return *refusal
-			}
-			return next(c)
+			return s.pass(&s.calls, c, maxWait, func() stack.Result { return next(c) })
 		}
 	}
 	attempts := func(next stack.Sender) stack.Sender {
 		return func(a stack.Attempt) stack.Result {
-			if refusal := s.attempts.pass(a.Call, maxWait); refusal != nil {
-				return *refusal
-			}
-			return next(a)
+			return s.pass(&s.attempts, a.Call, maxWait, func() stack.Result { return next(a) })
 		}
 	}
 	return calls, attempts
 }
 
-// pass returns nil once c may go on.
-func (q *Queue) pass(c stack.Call, maxWait time.Duration) (refusal *stack.Result) {
-	delay, refusal := q.Await(c, maxWait, nil)
+// pass calls next once c has its turn in q.
+func (s *State) pass(q *Queue, c stack.Call, maxWait time.Duration, next func() stack.Result) stack.Result {
+	delay, refusal := q.Await(c, maxWait, s.refresh)
+	if refusal != nil {
+		return *refusal
+	}
+	admitted := time.Now()
 	q.Report(c, delay)
-	return refusal
+	r := next()
+	if r.Sends == 0 {
+		s.refund(q, admitted)
+	}
+	return r
+}
+
+// refund gives back what a request took from q, if a later layer kept it from being sent.
+func (s *State) refund(q *Queue, admitted time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := q.meter.(*Meters)
+	m.Forget(admitted)
+	// An attempt keeps its token, since the bucket may have refilled meanwhile and the wire
+	// would see more than Burst. So does a call while others wait: they would each take
+	// the token at once, only to be refused by the same full bulkhead.
+	if m.bucket != nil && q == &s.calls && q.Waiting() == 0 {
+		m.bucket.ReserveN(time.Now(), -1)
+	}
+	q.wake()
 }

@@ -16,7 +16,7 @@ type Window struct {
 const windowParts = 60
 
 // slidingWindow counts requests in groups, each of which covers at most a
-// sixtieth of Per. A group is forgotten when its latest request is Per old, so
+// sixtieth of Per. A group expires when its latest request is Per old, so
 // the count can be too high for a moment but never too low.
 //
 // For example, with a Per of a minute, requests at 0 s and 0.9 s share a group,
@@ -24,7 +24,7 @@ const windowParts = 60
 type slidingWindow struct {
 	Window
 	groups []group // oldest first
-	used   int     // the sum of the groups' counts; above Count only after Count was lowered
+	used   int     // the sum of the groups' counts; above Count after Record, or if Count was lowered
 }
 
 type group struct {
@@ -35,7 +35,7 @@ type group struct {
 // wait returns the time until the nth request from now fits. With a Count of 10,
 // the 23rd request goes two whole spans after the 3rd.
 func (w *slidingWindow) wait(now time.Time, nth int) time.Duration {
-	w.forget(now)
+	w.expire(now)
 	spans, place := (nth-1)/w.Count, (nth-1)%w.Count+1
 	var wait time.Duration
 	for i, free := 0, w.Count-w.used; free < place; i++ {
@@ -46,6 +46,7 @@ func (w *slidingWindow) wait(now time.Time, nth int) time.Duration {
 }
 
 func (w *slidingWindow) take(now time.Time) {
+	w.expire(now)
 	if n := len(w.groups); n == 0 || now.Sub(w.groups[n-1].first) > w.Per/windowParts {
 		w.groups = append(w.groups, group{first: now})
 	}
@@ -55,8 +56,19 @@ func (w *slidingWindow) take(now time.Time) {
 	w.used++
 }
 
-// forget drops the groups that have left the window.
-func (w *slidingWindow) forget(now time.Time) {
+// forget takes out one request that was counted at that time, unless its group has expired.
+func (w *slidingWindow) forget(counted time.Time) {
+	for i, g := range slices.Backward(w.groups) {
+		if !g.first.After(counted) && g.count > 0 {
+			w.groups[i].count--
+			w.used--
+			return
+		}
+	}
+}
+
+// expire drops the groups that have left the window.
+func (w *slidingWindow) expire(now time.Time) {
 	gone := 0
 	for ; gone < len(w.groups) && now.Sub(w.groups[gone].last) >= w.Per; gone++ {
 		w.used -= w.groups[gone].count
