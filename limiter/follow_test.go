@@ -390,6 +390,27 @@ func TestHedgesGetOnlySpareQuota(t *testing.T) {
 	}
 }
 
+func TestHedgeInFlightCountsAgainstTheQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Status(200, "RateLimit", `"a";t=20;r=2`))
+		rt := following(host, func(p *policy) { p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay = true, 10*ms })
+		work(rt, 1, 100) // earns a hedge
+		host.Play(stub.Hang())
+		go stub.Get(t.Context(), rt, stub.URL)
+		time.Sleep(time.Second)
+		requireRefused(t, stub.GetWithin(time.Second, rt, stub.URL), 19*time.Second)
+	})
+}
+
+func TestWaitingRetryGoesWhenAnAnswerShowsRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		plenty := stub.Status(200, "RateLimit", `"a";r=50;t=60`)
+		rt := following(stub.NewHost(stub.After(200*ms, stub.Status(503, "RateLimit", `"a";r=0;t=8`)), stub.After(2*time.Second, plenty), plenty), nil)
+		time.AfterFunc(100*ms, func() { stub.Get(t.Context(), rt, stub.URL) })
+		assert.Equal(t, 2100*ms, stub.Get(t.Context(), rt, stub.URL).Took)
+	})
+}
+
 func TestPanicsAndRefusalsLeakNoQuota(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		two := stub.Status(200, "RateLimit", `"a";r=2;t=600`)

@@ -36,12 +36,16 @@ func windows(all ...limiter.Window) func(*limiter.Config) {
 
 // whole is the whole stack, with its limiter edited.
 func whole(next http.RoundTripper, observer transport.Observer, edits ...func(*limiter.Config)) http.RoundTripper {
-	return resilienthttp.New(next, resilienthttp.WithObserver(observer), resilienthttp.WithDefault(func(p *policy) {
+	return resilienthttp.New(next, resilienthttp.WithObserver(observer), limited(edits...))
+}
+
+func limited(edits ...func(*limiter.Config)) resilienthttp.Option {
+	return resilienthttp.WithDefault(func(p *policy) {
 		p.Fallback.Disabled = true
 		for _, edit := range edits {
 			edit(&p.Limiter)
 		}
-	}))
+	})
 }
 
 // assertWithinRate checks every span between two requests.
@@ -222,6 +226,9 @@ func TestExtremeLimitsDoNotWrap(t *testing.T) {
 		"a huge burst":  {rate(1, math.MaxInt), 5},
 		"a huge window": {windows(limiter.Window{Count: 2, Per: math.MaxInt64}), 2},
 		"a huge count":  {windows(limiter.Window{Count: math.MaxInt, Per: time.Hour}), 5},
+		"a huge share": {func(c *limiter.Config) {
+			c.Windows, c.Fleet = hourly(math.MaxInt), limiter.Fleet{Store: &store{fault: hangs}, LocalShare: 1}
+		}, 5},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

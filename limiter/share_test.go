@@ -15,15 +15,12 @@ import (
 	"github.com/resilienthttp/resilienthttp/limiter"
 )
 
-// byTenant partitions a host by the header that callsAs sets, under these limits.
+// byTenant partitions a host by the header that callAs sets, under these limits.
 func byTenant(edits ...func(*limiter.Config)) resilienthttp.Option {
-	return resilienthttp.WithDefault(func(p *policy) {
+	return resilienthttp.WithOptions(limited(edits...), resilienthttp.WithDefault(func(p *policy) {
 		p.Partition = func(r *http.Request) string { return r.Header.Get("X-Tenant") }
-		p.Fallback.Disabled, p.Bulkhead.Disabled = true, true
-		for _, edit := range edits {
-			edit(&p.Limiter)
-		}
-	})
+		p.Bulkhead.Disabled = true
+	}))
 }
 
 func callAs(rt http.RoundTripper, tenant string) stub.Result {
@@ -69,5 +66,77 @@ func TestTenantsShareARouteThatAReloadHasPutBack(t *testing.T) {
 		require.NoError(t, rt.Reload(byTenant(), route))
 		assert.Equal(t, 80, callsAs(rt, "old", 100))
 		assert.InDelta(t, 16, callsAs(rt, "new", 100), 1)
+	})
+}
+
+// In each row, tenant a makes its calls, and after a pause tenant b makes 100 at once.
+func TestTenantGetsFourFifthsOfWhatOthersLeave(t *testing.T) {
+	both := func(c *limiter.Config) { c.Rate, c.Burst, c.Windows = 100, 100, hourly(1000) }
+	for name, tc := range map[string]struct {
+		limit func(*limiter.Config)
+		first int
+		pause time.Duration
+		want  int
+	}{
+		"of a window":                      {windows(hourly(100)...), 50, 0, 40},
+		"of a bucket":                      {rate(100, 100), 50, 0, 40},
+		"of a bucket that is slow to fill": {rate(1, 100), 50, 5 * time.Second, 42},
+		"of a bucket that has refilled":    {rate(100, 100), 50, 10 * time.Second, 80},
+		"of the limit that they use most":  {both, 50, 0, 40},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				rt := resilienthttp.New(stub.Status(200), byTenant(tc.limit, maxWait(0)))
+				require.Equal(t, tc.first, callsAs(rt, "a", tc.first))
+				time.Sleep(tc.pause)
+				assert.InDelta(t, tc.want, callsAs(rt, "b", 100), 1)
+			})
+		})
+	}
+}
+
+func TestTenantAlwaysGetsAHundredth(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := resilienthttp.New(stub.Status(200), byTenant(windows(hourly(1000)...)))
+		assert.Equal(t, []int{800, 159, 32, 9}, []int{callsAs(rt, "a", 800), callsAs(rt, "b", 200), callsAs(rt, "c", 50), callsAs(rt, "d", 50)})
+	})
+}
+
+func TestSmallBurstDoesNotMakeAShareJump(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := resilienthttp.New(stub.Status(200), byTenant(rate(1000, 20), maxWait(0)))
+		require.Equal(t, 10, callsAs(rt, "a", 10))
+		assert.Equal(t, 10, callsAs(rt, "b", 10), "a has used a hundredth of this second")
+	})
+}
+
+func TestTenantsRetriesKeepToItsShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Status(429))
+		callsAs(resilienthttp.New(host, byTenant(windows(hourly(10)...))), "a", 5)
+		assert.Equal(t, 8, host.Count())
+	})
+}
+
+func TestSharesFollowAReload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := resilienthttp.New(stub.Status(200), byTenant(rate(100, 100), maxWait(0)))
+		require.Equal(t, 50, callsAs(rt, "a", 50))
+		require.NoError(t, rt.Reload(byTenant(windows(hourly(100)...))))
+		assert.Equal(t, 80, callsAs(rt, "b", 100), "the rate that a has used is gone")
+		require.NoError(t, rt.Reload(byTenant(windows(hourly(100)...), func(c *limiter.Config) { c.Disabled = true })))
+		assert.Equal(t, 100, callsAs(rt, "b", 100))
+	})
+}
+
+func TestRequestThatTheFleetRefusesSpendsNoShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &store{fault: hangs}
+		rt := resilienthttp.New(stub.Status(200), byTenant(windows(hourly(100)...), shared(s), func(c *limiter.Config) { c.Fleet.Strict = true }))
+		require.Zero(t, callsAs(rt, "a", 80))
+		s.set(nil)
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, 80, callsAs(rt, "b", 100))
+		assert.InDelta(t, 16, callsAs(rt, "a", 100), 1)
 	})
 }

@@ -24,8 +24,8 @@ type bookings struct {
 	// Half the bucket refills in that time at most, so no token is lost: at 1,000
 	// a second with a burst of 10, rest is 5 ms.
 	rest time.Duration
-	// keep is how long a turn is kept past its time if no request can use it. One used much later
-	// would crowd the turns of other replicas. A store holds a window's places a sixtieth longer to allow for this.
+	// keep is how long a turn is kept past its time if no request can use it. A turn used much later
+	// would crowd those of other replicas. To allow for keep, a store counts a request in a window that much longer.
 	keep           time.Duration
 	minGap, maxGap time.Duration // bounds of forecast.gap
 
@@ -48,8 +48,8 @@ func (b *bookings) set(limits pace.Limits, localShare float64) {
 	b.bestCase, b.forecast = pace.NewMeters(limits), forecast{}
 	b.rest, b.keep, b.minGap, b.maxGap = maxRest, maxKeep, 0, pace.Forever
 	if limits.Rate > 0 {
-		b.minGap = pace.Clamp(float64(time.Second) / limits.Rate)
-		b.rest = max(min(maxRest, pace.Clamp(float64(b.minGap)*float64(limits.Burst)/2)), time.Millisecond)
+		b.minGap = limits.Refill(1)
+		b.rest = max(min(maxRest, limits.Refill(float64(limits.Burst)/2)), time.Millisecond)
 	}
 	for _, w := range limits.Windows {
 		b.keep = min(b.keep, w.Per/60)

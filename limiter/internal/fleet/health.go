@@ -34,7 +34,8 @@ func (h *health) record(asked, now time.Time, fault transport.Reason) {
 	case h.fault == "" && fault != "":
 		h.failedAt = now
 	case h.fault != "" && fault == "":
-		// Nobody's backoff is longer than the outage, and a probe may be a little late.
+		// Each other replica probes within its backoff, which is at most the length of
+		// the outage and at most maxBackoff. The rest is a margin for a late probe.
 		h.settledAt = now.Add(min(now.Sub(h.workedAt), maxBackoff) + 2*minBackoff)
 	case h.settled(now):
 		h.workedAt = now

@@ -120,7 +120,8 @@ func (l *layers) fetch(c stack.Call) bool {
 	defer l.gate.Unlock()
 	now, within := time.Now(), max(mono.Until(l.gate.Attempts.LatestCutoff()), 0)
 	count := l.booked.wanted(now, l.gate.Attempts.Waiting(), within)
-	for count > 0 && l.heldBack(now, count) > 0 { // or turns would be used long after their time
+	// Just after an outage, book only as many turns as the local share would let go now.
+	for count > 0 && l.heldBack(now, count) > 0 {
 		count /= 2
 	}
 	if count == 0 || l.health.fault != "" {
@@ -138,11 +139,12 @@ func (l *layers) probe(c stack.Call) bool {
 		return false
 	}
 	count := 1
-	if !l.strict && l.share.wait(time.Now(), 1) > 0 { // a turn would be used late, or not at all
+	if !l.strict && l.share.wait(time.Now(), 1) > 0 { // the local share would hold the request back, and waste its turn
 		count = 0
 	}
-	if l.book(c, count, 0); l.health.fault == "" && l.share.unreported > 0 {
-		l.book(c, 0, 0)
+	l.book(c, count, 0)
+	if l.health.fault == "" && l.share.unreported > 0 {
+		l.book(c, 0, 0) // the store is back, so report what was sent without it
 	}
 	return true
 }

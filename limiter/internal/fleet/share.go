@@ -25,17 +25,19 @@ const (
 // have spent, as far as this replica has heard of it.
 type share struct {
 	part   float64
-	limits pace.Limits   // the fleet's
-	own    pace.Meters   // part of each limit, charged with every request
-	gap    time.Duration // opens a limit's part over the limit's span, or over openOver if that is less
+	limits pace.Limits // the fleet's
+	own    pace.Meters // part of each limit, charged with every request
+	// gap is the time of outage that earns one request. It makes the whole share
+	// available evenly, over the limit's span or over openOver, whichever is less.
+	gap time.Duration
 
 	latest knowledge
-	// If the store fails again before the fleet has settled, the first outage goes on,
-	// since the store's counts still lack what others sent in it. Otherwise the two are equal.
+	// first and last are usually the same outage. They differ if the store fails again before all
+	// replicas have reported what they sent. The first outage then still counts, beside the last.
 	first, last outage
 
 	unbooked   *pace.Meters // the requests sent without a turn that the store has yet to count
-	unreported int          // how many of them no booking under way reports
+	unreported int          // the number of those requests, less any that a booking is reporting now
 }
 
 // knowledge is the store's latest answer, and how much the others have lately added between two answers.
@@ -101,20 +103,21 @@ func (s *share) wait(now time.Time, nth int) time.Duration {
 	return wait
 }
 
-// roomAfter returns how long after o began a limit has room for the nth request from now, and as many from each other replica.
+// roomAfter returns how long after o began a limit has room for the nth request from now. It
+// assumes that each other replica sends as many requests in the outage as this one does.
 func (s *share) roomAfter(o *outage, limit pace.Window, nth int) time.Duration {
 	expected := float64(o.tally(limit.Per).Used) + math.Round(2*o.rise[limit.Per])
 	excess := expected + float64(o.sent+nth)/s.part - float64(limit.Count)
-	line := min(o.next, MaxAhead) // turns were booked so far ahead
+	ahead := min(o.next, MaxAhead) // how far ahead the fleet had booked turns
 	switch {
 	case excess <= 1e-6:
 		return 0
 	case limit.Per == 0:
 		return s.limits.Refill(excess)
-	case o.began.Sub(o.came)-line >= limit.Per: // all that the store counted has left the window
+	case o.began.Sub(o.came)-ahead >= limit.Per: // all that the store counted has left the window
 		return 0
 	}
-	return pace.Clamp(float64(limit.Per) + float64(line))
+	return pace.Clamp(float64(limit.Per) + float64(ahead))
 }
 
 // record counts a request.
@@ -136,17 +139,18 @@ func (s *share) tallies(now time.Time, unreported int, settling bool) (all []Tal
 		t := Tally{Per: limit.Per}
 		if unreported > 0 {
 			t.Unbooked = unbooked[i].Used
-			// Others may not have noticed a brief outage, and have taken all that refilled in it.
+			// unbooked has refilled meanwhile. But after a brief outage, report every request: other
+			// replicas may not have lost the store, and may have booked those refilled tokens.
 			if limit.Per == 0 && now.Sub(s.last.began) < maxBackoff {
 				t.Unbooked = unreported
 			}
 		}
-		// A window's count cannot fall before its reset, unless the store has lost it.
+		// A window's count cannot fall before its reset, so tell it back to a store that may have lost its data.
 		if last := s.latest.tally(limit.Per); limit.Per > 0 && now.Sub(s.latest.asked)+longestBooking < last.Reset {
 			t.AtLeast = last.Used
 		}
 		// The store's bucket refills while replicas spend their shares, so until they are
-		// all back, take that refill as spent. Or a whole burst would follow each outage.
+		// all back, take that refill as spent. Otherwise a whole burst would follow each outage.
 		if limit.Per == 0 && settling {
 			t.AtLeast = int(min(float64(s.first.tally(0).Used)+s.limits.Rate*now.Sub(s.first.began).Seconds(), float64(limit.Count-1)))
 		}

@@ -58,7 +58,8 @@ func (s *State) set(cfg Config) {
 func (s *State) Wait(now time.Time, nth int) time.Duration {
 	switch brief := maxBackoff - now.Sub(s.health.failedAt); {
 	case s.health.fault == "":
-		// A turn is kept for a waiter that is merely slow to wake, but not for one that the share may have held back.
+		// An overdue turn is kept for a waiter that is merely slow to wake. Just after an outage it is
+		// not, since the local share may have held the waiter back for much longer.
 		if s.gate.Attempts.Waiting() == 0 || now.Sub(s.health.settledAt) < maxKeep {
 			s.booked.lapse(now)
 		}

@@ -51,7 +51,9 @@ func (l *allowance) wait(now time.Time, nth int, f inFlight) time.Duration {
 	l.refill(now, f)
 	room := l.remaining - f.since(l.counted)
 	switch missing := float64(nth) - room; {
-	case l.mirror.trusted && (missing > 1e-6 || l.steady): // a window's copy also holds requests that never arrived, so the server's figure may overrule it
+	case l.mirror.trusted && (missing > 1e-6 || l.steady):
+		// For a window, the mirror decides only once the server's figure shows no room,
+		// since the mirror also counts requests that never reached the server.
 		return l.mirror.meters.Wait(now, nth)
 	case missing <= 1e-6:
 		return 0
@@ -82,7 +84,9 @@ func (l *allowance) refill(now time.Time, f inFlight) {
 		}
 		// While the request that asks has no answer, others follow at the average rate, and at least one a second.
 		interval = min(interval, float64(time.Second))
-		if l.refilledAt.IsZero() { // the reset has just passed
+		if l.refilledAt.IsZero() {
+			// The reset has just passed. Let at least one request go to ask, and
+			// give its answer up to a second before the next request follows.
 			l.remaining, l.counted = max(l.remaining+l.freed-f.since(l.counted), 1), l.reset
 			patience := min(l.window/2, time.Second)
 			l.refilledAt = l.reset.Add(max(patience-time.Duration(interval), 0))
@@ -96,7 +100,8 @@ func (l *allowance) refill(now time.Time, f inFlight) {
 
 // cutShort brings the reset forward to now.
 func (l *allowance) cutShort(now time.Time) {
-	if l.mirror.trusted = false; l.steady || l.reset.After(now) {
+	l.mirror.trusted = false
+	if l.steady || l.reset.After(now) {
 		l.reset, l.freed, l.steady, l.sizeStated, l.refilledAt = now, 0, false, false, time.Time{}
 	}
 }
@@ -104,7 +109,7 @@ func (l *allowance) cutShort(now time.Time) {
 // update learns from s, which is r's statement about this limit.
 func (l *allowance) update(now time.Time, s quota.Statement, r *report, f inFlight) {
 	l.refill(now, f)
-	s.Reset = cmp.Or(s.Reset, time.Second) // "0" is some part of a second, and with no time we can only ask again
+	s.Reset = cmp.Or(s.Reset, time.Second) // "0" means under a second; if no reset is stated, ask again in a second
 	// newest says that the server surely counted this request after all others that have been answered.
 	newest := !r.sent.Before(l.answeredAt) || r.sent.Sub(l.newestSent) > reorder
 	l.answeredAt = now

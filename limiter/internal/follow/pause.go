@@ -23,6 +23,8 @@ func (p *pause) wait(now time.Time, nth int, f inFlight) time.Duration {
 	if now.Sub(p.until) >= rationFor {
 		return 0
 	}
+	// The room for requests in flight is what is left of the guess. Beyond the guess, it
+	// starts at 1 and grows by 1 for each request that is accepted.
 	if room := max(p.before-p.after, 1, p.after-p.before); float64(nth)+f.since(p.until) > float64(room) {
 		return soon
 	}

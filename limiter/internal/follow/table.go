@@ -46,7 +46,8 @@ func (t *Table) release(a *account) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if a.users--; a.users == 0 {
-		if delete(t.inUse, a.key); a.informed() {
+		delete(t.inUse, a.key)
+		if a.informed() {
 			t.kept.Put(a.key, a, remembered)
 		}
 	}

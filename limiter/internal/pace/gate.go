@@ -57,6 +57,10 @@ func (g *Gate) Reserve() {
 func (g *Gate) Release() {
 	g.Lock()
 	defer g.Unlock()
+	g.release()
+}
+
+func (g *Gate) release() {
 	g.reserved--
 	g.calls.wake()
 }
@@ -65,18 +69,20 @@ func (g *Gate) Release() {
 func (g *Gate) TakeReserved() bool {
 	g.Lock()
 	defer g.Unlock()
-	now := time.Now()
-	g.reserved--
-	g.calls.wake()
-	return g.Attempts.meter.Wait(now, 1) == 0 && g.Attempts.meter.Take(now)
+	g.release()
+	return g.takeIfRoomFor(1)
 }
 
 // TakeSurplus charges a request if the limit has room beyond all reservations and waiting calls.
 func (g *Gate) TakeSurplus() bool {
 	g.Lock()
 	defer g.Unlock()
+	return g.takeIfRoomFor(g.reserved + g.calls.Waiting() + 1)
+}
+
+func (g *Gate) takeIfRoomFor(n int) bool {
 	now := time.Now()
-	return g.Attempts.meter.Wait(now, g.reserved+g.calls.Waiting()+1) == 0 && g.Attempts.meter.Take(now)
+	return g.Attempts.meter.Wait(now, n) == 0 && g.Attempts.meter.Take(now)
 }
 
 // Wake tells the waiters that the limit has changed. The lock must be held.
@@ -103,8 +109,9 @@ func (t *Ticket) Reserve(g *Gate, c stack.Call, maxWait time.Duration, fetch fun
 	return refusal
 }
 
-// Redeem reports whether a gets the reservation, which a must then end. Only the
-// first attempt does.
+// Redeem reports whether a gets the reservation, which a must then end. Only the first
+// attempt does, so a hedge never touches t. A first attempt that a later layer has sent
+// back comes here again, and gets none.
 func (t *Ticket) Redeem(a *stack.Attempt) bool {
 	if a.Number > 1 || t.gate == nil {
 		return false
@@ -117,6 +124,5 @@ func (t *Ticket) Redeem(a *stack.Attempt) bool {
 func (t *Ticket) Cancel() {
 	if t.gate != nil {
 		t.gate.Release()
-		t.gate = nil
 	}
 }

@@ -136,7 +136,7 @@ func (q *Queue) look(place *list.Element) (wait time.Duration, first, admitted b
 	now := time.Now()
 	wait, first = q.meter.Wait(now, 1), q.line.Front() == place
 	if admitted = first && wait == 0 && q.meter.Take(now); admitted {
-		q.leave(place)
+		q.leave(place) // under the same lock, or a newcomer would count this request as both spent and waiting
 	}
 	return wait, first, admitted
 }
