@@ -160,7 +160,10 @@ func TestTurnBeyondMaxAheadIsWaitedFor(t *testing.T) {
 func TestCancelledWaitersDoNotBlockTheFleet(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := new(store)
-		first, second := whole(stub.Status(200), nil, shared(s), rate(10, 1)), whole(stub.Status(200), nil, shared(s), rate(10, 1))
+		replica := func() http.RoundTripper {
+			return whole(stub.Status(200), nil, shared(s), rate(10, 1), windows(hourly(1000)...))
+		}
+		first, second := replica(), replica()
 		for range 5 {
 			ctx, cancel := context.WithCancel(t.Context())
 			time.AfterFunc(ms, cancel)
@@ -176,10 +179,15 @@ func TestCancelledWaitersDoNotBlockTheFleet(t *testing.T) {
 
 func TestWaitingForTheFleetHoldsFewSlots(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rt := resilienthttp.New(stub.Status(200), resilienthttp.WithDefault(func(p *policy) {
+		host := stub.NewHost(stub.Status(200))
+		rt := resilienthttp.New(host, resilienthttp.WithDefault(func(p *policy) {
 			p.Limiter.Rate, p.Limiter.Burst, p.Limiter.Fleet.Store = 10, 1, new(store)
 			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue, p.Fallback.Disabled = 3, 0, true
 		}))
+		for range 5 { // retries must leave the count of reservations as it was
+			host.Play(stub.Status(429), stub.Status(200))
+			require.Equal(t, 1, work(rt, 1, 1))
+		}
 		assert.Equal(t, 40, count(offer(rt, 40, time.Second), answered))
 	})
 }
@@ -326,5 +334,42 @@ func TestTurnIsUsedNoLaterThanAWindowAllowsFor(t *testing.T) {
 		time.Sleep(1050 * ms)
 		work(rt, 1, 2)
 		assert.Equal(t, 1, mostIn(host.Seen(), time.Second))
+	})
+}
+
+func TestEmptyBucketIsAskedAgainForItsNextToken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := limiter.New(stub.Status(200), shared(new(store)), rate(1, 100))
+		work(rt, 1, 100)
+		assert.Equal(t, time.Second, stub.Get(t.Context(), rt, stub.URL).Took)
+	})
+}
+
+func TestCallsBeyondTheWholeLimitDoNotWaitForTheStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := limiter.New(stub.Status(200), shared(&store{latency: 10 * ms}), windows(hourly(10)...))
+		work(rt, 1, 1)
+		results := stub.Together(30, func(int) stub.Result { return stub.Get(t.Context(), rt, stub.URL) })
+		assert.Equal(t, 20, count(results, func(r stub.Result) bool { return r.Took == 0 }))
+	})
+}
+
+func TestRetryInAFleetHasTheWholeMaxWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, ok := new(store), stub.Status(200)
+		ours := whole(stub.NewHost(ok, ok, stub.After(10*ms, stub.Status(429)), ok), nil, shared(s), rate(0.5, 1), maxWait(4500*ms))
+		work(ours, 1, 1)
+		time.AfterFunc(4001*ms, func() { work(limiter.New(ok, shared(s), rate(0.5, 1)), 1, 1) })
+		assert.Equal(t, 2, work(ours, 2, 2), "the second goes at 4 s, and its retry at 8 s")
+	})
+}
+
+func TestStrictRefusalNamesTheStoreHoweverMuchWasSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(store)
+		rt := limiter.New(stub.Status(200), shared(s), windows(hourly(100)...), func(c *limiter.Config) { c.Fleet.Strict = true })
+		work(rt, 1, 50)
+		s.set(fails(syscall.ECONNREFUSED))
+		assert.ErrorContains(t, stub.Get(t.Context(), rt, stub.URL).Err, "the fleet's store is failing")
 	})
 }

@@ -194,3 +194,38 @@ func TestLateAnswerOfTheStoreUndoesNoLaterOne(t *testing.T) {
 		})
 	}
 }
+
+func TestHandlerInAFleetCountsDownToTheReset(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := guarded(limiter.HandlerConfig{Windows: hourly(1), Fleet: limiter.Fleet{Store: new(store)}})
+		visit(h, "a")
+		time.Sleep(10 * time.Minute)
+		assert.Contains(t, visit(h, "a").Header().Get("RateLimit"), ";r=0;t=3001;")
+	})
+}
+
+func TestHandlerInAnOutageTellsWhenTheShareHasRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := guarded(limiter.HandlerConfig{Rate: 40, Burst: 4, Fleet: limiter.Fleet{Store: &store{fault: fails(context.DeadlineExceeded)}}})
+		visit(h, "a")
+		assert.Equal(t, "100", visit(h, "a").Header().Get("Retry-After-Ms"))
+	})
+}
+
+func TestBookingsThatQueueAtTheStoreAreNoOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var queued, late atomic.Int64
+		h := guarded(limiter.HandlerConfig{Rate: 1000, Fleet: limiter.Fleet{Store: storeFunc(func(ctx context.Context, _ limiter.Booking) ([]time.Duration, time.Duration, error) {
+			if !stub.Sleep(ctx, time.Duration(queued.Add(1))*ms) {
+				late.Add(1)
+			}
+			return []time.Duration{0}, 0, ctx.Err()
+		})}})
+		for range 100 {
+			go visit(h, "a")
+			synctest.Wait()
+		}
+		time.Sleep(time.Second)
+		assert.Zero(t, late.Load())
+	})
+}

@@ -226,15 +226,16 @@ func TestShareGoesByWhatTheStoreLastSaid(t *testing.T) {
 		idle, outage time.Duration
 		want         int
 	}{
-		"a quarter of what is left":            {windows(hourly(100)...), []int{59}, 0, time.Minute, 10},
-		"less if the count is rising":          {windows(hourly(100)...), []int{50, 8}, 0, time.Minute, 6},
-		"also if it rose a moment before":      {windows(hourly(100)...), []int{50, 8, 0}, 0, time.Minute, 5},
-		"a full window is waited out":          {windows(per(8, 2*time.Second)...), []int{7}, 0, 3 * time.Second, 0},
-		"a count older than the window is not": {windows(per(8, 2*time.Second)...), []int{7}, time.Minute, 1500 * ms, 2},
-		"a short window opens over its span":   {windows(per(40, 2*time.Second)...), nil, 0, time.Second, 5},
-		"less than one request takes longer":   {windows(per(2, 10*time.Second)...), nil, 0, 35 * time.Second, 2},
-		"a bucket opens at its rate":           {rate(8, 40), nil, 0, 2 * time.Second, 4},
-		"a slow bucket opens over 30 s":        {rate(0.001, 40), nil, 0, 30 * time.Second, 10},
+		"a quarter of what is left":               {windows(hourly(100)...), []int{59}, 0, time.Minute, 10},
+		"less if the count is rising":             {windows(hourly(100)...), []int{50, 8}, 0, time.Minute, 6},
+		"also if it rose a moment before":         {windows(hourly(100)...), []int{50, 8, 0}, 0, time.Minute, 5},
+		"a full window is waited out":             {windows(per(8, 2*time.Second)...), []int{7}, 0, 3 * time.Second, 0},
+		"a count older than the window is not":    {windows(per(8, 2*time.Second)...), []int{7}, time.Minute, 1500 * ms, 2},
+		"a short window opens over its span":      {windows(per(40, 2*time.Second)...), nil, 0, time.Second, 5},
+		"less than one request takes longer":      {windows(per(2, 10*time.Second)...), nil, 0, 35 * time.Second, 2},
+		"a bucket opens at its rate":              {rate(8, 40), nil, 0, 2 * time.Second, 4},
+		"the slowest limit to open sets the pace": {func(c *limiter.Config) { c.Rate, c.Burst, c.Windows = 0.001, 40, per(400, 2*time.Second) }, nil, 0, 15 * time.Second, 5},
+		"a slow bucket opens over 30 s":           {rate(0.001, 40), nil, 0, 30 * time.Second, 10},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -333,5 +334,52 @@ func TestHiccupDoesNotEmptyASlowBucket(t *testing.T) {
 		work(rt, 1, 1)
 		s.set(nil)
 		assert.Equal(t, 99, work(rt, 1, 200))
+	})
+}
+
+func TestRefusedCallTellsThatTheStoreIsBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var events stub.Events
+		s := &store{fault: fails(syscall.ECONNREFUSED)}
+		rt := whole(stub.Status(200), &events, shared(s), windows(hourly(4)...), maxWait(0))
+		work(rt, 1, 1)
+		s.set(nil)
+		time.Sleep(time.Second)
+		require.Zero(t, work(rt, 1, 1), "its share is spent")
+		assert.Equal(t, []transport.Reason{transport.ReasonConnection, transport.ReasonResumed}, events.Reasons(transport.KindFleet))
+	})
+}
+
+func TestStoreThatCannotWriteDoesNotSeemToResume(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var events stub.Events
+		offer(whole(stub.Status(200), &events, rate(100, 100), shared(storeFunc(func(_ context.Context, b limiter.Booking) (_ []time.Duration, _ time.Duration, err error) {
+			if b.Count > 0 {
+				err = syscall.EROFS
+			}
+			return nil, 0, err
+		}))), 5, 5*time.Second)
+		assert.Len(t, events.Of(transport.KindFleet), 1)
+	})
+}
+
+func TestStoreThatLosesItsDataIsToldTheWindowsCount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(store)
+		rt := fleetOf(1, stub.Status(200), s)[0]
+		work(rt, 1, 900)
+		s.taken = nil
+		assert.Equal(t, 100, work(rt, 1, 200))
+	})
+}
+
+func TestOutageSpendsOfAWindowOnlyWhatWasSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, host := &store{fault: fails(syscall.ECONNREFUSED)}, stub.NewHost(stub.Status(200))
+		rt := fleetOf(1, host, s, rate(100, 100))[0]
+		time.AfterFunc(5*time.Second, func() { s.set(nil) })
+		offer(rt, 2, 10*time.Second)
+		work(rt, 1, 1000)
+		assert.Equal(t, 1000, host.Count())
 	})
 }

@@ -28,7 +28,7 @@ func NewCaller(cfg Config, name string, underWay *atomic.Int64) *Caller {
 func (c *Caller) Admit(ctx context.Context, grace time.Duration) pace.Verdict {
 	c.gate.Lock()
 	defer c.gate.Unlock()
-	if v := c.share.latest.verdict(time.Now()); c.health.fault == "" && v.Wait > grace {
+	if v := c.share.latest.verdict(time.Now()); v.Wait > grace {
 		return v // the refusal is known without a round trip
 	}
 	if c.health.fault == "" || c.health.startProbe() {

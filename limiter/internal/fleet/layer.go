@@ -49,7 +49,7 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 		// A call that the local share refuses must probe too, or a spent share would outlast the outage.
 		probe := func() bool { return l.probe(c) }
 		probe()
-		if refusal := t.Reserve(&l.gate, c, max(mono.Until(cutoff), 0), probe); refusal != nil {
+		if refusal := t.Reserve(&l.gate, c, mono.Until(cutoff), probe); refusal != nil {
 			l.report(c, true)
 			return *refusal
 		}
@@ -138,7 +138,7 @@ func (l *layers) probe(c stack.Call) bool {
 	if !l.health.startProbe() {
 		return false
 	}
-	count := 1
+	count := 1                                        // so that a store which can read but not write fails the probe
 	if !l.strict && l.share.wait(time.Now(), 1) > 0 { // the local share would hold the request back, and waste its turn
 		count = 0
 	}
@@ -152,10 +152,7 @@ func (l *layers) probe(c stack.Call) bool {
 // book makes one booking for all waiters. The lock must be held.
 func (l *layers) book(c stack.Call, count int, within time.Duration) {
 	b, version := Booking{Host: c.Service.NameFor(c.Req), Count: count, Within: min(within, MaxAhead)}, l.version
-	switch a := l.ask(c.Req.Context(), l.store, b, mono.Until(c.Deadline)); {
-	case a == nil:
-		l.booked.turns = nil
-	case count > 0:
+	if a := l.ask(c.Req.Context(), l.store, b, mono.Until(c.Deadline)); a != nil && count > 0 {
 		l.booked.add(a.came, a.turns, a.next)
 	}
 	if version != l.version { // the store answered for limits that have since been replaced

@@ -51,7 +51,6 @@ func (s *State) set(cfg Config) {
 	// Let enough calls wait for a booking to keep the whole rate going through
 	// a slow round trip: at 1,000 a second and 50 ms, that is 50 calls.
 	s.gate.Overbook = int(min(max(cfg.Limits.Rate*storeTimeout.Seconds(), 1), maxBatch))
-	s.gate.Wake()
 }
 
 // Wait implements [pace.Meter].

@@ -83,13 +83,9 @@ func (a *answer) tally(per time.Duration) Tally {
 }
 
 // supersedes reports whether the store gave a after b, which came first. Of two bookings
-// that were under way together, the one that found more spent is taken for the later.
+// that were under way together, the one with the longer wait for a free turn is taken for the later.
 func (a *answer) supersedes(b *answer) bool {
-	more := 0
-	for _, t := range a.tallies {
-		more += t.Used - b.tally(t.Per).Used
-	}
-	return !a.asked.Before(b.came) || more > 0 || more == 0 && a.next > b.next
+	return !a.asked.Before(b.came) || a.next > b.next
 }
 
 // ask makes a round trip for a caller who has so much time left, and returns nil if the
