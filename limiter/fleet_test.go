@@ -373,3 +373,14 @@ func TestStrictRefusalNamesTheStoreHoweverMuchWasSent(t *testing.T) {
 		assert.ErrorContains(t, stub.Get(t.Context(), rt, stub.URL).Err, "the fleet's store is failing")
 	})
 }
+
+func TestImpatientCallDoesNotMakeTheStoreFail(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var events stub.Events
+		stub.GetWithin(ms, whole(stub.Status(200), &events, rate(100, 100), shared(storeFunc(func(ctx context.Context, _ limiter.Booking) ([]time.Duration, time.Duration, error) {
+			stub.Sleep(ctx, 10*ms)
+			return []time.Duration{0}, 0, ctx.Err()
+		}))), stub.URL)
+		assert.Empty(t, events.Of(transport.KindFleet))
+	})
+}

@@ -278,13 +278,24 @@ func TestLongWaitIsCheckedEachMinute(t *testing.T) {
 }
 
 func TestUnansweredCheckHoldsOthersBriefly(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		rt := limiter.New(stub.NewHost(spent(20, "X-RateLimit-Limit", "5"), stub.Hang(), stub.Status(200)), follow)
-		stub.Get(t.Context(), rt, stub.URL)
-		go stub.Get(t.Context(), rt, stub.URL)
-		synctest.Wait()
-		assert.Equal(t, 21*time.Second, stub.Get(t.Context(), rt, stub.URL).Took)
-	})
+	for name, tc := range map[string]struct {
+		first stub.Func
+		took  time.Duration
+	}{
+		"a low rate":     {spent(20, "X-RateLimit-Limit", "5"), 21 * time.Second},
+		"a high rate":    {spent(20, "X-RateLimit-Limit", "500"), 21 * time.Second},
+		"a short window": {spent(1, "X-RateLimit-Limit", "500"), 1500 * ms},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				rt := limiter.New(stub.NewHost(tc.first, stub.Hang(), stub.Status(200)), follow)
+				stub.Get(t.Context(), rt, stub.URL)
+				go stub.Get(t.Context(), rt, stub.URL)
+				synctest.Wait()
+				assert.Equal(t, tc.took, stub.Get(t.Context(), rt, stub.URL).Took)
+			})
+		})
+	}
 }
 
 func TestQuotasAreKeptApart(t *testing.T) {
@@ -367,12 +378,18 @@ func TestCallSentBackToWaitKeepsItsBody(t *testing.T) {
 }
 
 func TestRetriesWaitForTheQuota(t *testing.T) {
-	for reset, want := range map[string]stub.Result{"5": {Status: 200, Took: 5 * time.Second}, "25": {Status: 503}} {
+	for _, tc := range []struct {
+		reset         string
+		maxWait, took time.Duration
+		status, paced int
+	}{{"5", time.Minute, 5 * time.Second, 200, 1}, {"25", time.Minute, 0, 503, 0}, {"5", time.Second, 0, 503, 0}} {
 		synctest.Test(t, func(t *testing.T) {
-			host := stub.NewHost(stub.Status(503, "RateLimit", `"a";r=0;t=`+reset), stub.Status(200))
-			got := stub.Get(t.Context(), following(host, nil), stub.URL)
-			assert.Equal(t, want.Status, got.Status)
-			assert.Equal(t, want.Took, got.Took.Truncate(time.Second))
+			var events stub.Events
+			host := stub.NewHost(stub.Status(503, "RateLimit", `"a";r=0;t=`+tc.reset), stub.Status(200))
+			got := stub.Get(t.Context(), whole(host, &events, follow, maxWait(tc.maxWait)), stub.URL)
+			assert.Equal(t, tc.status, got.Status)
+			assert.Equal(t, tc.took, got.Took.Truncate(time.Second))
+			assert.Len(t, events.Of(transport.KindPaced), tc.paced)
 		})
 	}
 }

@@ -13,8 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 func TestEachDiscordChannelHasItsOwnQuota(t *testing.T) {
@@ -116,6 +118,9 @@ func TestWaitIsForecastFromTheServersFigures(t *testing.T) {
 		return stub.Status(200, openAI("Tokens")(verdict{limit: 10_000, left: left, reset: full})...)
 	}
 	few := stub.Status(200, "RateLimit", `"a";r=2;t=5`, "RateLimit-Policy", `"a";q=2;w=60`)
+	says := func(status, left, reset int, header ...string) stub.Func {
+		return stub.Status(status, append(header, "RateLimit", fmt.Sprintf(`"a";r=%d;t=%d`, left, reset))...)
+	}
 	for name, tc := range map[string]struct {
 		answers []stub.Func
 		calls   int
@@ -124,6 +129,16 @@ func TestWaitIsForecastFromTheServersFigures(t *testing.T) {
 		"a bucket refills at the pace that its reset implies": {[]stub.Func{stub.Status(200, openAI("Requests")(verdict{limit: 10, left: 5, reset: 10 * time.Second})...)}, 5, 2 * time.Second},
 		"a line longer than the quota waits a window more":    {[]stub.Func{few}, 4, 65 * time.Second},
 		"a limit holds though one answer leaves it out":       {[]stub.Func{few, stub.Status(200)}, 2, 5 * time.Second},
+		"no reset means a second":                             {[]stub.Func{stub.Status(200, "X-RateLimit-Remaining", "0")}, 0, time.Second},
+		"a later reset replaces the earlier":                  {[]stub.Func{says(200, 5, 5), says(200, 0, 20)}, 0, 20 * time.Second},
+		"an earlier reset replaces the later":                 {[]stub.Func{says(200, 5, 20), says(200, 0, 5)}, 0, 5 * time.Second},
+		"a refusal's reset is not rounded down":               {[]stub.Func{says(200, 5, 3), stub.After(400*ms, says(429, 0, 3))}, 0, 3 * time.Second},
+		"a reset that has passed is not kept":                 {[]stub.Func{says(200, 5, 1), stub.After(time.Second, stub.Status(500)), says(200, 0, 1)}, 0, time.Second},
+		"a figure that rises at once is believed":             {[]stub.Func{says(200, 1, 5), says(200, 3, 20)}, 3, 20 * time.Second},
+		"a slow answer within its window is believed":         {[]stub.Func{stub.After(3*time.Second, says(200, 0, 20))}, 0, 20 * time.Second},
+		"an answer slower than its window only counts":        {[]stub.Func{says(200, 1, 60), stub.After(5*time.Second, says(200, 9, 2))}, 0, 55 * time.Second},
+		"Retry-After leaves a limit that has room":            {[]stub.Func{says(429, 2, 60, "Retry-After", "1"), stub.After(time.Second, stub.Status(200))}, 2, 58 * time.Second},
+		"a lowered limit replaces the higher":                 {[]stub.Func{says(200, 50, 5, "RateLimit-Policy", `"a";q=100;w=60`), few}, 4, 65 * time.Second},
 		"what others spend is not all taken for our cost":     {[]stub.Func{tokens(9000, 10*time.Second), tokens(2000, 80*time.Second)}, 2, 10 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -158,4 +173,113 @@ func TestWaitThatCanBeSatOutIsNotCutShort(t *testing.T) {
 		time.Sleep(time.Minute)
 		assert.Equal(t, 10*time.Second, stub.Get(t.Context(), rt, stub.URL).Took)
 	})
+}
+
+func TestWaitTooLongForOneCallIsCheckedForAll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := limiter.New(stub.NewHost(spent(600), stub.Status(200)), follow, maxWait(time.Hour))
+		stub.Get(t.Context(), rt, stub.URL)
+		time.AfterFunc(time.Minute, func() { stub.GetWithin(time.Second, rt, stub.URL) })
+		assert.Equal(t, time.Minute, stub.Get(t.Context(), rt, stub.URL).Took)
+	})
+}
+
+func TestCallWithNoDeadlineChecksAWaitBeyondMaxWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := limiter.New(spent(600), follow)
+		stub.Get(t.Context(), rt, stub.URL)
+		time.Sleep(time.Minute)
+		assert.NoError(t, stub.Get(t.Context(), rt, stub.URL).Err)
+	})
+}
+
+func TestGlobalPauseLastsAMinuteAtMostAndShortensNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in := func(scope string, status int, header ...string) stub.Func {
+			return stub.Status(status, append(header, "X-RateLimit-Resource", scope)...)
+		}
+		host := stub.NewHost(in("a", 200), in("b", 200), in("c", 200),
+			stub.After(ms, in("a", 429, "Retry-After", "100")), in("b", 429, "Retry-After", "7200", "X-RateLimit-Global", "true"), stub.Status(200))
+		rt := limiter.New(host, follow, maxWait(time.Hour))
+		get := func(path string) time.Duration { return stub.Get(t.Context(), rt, "https://api.test/"+path).Took }
+		for _, path := range []string{"a", "b", "c", "a", "b"} {
+			get(path)
+		}
+		took := stub.Together(2, func(i int) stub.Result { return stub.Result{Took: get([]string{"a", "c"}[i])} })
+		assert.Equal(t, []stub.Result{{Took: 100 * time.Second}, {Took: time.Minute}}, took)
+	})
+}
+
+func TestFailureAfterAResetDoesNotEndTheLimit(t *testing.T) {
+	for _, status := range []int{429, 500} {
+		synctest.Test(t, func(t *testing.T) {
+			rt := limiter.New(stub.NewHost(spent(5), stub.Status(status), stub.Hang()), follow)
+			work(rt, 1, 2)
+			go stub.Get(t.Context(), rt, stub.URL)
+			synctest.Wait()
+			assert.ErrorIs(t, stub.GetWithin(100*ms, rt, stub.URL).Err, limiter.ErrLimited)
+		})
+	}
+}
+
+func TestIdleBucketFillsOnlyToItsSize(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Status(200, openAI("Requests")(verdict{limit: 10, left: 5, reset: 10 * time.Second})...), stub.Hang())
+		rt := limiter.New(host, follow)
+		work(rt, 1, 1)
+		time.Sleep(time.Hour)
+		stub.Together(30, func(int) stub.Result { return stub.GetWithin(time.Second, rt, stub.URL) })
+		assert.Equal(t, 1+10, host.Count())
+	})
+}
+
+func TestAsManyGoAfterAPauseAsWereAcceptedBefore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow := stub.After(100*ms, stub.Status(200))
+		host := stub.NewHost(stub.After(ms, stub.Status(429, "Retry-After", "2")), stub.After(100*ms, stub.Status(500)), slow)
+		rt := limiter.New(host, follow)
+		work(rt, 10, 10) // the 429 overtakes the other answers
+		results := stub.Together(10, func(int) stub.Result { return stub.Get(t.Context(), rt, stub.URL) })
+		assert.Equal(t, 8, count(results, func(r stub.Result) bool { return r.Took == 2001*ms }))
+	})
+}
+
+func TestOnlyTheLatestEightLimitsAreKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var n atomic.Int64
+		rt := limiter.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+			i := n.Add(1)
+			return stub.After(ms, stub.Status(200, "RateLimit", fmt.Sprintf(`"%d";r=%d;t=600`, i, i*i)))(req)
+		}), follow)
+		work(rt, 1, 9)
+		assert.Equal(t, 4, work(rt, 4, 4), "the first limit had room for one, and the second has for four")
+	})
+}
+
+func TestFirstBurstWaitsNoLongerThanACallMay(t *testing.T) {
+	for name, tc := range map[string]struct{ maxWait, deadline, waits time.Duration }{
+		"a thirtieth of its time": {time.Minute, 3 * time.Second, 100 * ms},
+		"MaxWait":                 {200 * ms, time.Minute, 200 * ms},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var events stub.Events
+				rt := resilienthttp.New(stub.After(2*time.Second, stub.Status(200)), resilienthttp.WithObserver(&events),
+					limited(follow, maxWait(tc.maxWait)), resilienthttp.WithDefault(func(p *policy) { p.Bulkhead.Disabled = true }))
+				stub.Together(97, func(int) stub.Result { return stub.GetWithin(tc.deadline, rt, stub.URL) })
+				waits := events.Of(transport.KindWait)
+				require.Len(t, waits, 1)
+				assert.Equal(t, tc.waits, waits[0].Duration)
+			})
+		})
+	}
+}
+
+func TestMethodsOfOnePathMayHaveTheirOwnQuotas(t *testing.T) {
+	rt := limiter.New(stub.NewHost(stub.Status(200, "X-RateLimit-Bucket", "read"), spent(50, "X-RateLimit-Bucket", "write"), stub.Status(200)), follow)
+	post := func() error { return stub.Do(rt, stub.Request(t.Context(), http.MethodPost, stub.URL, "x")).Err }
+	require.NoError(t, stub.Get(t.Context(), rt, stub.URL).Err)
+	require.NoError(t, post())
+	require.NoError(t, stub.Get(t.Context(), rt, stub.URL).Err)
+	assert.ErrorIs(t, post(), limiter.ErrLimited)
 }

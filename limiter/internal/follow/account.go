@@ -26,7 +26,7 @@ type account struct {
 	allowances []*allowance // oldest first
 	pause      pause
 	inFlight   inFlight
-	checkedAt  time.Time // when the server last spoke of the quota, or a recheck began
+	checkedAt  time.Time // when the server last spoke of the quota
 }
 
 func newAccount(key accountKey) *account {
@@ -79,7 +79,6 @@ func (a *account) recheck(maxWait time.Duration) {
 	if now.Sub(a.checkedAt) < trustFor || a.Wait(now, 1) <= max(maxWait, 0) {
 		return
 	}
-	a.checkedAt = now
 	a.pause.cutShort(now)
 	for _, l := range a.allowances {
 		l.cutShort(now)

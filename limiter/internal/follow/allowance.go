@@ -51,12 +51,10 @@ func (l *allowance) wait(now time.Time, nth int, f inFlight) time.Duration {
 	l.refill(now, f)
 	room := l.remaining - f.since(l.counted)
 	switch missing := float64(nth) - room; {
-	case l.mirror.trusted && (missing > 1e-6 || l.steady):
-		// For a window, the mirror decides only once the server's figure shows no room,
-		// since the mirror also counts requests that never reached the server.
-		return l.mirror.meters.Wait(now, nth)
-	case missing <= 1e-6:
+	case missing <= 1e-6: // the server's figure comes first, since the mirror also counts requests that never arrived
 		return 0
+	case l.mirror.trusted:
+		return l.mirror.meters.Wait(now, nth)
 	case l.steady:
 		return max(pace.Clamp(missing*l.interval()), time.Microsecond)
 	}
@@ -101,7 +99,7 @@ func (l *allowance) refill(now time.Time, f inFlight) {
 // cutShort brings the reset forward to now.
 func (l *allowance) cutShort(now time.Time) {
 	l.mirror.trusted = false
-	if l.steady || l.reset.After(now) {
+	if l.reset.After(now) {
 		l.reset, l.freed, l.steady, l.sizeStated, l.refilledAt = now, 0, false, false, time.Time{}
 	}
 }

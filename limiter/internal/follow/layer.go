@@ -46,7 +46,6 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 		defer l.table.release(t.account)
 		defer t.Cancel()
 		t.account.recheck(mono.Until(min(cutoff, c.Deadline)))
-		t.account.pauseUntil(l.table.globalPause(owner))
 		if refusal := t.Reserve(&t.account.gate, c, mono.Until(cutoff), nil); refusal != nil {
 			return *refusal
 		}
