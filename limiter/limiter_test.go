@@ -251,6 +251,9 @@ func TestLimiterThatIsOffHasNoLayers(t *testing.T) {
 		outer, inner := limiter.Layers(cfg, new(limiter.State))
 		assert.Nil(t, outer, name)
 		assert.Nil(t, inner, name)
+		outer, inner = limiter.Share(cfg, new(limiter.State), new(limiter.State))
+		assert.Nil(t, outer, name)
+		assert.Nil(t, inner, name)
 	}
 }
 

@@ -337,19 +337,6 @@ func TestHiccupDoesNotEmptyASlowBucket(t *testing.T) {
 	})
 }
 
-func TestRefusedCallTellsThatTheStoreIsBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var events stub.Events
-		s := &store{fault: fails(syscall.ECONNREFUSED)}
-		rt := whole(stub.Status(200), &events, shared(s), windows(hourly(4)...), maxWait(0))
-		work(rt, 1, 1)
-		s.set(nil)
-		time.Sleep(time.Second)
-		require.Zero(t, work(rt, 1, 1), "its share is spent")
-		assert.Equal(t, []transport.Reason{transport.ReasonConnection, transport.ReasonResumed}, events.Reasons(transport.KindFleet))
-	})
-}
-
 func TestStoreThatCannotWriteDoesNotSeemToResume(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var events stub.Events

@@ -107,3 +107,45 @@ func TestWaiterBehindASlowBookingKeepsToItsTotalTimeout(t *testing.T) {
 		time.Sleep(time.Second)
 	})
 }
+
+func TestWaiterGetsThePlaceOfACallThatIsNeverSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := resilienthttp.New(stub.After(time.Second, stub.Status(200)), limited(windows(per(2, 20*time.Second)...)), oneSlot)
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(ms, cancel)
+		for _, ctx := range []context.Context{t.Context(), ctx} {
+			go stub.Get(ctx, rt, stub.URL)
+			synctest.Wait()
+		}
+		assert.Equal(t, 2*time.Second, stub.Get(t.Context(), rt, stub.URL).Took)
+	})
+}
+
+var oneSlot = resilienthttp.WithDefault(func(p *policy) { p.Bulkhead.MaxConcurrent = 1 })
+
+func TestRetryThatIsNeverSentAddsNothingToABurst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Status(503, "RateLimit", `"a";r=0;t=8`), stub.After(200*ms, stub.Status(429)), stub.Status(200))
+		rt := resilienthttp.New(host, limited(follow), resilienthttp.WithRoute("api.test", "/", func(p *policy) { p.Limiter.Rate = 1 }))
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(2100*ms, cancel)
+		go stub.Get(ctx, rt, stub.URL, "Api-Key", "a") // its retry takes the route's token at 1 s, and waits for the quota
+		time.Sleep(2 * time.Second)
+		require.Equal(t, http.StatusOK, stub.Get(t.Context(), rt, stub.URL, "Api-Key", "b").Status)
+		assertWithinRate(t, host.Seen(), 1, 1)
+	})
+}
+
+func TestCallSentBackToWaitEndsItsReservationOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, host := &store{latency: ms}, stub.NewHost(stub.After(2*time.Second, spent(2)))
+		rt := resilienthttp.New(host, limited(follow), oneSlot, resilienthttp.WithRoute("api.test", "/", func(p *policy) {
+			p.Limiter.Rate, p.Limiter.Burst, p.Limiter.Fleet.Store = 1, 1, s
+		}))
+		require.Equal(t, 2, work(rt, 2, 2)) // the second passes the route's limit, and then finds the quota spent
+		host.Play(stub.Status(200))
+		time.Sleep(time.Minute)
+		results := stub.Together(2, func(int) stub.Result { return stub.GetWithin(500*ms, rt, stub.URL) })
+		assert.Equal(t, 1, count(results, func(r stub.Result) bool { return r.Took == 0 }), "one is refused without asking the store")
+	})
+}

@@ -32,7 +32,6 @@ func Share(cfg Config, whole, own *State) (stack.CallLayer, stack.AttemptLayer) 
 	s.limits = cfg.limits()
 	s.whole.set(s.limits)
 	s.used.set(s.limits)
-	s.fraction = s.fair()
 	calls, attempts := pace.Layers(s.limits.Part(s.fraction), cfg.MaxWait, s.meters)
 	return stack.Nest(s.resize, calls), stack.Nest(attempts, s.measure)
 }
@@ -45,7 +44,7 @@ type share struct {
 
 	mu       sync.Mutex
 	limits   pace.Limits // of the whole
-	fraction float64     // of the limits, as last given to the meters
+	fraction float64     // of the limits, as last given to the meters; 0 until the first call
 }
 
 // fair returns the part of the limits that the partition may use now.

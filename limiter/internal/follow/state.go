@@ -17,9 +17,6 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/urlpath"
 )
 
-// routeDepth is how many segments of a path can tell its route.
-const routeDepth = 6
-
 // State is one host's part of a [Table]. Each host hashes with a seed of its own,
 // which keeps its entries apart from those of other hosts.
 type State struct {
@@ -88,7 +85,7 @@ func (s *State) routes(req *http.Request) (routes []uint64) {
 	var h maphash.Hash
 	h.SetSeed(s.seed)
 	for segment := range urlpath.Shape(req.URL.Path) {
-		if segment != urlpath.ID && len(routes) < routeDepth {
+		if segment != urlpath.ID {
 			maphash.WriteComparable(&h, segment)
 			routes = append(routes, h.Sum64())
 		}
