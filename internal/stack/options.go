@@ -49,5 +49,5 @@ func (o *Options) MarkSafe(req *http.Request) {
 
 // MarkedSafe reports whether req has the method and URL given to MarkSafe.
 func (o *Options) MarkedSafe(req *http.Request) bool {
-	return o.safeURL != "" && o.safeMethod == req.Method && o.safeURL == req.URL.String()
+	return o.safeMethod == req.Method && o.safeURL == req.URL.String()
 }
