@@ -109,15 +109,13 @@ func (u *Upload) Reading() bool {
 	return u.latest.reading
 }
 
-// Unblock closes the body if a Read is blocked in the caller's reader, and that
-// reader allows it. Over HTTP/1, net/http would wait for the Read although the
-// request is cancelled.
+// Unblock closes the body if the caller's reader allows that during a Read. Over HTTP/1,
+// net/http would wait for its present or next Read although the request is cancelled.
 func (u *Upload) Unblock() {
 	u.mu.Lock()
 	b := u.latest // nil until the request is sent
-	blocked := b != nil && b.reading
 	u.mu.Unlock()
-	if blocked && closableDuringRead(b.rc) {
+	if b != nil && closableDuringRead(b.rc) {
 		_ = b.Close() // the call fails with the cause of the cut
 	}
 }
