@@ -130,7 +130,7 @@ func (t *Tail) Judge(err error) transport.Class {
 		return transport.Abandoned
 	case late && waited >= fairWait && !t.mayBeQuiet():
 		return transport.Failed
-	case late:
+	case late, ours && !t.stream && t.upload.Progress().Waiting: // the host may need the rest of the upload
 		return transport.Inconclusive
 	case ctx.Err() != nil, canceledByChannel(t.Req):
 		return transport.Abandoned
@@ -165,7 +165,7 @@ func (d *Doubt) Holds() bool { return d.left.Load() > 0 }
 func (d *Doubt) Add(class transport.Class) {
 	if Blames(class) {
 		d.left.Store(wholeBodies)
-	} else if class == transport.Success && d.Holds() {
+	} else if class == transport.Success {
 		d.left.Add(-1)
 	}
 }
