@@ -74,6 +74,18 @@ func TestRecordOfOneKindDoesNotMoveTheLimitOfAnother(t *testing.T) {
 	})
 }
 
+func TestSlowAnswerIsForgottenAfter256QuickOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.After(5*s, ok), ok)
+		rt := timeout.New(host)
+		for range 1 + 256 {
+			send(rt, "GET", "/a")
+		}
+		host.Play(stub.Hang())
+		assertCutBy(t, "Timeout.Total", 30*s, send(rt, "GET", "/a"))
+	})
+}
+
 func TestIdsThatAreWordsShareARecord(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(stub.After(2*s, ok))

@@ -156,7 +156,7 @@ func TestLongBodyReadInSmallPiecesComesWholeAndIsStillGuarded(t *testing.T) {
 
 func TestBodiesReadInSmallPiecesDoNotMix(t *testing.T) {
 	rt := timeout.New(stub.Func(func(req *http.Request) (*http.Response, error) {
-		return &http.Response{StatusCode: 200, Body: io.NopCloser(strings.NewReader(strings.Repeat(req.URL.RawQuery, 5000)))}, nil
+		return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(strings.Repeat(req.URL.RawQuery, 5000)))}, nil
 	}))
 	var callers sync.WaitGroup
 	for caller := range 4 {
@@ -168,7 +168,7 @@ func TestBodiesReadInSmallPiecesDoNotMix(t *testing.T) {
 					return
 				}
 				got, _ := io.ReadAll(iotest.OneByteReader(resp.Body))
-				assert.True(t, strings.Repeat(word, 5000) == string(got), word)
+				assert.Zero(t, strings.Compare(strings.Repeat(word, 5000), string(got)), word)
 				_, err = resp.Body.Read(make([]byte, 1)) // by now another body may have the buffer
 				assert.Equal(t, io.EOF, err)
 				resp.Body.Close()

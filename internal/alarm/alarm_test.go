@@ -2,6 +2,7 @@ package alarm_test
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/alarm"
@@ -32,4 +33,18 @@ func TestPauseBeforeAnAttemptDoesNotDelayItsAlarm(t *testing.T) {
 	case <-time.After(10 * time.Second):
 		t.Fatal("the alarm was given the grace for a pause that came before it")
 	}
+}
+
+func TestSettingAnAlarmAfterAPauseKeepsTheGraceOfTheOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		timer, now := alarm.Start()
+		defer timer.Stop()
+		rung, frozen := make(bell), now.Add(-time.Minute)
+		timer.Set(alarm.Limit, rung, frozen.Add(time.Second), frozen)
+		timer.Set(alarm.Overdue, make(bell), now.Add(time.Hour), now)
+		<-rung
+		if waited := mono.Now().Sub(now); waited != 31*time.Second {
+			t.Fatalf("the alarm rang after %v, and not 30 s after its late timer fired", waited)
+		}
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -36,13 +37,15 @@ func TestLimitsOnStreamsAndWholeBodies(t *testing.T) {
 		query, field string
 		after        time.Duration
 	}{
-		"a quiet stream":              {drip(3, "Content-Type", "text/event-stream"), quiet, "", "Timeout.StreamIdle", 14 * time.Second},
-		"a quiet watch":               {drip(3), quiet, "?watch=true", "Timeout.StreamIdle", 14 * time.Second},
-		"a body that is no stream":    {stallAt(5, plain), quiet, "", "Timeout.BodyIdle", 30 * time.Second},
-		"a body that drips":           {drip(1000), whole, "", "Timeout.Body", 10 * time.Second},
-		"a stream that goes on":       {drip(1000, "Content-Type", "text/event-stream"), whole, "", "Timeout.Body", 10 * time.Second},
-		"a body that was resumed":     {stub.NewHost(stallAt(5, tagged), stub.After(3*time.Second, stallAt(1, rest()))), whole, "", "Timeout.Body", 10 * time.Second},
-		"a body that is resumed late": {stub.NewHost(stallAt(5, tagged), stub.Hang()), whole, "", "Timeout.BodyIdle", 10 * time.Second},
+		"a quiet stream":                {drip(3, "Content-Type", "text/event-stream"), quiet, "", "Timeout.StreamIdle", 14 * time.Second},
+		"a quiet watch":                 {drip(3), quiet, "?watch=true", "Timeout.StreamIdle", 14 * time.Second},
+		"a body that is no stream":      {stallAt(5, plain), quiet, "", "Timeout.BodyIdle", 30 * time.Second},
+		"a body that drips":             {drip(1000), whole, "", "Timeout.Body", 10 * time.Second},
+		"a stream that goes on":         {drip(1000, "Content-Type", "text/event-stream"), whole, "", "Timeout.Body", 10 * time.Second},
+		"a body whose headers are late": {stub.After(20*time.Second, drip(1000)), whole, "", "Timeout.Body", 30 * time.Second},
+		"a resume that reaches Total":   {stub.NewHost(stallAt(5, tagged), stub.Hang()), func(p *policy) { whole(p); p.Timeout.Total = time.Second }, "", "Timeout.BodyIdle", 5 * time.Second},
+		"a body that was resumed":       {stub.NewHost(stallAt(5, tagged), stub.After(3*time.Second, stallAt(1, rest()))), whole, "", "Timeout.Body", 10 * time.Second},
+		"a body that is resumed late":   {stub.NewHost(stallAt(5, tagged), stub.Hang()), whole, "", "Timeout.BodyIdle", 10 * time.Second},
 	} {
 		inBubble(t, name, func(t *testing.T) {
 			rt, _ := client(c.host, c.edit)
@@ -53,6 +56,32 @@ func TestLimitsOnStreamsAndWholeBodies(t *testing.T) {
 			assert.Equal(t, c.after, got.Took)
 		})
 	}
+}
+
+func TestAQuietBodyThatCouldBeResumedStillHasItsCallersDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(drip(1, "ETag", `"v1"`, "Accept-Ranges", "bytes"))
+		rt, _ := client(host)
+		assert.Equal(t, time.Hour, stub.GetWithin(time.Hour, rt, stub.URL).Took)
+		assert.Equal(t, 1, host.Count())
+	})
+}
+
+func TestInterimResponsesKeepAReadOfASlowKindAlive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		working := func(req *http.Request) (*http.Response, error) {
+			for range 10 {
+				if trace := httptrace.ContextClientTrace(req.Context()); stub.Sleep(req.Context(), 9*time.Second) && trace != nil {
+					_ = trace.Got1xxResponse(http.StatusProcessing, nil)
+				}
+			}
+			return stub.After(0, plain)(req)
+		}
+		rt, _ := client(stub.NewHost(stub.After(2*time.Second, plain), working))
+		for range 2 {
+			assert.Equal(t, text, stub.Do(rt, request(t)).Content)
+		}
+	})
 }
 
 func peeking(p *policy) {
@@ -92,6 +121,7 @@ func TestAPeekWaitsNoLongerThanItSaysAndNeverForAStream(t *testing.T) {
 			assert.Equal(t, wait, time.Since(start))
 			_, err = io.ReadFull(resp.Body, make([]byte, 2))
 			assert.NoError(t, err)
+			assert.Equal(t, 6*time.Second, time.Since(start), "each byte comes as it is sent")
 		})
 	}
 }
