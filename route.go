@@ -138,7 +138,7 @@ func (t *Transport) newRoute(s *service, host *route, rule *rule) *route {
 
 	pace, room := p.Limiter, p.Bulkhead
 	pace.FollowServer = pace.FollowServer && h.Limiter.Disabled
-	pace.Disabled = pace.Disabled || !h.Limiter.Disabled && pace.Rate == shared.Rate && pace.Burst == shared.Burst && slices.Equal(pace.Windows, shared.Windows)
+	pace.Disabled = pace.Disabled || !h.Limiter.Disabled && sameLimits(pace, shared)
 	room.Disabled = room.Disabled || room == h.Bulkhead
 	if pace.Fleet.Store != nil {
 		pace.Fleet.Store = routeStore{pace.Fleet.Store, rule.route.Text}
@@ -146,6 +146,12 @@ func (t *Transport) newRoute(s *service, host *route, rule *rule) *route {
 	own.limiter.Shared = &t.limiters
 	r.limits = allLimits{newLimits(rule.scope, own, pace, room), newLimits("", &s.scope, shared, h.Bulkhead)}
 	return r
+}
+
+// sameLimits reports whether a and b allow the same requests. A Store need not be comparable.
+func sameLimits(a, b limiter.Config) bool {
+	return a.Rate == b.Rate && a.Burst == b.Burst && slices.Equal(a.Windows, b.Windows) &&
+		(a.Fleet.Store == nil) == (b.Fleet.Store == nil) && a.Fleet.LocalShare == b.Fleet.LocalShare && a.Fleet.Strict == b.Fleet.Strict
 }
 
 // routeStore keeps a route's count in a fleet's store apart from its host's.

@@ -2,7 +2,9 @@ package resilienthttp_test
 
 import (
 	"context"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -91,6 +93,22 @@ func TestRoutes(t *testing.T) {
 		assert.ErrorIs(t, getPath(rt, "/").Err, limiter.ErrLimited)
 		assert.Equal(t, time.Second, getPath(rt, "/patient").Took)
 	})
+	inBubble(t, "a route that switches a limit off is held by its host's alone", func(t *testing.T) {
+		rt := resilienthttp.New(slow, onRoute("/free", slots(1, 0)), onRoute("/free", perHour(1)),
+			onRoute("/free", func(p *policy) { p.Bulkhead.Disabled, p.Limiter.Disabled = true, true }))
+		assert.Equal(t, 10, answered(10, func() stub.Result { return getPath(rt, "/free") }))
+	})
+	inBubble(t, "only a route that sets the bulkhead shows slots", func(t *testing.T) {
+		rt := resilienthttp.New(slow, onHost(slots(5, 0)), onRoute("/own", slots(2, 0)), onRoute("/edited", attempts(1)), onRoute("/named", nil))
+		for _, path := range []string{"/own", "/edited", "/named"} {
+			getPath(rt, path)
+		}
+		routes := rt.Hosts()[0].Routes
+		assert.Equal(t, []int{2, 0, 0}, []int{routes[0].Slots, routes[1].Slots, routes[2].Slots})
+
+		require.NoError(t, rt.Reload(onRoute("/own", attempts(1))))
+		assert.Zero(t, rt.Hosts()[0].Routes[0].Slots, "it has its own no longer")
+	})
 	inBubble(t, "a hedge needs a slot of the route's too", func(t *testing.T) {
 		host := stub.NewHost(slow)
 		rt := resilienthttp.New(host, onRoute("/one", slots(1, 0)),
@@ -135,10 +153,53 @@ func TestRoutes(t *testing.T) {
 	})
 	inBubble(t, "a fleet counts a route apart from its host", func(t *testing.T) {
 		store := countingStore{}
-		rt := resilienthttp.New(slow, onHost(perHour(100)), onHost(func(p *policy) { p.Limiter.Fleet.Store = store }), onRoute("/few", perHour(2)))
+		rt := resilienthttp.New(slow, onHost(perHour(100)), onHost(func(p *policy) { p.Limiter.Fleet.Store = store }), onRoute("/few", perHour(2)),
+			onRoute("/same", attempts(1)))
 		getPath(rt, "/few")
+		getPath(rt, "/same")
 		assert.Equal(t, countingStore{"api.test": 100, "api.test /few": 2}, store)
 	})
+}
+
+func TestEachLimiterSettingOfARouteHolds(t *testing.T) {
+	type config = limiter.Config
+	down := storeFunc(func(limiter.Booking) ([]time.Duration, time.Duration, error) { return nil, 0, assert.AnError })
+	spent := storeFunc(func(limiter.Booking) ([]time.Duration, time.Duration, error) { return nil, time.Hour, nil })
+	hourly := func(fleet limiter.Fleet) config {
+		return config{Windows: []limiter.Window{{Count: 8, Per: time.Hour}}, MaxWait: time.Second, Fleet: fleet}
+	}
+	for name, row := range map[string]struct {
+		host  config
+		route func(*config)
+		want  int // of 10 calls, 5 s apart
+	}{
+		"a lower rate":                       {config{Rate: 1}, func(c *config) { c.Rate = 0.001 }, 1},
+		"a lower burst":                      {config{Rate: 0.001, Burst: 8}, func(c *config) { c.Burst = 3 }, 3},
+		"a rate that is off for the host":    {config{Rate: 0.001, Disabled: true}, func(c *config) { c.Disabled = false }, 1},
+		"a fleet":                            {hourly(limiter.Fleet{}), func(c *config) { c.Fleet.Store = spent }, 0},
+		"a strict fleet":                     {hourly(limiter.Fleet{Store: down}), func(c *config) { c.Fleet.Strict = true }, 0},
+		"a smaller local share":              {hourly(limiter.Fleet{Store: down, LocalShare: 1}), func(c *config) { c.Fleet.LocalShare = 0.5 }, 4},
+		"FollowServer":                       {config{}, func(c *config) { c.FollowServer = true }, 1},
+		"FollowServer, with the host's off":  {config{Disabled: true}, func(c *config) { c.Disabled, c.FollowServer = false, true }, 1},
+		"no FollowServer unless it is asked": {config{Disabled: true}, func(c *config) { c.Disabled = false }, 10},
+		"no escape from the host's":          {config{FollowServer: true}, func(c *config) { c.FollowServer = false }, 1},
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			host := stub.NewHost(stub.Status(204, "RateLimit", "remaining=0, reset=3600"))
+			rt := resilienthttp.New(host, onHost(func(p *policy) { p.Limiter = row.host }), onRoute("/r", func(p *policy) { row.route(&p.Limiter) }))
+			for range 10 {
+				getPath(rt, "/r")
+				time.Sleep(5 * time.Second)
+			}
+			assert.Equal(t, row.want, host.Count())
+		})
+	}
+}
+
+type storeFunc func(limiter.Booking) ([]time.Duration, time.Duration, error)
+
+func (f storeFunc) Book(_ context.Context, b limiter.Booking) ([]time.Duration, time.Duration, error) {
+	return f(b)
 }
 
 // countingStore grants every turn, and notes the limit of each name.
@@ -188,4 +249,10 @@ func TestPatternWithNoEditKeepsThePolicyThatWouldHaveApplied(t *testing.T) {
 			assert.Equal(t, strings.HasPrefix(h.Host, "eu."), h.Named, h.Host)
 		}
 	})
+}
+
+func TestWildcardWithAPortAddsRulesOnlyForTheNamesThatInheritFromIt(t *testing.T) {
+	rt := resilienthttp.New(ok, resilienthttp.WithHost("*.pay.test:8443", attempts(1)),
+		resilienthttp.WithHost("eu.pay.test", nil), resilienthttp.WithHost("us.pay.test", attempts(2)), resilienthttp.WithHost("shop.test", nil))
+	assert.ElementsMatch(t, []string{"", "*.pay.test:8443", "eu.pay.test", "eu.pay.test:8443", "us.pay.test", "shop.test"}, slices.Collect(maps.Keys(rt.Policies())))
 }
