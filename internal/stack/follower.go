@@ -37,7 +37,10 @@ type follower struct {
 	from *http.Transport
 	// above is a replacement that has led back to us. It is a wrapper that callers
 	// reach us through, and should not see their requests a second time.
-	above atomic.Pointer[http.RoundTripper]
+	//
+	// It is kept as a reflect.Value, which == compares by address. On the transport itself,
+	// == would panic if that is a function, and two closures can share their code pointer.
+	above atomic.Value
 }
 
 // detourKey marks a request that a follower has given to a replacement. Its value is that follower.
@@ -64,20 +67,10 @@ func (f *follower) replacement() http.RoundTripper {
 		return nil
 	}
 	rt := belowOurs(http.DefaultTransport)
-	_, ours := rt.(*follower)
-	if above := f.above.Load(); ours || rt == f.from || above != nil && same(*above, rt) {
+	if _, ours := rt.(*follower); ours || rt == f.from || f.above.Load() == any(reflect.ValueOf(rt)) {
 		return nil
 	}
 	return rt
-}
-
-// same does not panic on transports that are functions.
-func same(a, b http.RoundTripper) bool {
-	x, y := reflect.ValueOf(a), reflect.ValueOf(b)
-	if x.Kind() == reflect.Func && y.Kind() == reflect.Func {
-		return x.Pointer() == y.Pointer()
-	}
-	return reflect.TypeOf(a) == reflect.TypeOf(b) && (!x.Comparable() || a == b)
 }
 
 // Replaced reports whether base stands for an http.DefaultTransport that has been replaced since.
@@ -94,7 +87,7 @@ func CameBack(base http.RoundTripper, req *http.Request) bool {
 	}
 	sender, ok := req.Context().Value(detourKey{}).(*follower)
 	if ok {
-		sender.above.Store(new(belowOurs(http.DefaultTransport)))
+		sender.above.Store(reflect.ValueOf(belowOurs(http.DefaultTransport)))
 	}
 	return ok
 }
