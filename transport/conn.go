@@ -120,7 +120,7 @@ func (u *usage) connection() *conn {
 func traceUsage(req *http.Request) (*usage, *http.Request) {
 	u, trace := new(usage), new(httptrace.ClientTrace)
 	ctx := httptrace.WithClientTrace(req.Context(), trace) // which fills trace with the hooks from above
-	above, rewinds := trace.GotConn, !body.Present(req) || req.GetBody != nil && !body.NeedsTracking(req)
+	above, rewinds := trace.GotConn, !body.NeedsTracking(req)
 	trace.GotConn = func(info httptrace.GotConnInfo) {
 		raw := info.Conn
 		if secure, ok := raw.(*tls.Conn); ok {

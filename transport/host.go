@@ -62,25 +62,21 @@ func (h *host) pool(spare bool) *pool {
 	return p
 }
 
-// replace leaves p for a new pool, which prefers another address. It reports
-// false if the given number of handshakes cannot be afforded now.
-func (h *host) replace(p *pool, handshakes int) bool {
-	if p != h.usual.Load() && p != h.spare.Load() {
-		return true // it has been left already
-	}
-	if !h.afford(handshakes) {
-		return false
+// replace leaves p for a new pool, which prefers another address. It does nothing if
+// p has been left already, or the given number of handshakes cannot be afforded now.
+func (h *host) replace(p *pool, handshakes int) {
+	if p != h.usual.Load() && p != h.spare.Load() || !h.afford(handshakes) {
+		return
 	}
 	p.leaveAddress()
 	if h.limited() { // a second pool would get round MaxConnsPerHost
 		p.transport.CloseIdleConnections()
-		return true
+		return
 	}
 	if !h.spare.CompareAndSwap(p, nil) {
 		h.usual.CompareAndSwap(p, newPool(h)) // unless another request got there first
 	}
 	p.retire()
-	return true
 }
 
 // afford charges the host for so many handshakes, unless it is too far in debt.

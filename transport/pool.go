@@ -95,12 +95,12 @@ func (p *pool) turnedAway(used *usage) {
 		h.replace(p, 1)
 	case open <= 1, p.http2.Load(), streak > 1 && h.several.Load():
 		h.replace(p, open)
-	case !c.left.Load() && h.afford(1):
+	case h.afford(1):
 		c.left.Store(true)
 	}
 }
 
-// failed leaves what a request's error casts doubt on: the whole pool, or else its idle
+// failed leaves what a request's error casts doubt on: the whole pool, or only its idle
 // connections, which have probably died with the one that failed. Quiet says that no
 // connection of the pool has answered since the request was sent.
 func (p *pool) failed(ctx context.Context, err error, used *usage, quiet bool) {
@@ -113,14 +113,18 @@ func (p *pool) failed(ctx context.Context, err error, used *usage, quiet bool) {
 	case used != nil && !used.connected.Load():
 		p.leaveAddress() // but not the pool, where a slow dial may yet serve the next request
 	case late, overtaken:
-		if replaced := quiet && p.host.replace(p, 1); !replaced && late {
+		if quiet {
+			p.host.replace(p, 1)
+		}
+		if late {
 			p.transport.CloseIdleConnections()
 		}
 	case classifyError(err) == Transient && !strings.Contains(err.Error(), "stream error: "):
 		// A single reset may only be a server that closed an idle connection.
-		if replaced := p.streak.Add(1) > 1 && p.host.replace(p, 1); !replaced {
-			p.transport.CloseIdleConnections()
+		if p.streak.Add(1) > 1 {
+			p.host.replace(p, 1)
 		}
+		p.transport.CloseIdleConnections()
 	}
 }
 

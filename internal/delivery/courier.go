@@ -13,8 +13,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"github.com/resilienthttp/resilienthttp/internal/body"
 )
 
 // A request that the server has not processed is sent up to maxTries times, as
@@ -78,7 +76,7 @@ func (c *Courier) Send(req *http.Request, terms *Terms, scope Scope) (resp *http
 	switch {
 	case terms == nil:
 		resp, err = c.base.RoundTrip(req)
-	case !terms.Repeatable && c.direct && !c.http1.Load() && req.GetBody != nil && body.Present(req):
+	case !terms.Repeatable && c.direct && !c.http1.Load() && req.GetBody != nil:
 		resp, report, err = c.sendWithoutGetBody(req, scope)
 	default:
 		resp, report, err = c.trace(req, *terms, scope)
@@ -97,7 +95,7 @@ func (c *Courier) sendWithoutGetBody(req *http.Request, scope Scope) (*http.Resp
 		once := *req
 		once.Body, once.GetBody = rc, nil
 		resp, report, err := c.trace(&once, Terms{}, scope)
-		if resp != nil && resp.Request == &once {
+		if resp != nil {
 			resp.Request = req
 		}
 		if err == nil || try == maxTries || !notProcessed(err) {
