@@ -142,10 +142,29 @@ func TestSetBreaker(t *testing.T) {
 	assert.Equal(t, transport.Event{Kind: transport.KindBreaker, Host: "old.shop.test", From: "closed", To: "open", Rule: transport.Rule{Name: transport.RuleOperator}},
 		events.Of(transport.KindBreaker)[0])
 
+	require.NoError(t, rt.SetBreaker("spared.shop.test", breaker.Automatic))
+	assert.False(t, passes("spared.shop.test"), "the wider pattern holds again")
 	require.NoError(t, rt.SetBreaker("*.shop.test", breaker.Automatic))
 	assert.True(t, passes("old.shop.test"))
 
 	assert.ErrorContains(t, rt.SetBreaker("bare.test", breaker.ForcedOpen), "Breaker.Disabled")
 	assert.ErrorContains(t, rt.SetBreaker("a.test/path", breaker.ForcedOpen), "has a path")
 	assert.ErrorContains(t, rt.SetBreaker("a.test", 9), "must be Automatic")
+	assert.ErrorContains(t, rt.SetBreaker("a.test", -1), "must be Automatic")
+}
+
+func TestHostsListsOnlyThoseCalledOrForcedOpenByName(t *testing.T) {
+	rt := resilienthttp.New(ok)
+	stub.Get(t.Context(), rt, "http://called.test:8080")
+	assert.NoError(t, stub.Get(t.Context(), rt, "file:///no/host").Err)
+	for pattern, mode := range map[string]breaker.Mode{
+		"called.test": breaker.ForcedOpen, "open.test": breaker.ForcedOpen, "*.wide.test": breaker.ForcedOpen, "closed.test": breaker.ForcedClosed,
+	} {
+		require.NoError(t, rt.SetBreaker(pattern, mode))
+	}
+	var names []string
+	for _, h := range rt.Hosts() {
+		names = append(names, h.Host)
+	}
+	assert.Equal(t, []string{"called.test:8080", "open.test"}, names)
 }

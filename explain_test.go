@@ -145,7 +145,9 @@ func TestExplanationIsBoundedAndKeepsCallsApart(t *testing.T) {
 			require.Len(t, call.Steps, 48)
 			assert.Equal(t, 1, call.Steps[0].Attempt)
 			assert.Equal(t, transport.KindCall, call.Steps[47].Kind)
-			assert.Contains(t, call.String(), fmt.Sprint(call.Omitted, " more steps"))
+			assert.Equal(t, 1, strings.Count(call.String(), fmt.Sprint(call.Omitted, " more steps")))
+			call.Omitted = 0
+			assert.NotContains(t, call.String(), "more steps")
 			assert.False(t, slices.ContainsFunc(call.Steps, func(s resilienthttp.Step) bool { return s.Host != call.Host }))
 		}
 	})

@@ -127,6 +127,18 @@ func TestBreakerMeetsTheOtherLayers(t *testing.T) {
 	})
 }
 
+func TestLongWaitThatTheUserAllowsLengthensTheAutomaticTotalTimeout(t *testing.T) {
+	inBubble(t, "for a token", func(t *testing.T) {
+		r := newRig(func(p *policy) { p.Limiter.Rate, p.Limiter.MaxWait, p.Fallback.Disabled = 0.01, 2*time.Minute, true }, ok)
+		r.get()
+		assert.Equal(t, 200, r.get().Status)
+	})
+	inBubble(t, "for a Retry-After", func(t *testing.T) {
+		r := newRig(func(p *policy) { p.Retry.MaxRetryAfter = 2 * time.Minute }, stub.Status(429, "Retry-After", "100"), ok)
+		assert.Equal(t, 200, r.get().Status)
+	})
+}
+
 func TestRetryThatTheLimiterRefusesLeavesTheLastResponseWhole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		long := string(make([]byte, 200<<10))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -15,6 +16,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -99,4 +101,51 @@ func TestLogger(t *testing.T) {
 			`level=INFO msg="resilienthttp: breaker changed state" host=api.test from=half_open to=closed rule=recovered why="the host answers again"`,
 		}, got)
 	})
+}
+
+func TestLoggerWarnsOfAFailureAndReportsItsEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		mended := time.Now().Add(s)
+		store := storeFunc(func(b limiter.Booking) ([]time.Duration, time.Duration, error) {
+			if time.Now().Before(mended) {
+				return nil, 0, assert.AnError
+			}
+			return make([]time.Duration, b.Count), 0, nil
+		})
+		rt := resilienthttp.New(stub.NewHost(unavailable, ok), resilienthttp.WithLogger(nil), resilienthttp.WithLogger(slog.New(slog.NewTextHandler(&log, nil))),
+			onHost(func(p *policy) {
+				p.Balance.Endpoints, p.Limiter.Rate, p.Limiter.Fleet.Store = []string{"http://a.test", "http://b.test"}, 100, store
+			}))
+		for range 30 {
+			getPath(rt, "/")
+			time.Sleep(s)
+		}
+		synctest.Wait()
+		for _, want := range []string{
+			`WARN msg="resilienthttp: fleet store is failing"`, `INFO msg="resilienthttp: fleet store works again"`,
+			`WARN msg="resilienthttp: endpoint rests"`, `INFO msg="resilienthttp: endpoint works again"`,
+		} {
+			assert.Contains(t, log.String(), want)
+		}
+	})
+}
+
+// watcher keeps the means to read a client's status.
+type watcher struct {
+	stub.Events
+	read func() (transport.Status, bool)
+}
+
+func (w *watcher) Watch(read func() (transport.Status, bool)) { w.read = read }
+
+func TestStatusListsEachNamedHostAndFeatureOnce(t *testing.T) {
+	w := new(watcher)
+	rt := resilienthttp.New(ok, resilienthttp.WithObserver(w), onRoute("/a", func(p *policy) { p.Balance.Spread = true }))
+	status, _ := w.read()
+	runtime.KeepAlive(rt)
+	assert.Equal(t, []string{"api.test"}, status.Named)
+	assert.ElementsMatch(t, []transport.Kind{
+		transport.KindRetry, transport.KindResume, transport.KindBreaker, transport.KindNotStored, transport.KindEndpoint,
+	}, status.Features)
 }

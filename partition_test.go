@@ -68,6 +68,13 @@ func TestOneTenantsFailuresOpenOnlyItsOwnBreaker(t *testing.T) {
 	}
 }
 
+func TestCallsWithNoKeyHaveTheHostsBreaker(t *testing.T) {
+	rt := resilienthttp.New(stub.NewHost(unavailable, ok), onHost(byTenant), onHost(hairTrigger))
+	getAs(rt, "")
+	assert.Equal(t, transport.BreakerOpen, rt.Hosts()[0].Breaker)
+	assert.NoError(t, getAs(rt, "ann").Err)
+}
+
 func TestFloodsLeaveAQuietTenantAsItWas(t *testing.T) {
 	const latency = 100 * time.Millisecond
 	for name, limit := range map[string]resilienthttp.Option{

@@ -85,6 +85,7 @@ func TestBadPolicyNamesHostFieldValueAndWhatIsAllowed(t *testing.T) {
 		"Bulkhead.MaxQueue is -1, must be at least 0":                            func(p *policy) { p.Bulkhead.MaxQueue = -1 },
 		"Breaker.FailureRatio is 50, must be from 0 to 1":                        func(p *policy) { p.Breaker.FailureRatio = 50 },
 		"Fallback.MaxStale is -1s, must be 0 or at least 1µs":                    func(p *policy) { p.Fallback.MaxStale = -s },
+		"Priority is degrade.Priority(-7), must be":                              func(p *policy) { p.Priority = -7 },
 		"Classify is nil, must be a function":                                    func(p *policy) { p.Classify = nil },
 		"Priority is degrade.Priority(7), must be degrade.Optional, Standard or": func(p *policy) { p.Priority = 7 },
 	} {

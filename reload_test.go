@@ -86,6 +86,22 @@ func TestReload(t *testing.T) {
 		require.NoError(t, rt.Reload())
 		assert.Equal(t, degrade.Normal, rt.Level())
 	})
+	inBubble(t, "a tenant that has called before gets the new policy", func(t *testing.T) {
+		rt := resilienthttp.New(stub.Hang(), onHost(byTenant), onHost(total(time.Second)))
+		getAs(rt, "ann")
+		require.NoError(t, rt.Reload(onHost(byTenant), onHost(total(2*time.Second))))
+		assert.Equal(t, 2*time.Second, getAs(rt, "ann").Took)
+	})
+	inBubble(t, "a call that it overtakes does not bring the old policy back", func(t *testing.T) {
+		var rt *resilienthttp.Transport
+		rt = resilienthttp.New(stub.Hang(), onHost(total(time.Second)), onHost(func(p *policy) {
+			p.Partition = func(*http.Request) string {
+				assert.NoError(t, rt.Reload(onHost(total(2*time.Second))))
+				return ""
+			}
+		}))
+		assert.Equal(t, 2*time.Second, get(rt).Took)
+	})
 	inBubble(t, "a bad policy changes nothing", func(t *testing.T) {
 		events := new(stub.Events)
 		rt := resilienthttp.New(stub.Hang(), onHost(total(time.Second)), resilienthttp.WithObserver(events))
@@ -160,9 +176,14 @@ func TestHostsAndPoliciesAsJSON(t *testing.T) {
 		`"host":"api.test"`, `"breaker":"closed"`, `"next_probe":null`, `"port":443`, `"api.test GET /export":{`,
 		`"total":"1m30s"`, `"total":"automatic (the caller's deadline, or from 30s for a read to 15m0s for a write)"`,
 		`"max_concurrent":"automatic (now 96)"`, `"max_stale":"automatic (as the server allows)"`, `"body_idle":"automatic (30s`,
-		`"max_attempts":3`, `"priority":"standard"`, `"endpoints":[]`,
+		`"max_attempts":3`, `"priority":"standard"`, `"endpoints":[]`, `"max_concurrent":"automatic (grows with demand)"`,
 	} {
 		assert.Contains(t, string(text), want)
 	}
 	assert.NotContains(t, string(text), `"0s"`)
+
+	require.NoError(t, rt.Reload(onHost(slots(7, 0))))
+	text, err = json.Marshal(rt.Hosts())
+	require.NoError(t, err)
+	assert.Contains(t, string(text), `"max_concurrent":7`)
 }

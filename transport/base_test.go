@@ -1,11 +1,14 @@
 package transport_test
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -35,6 +38,55 @@ func TestDialIsCutAtConnect(t *testing.T) {
 			assert.Equal(t, want, got.Took)
 		})
 	}
+}
+
+func TestDialThatIsNotCutIsUsed(t *testing.T) {
+	slowly := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		if !stub.Sleep(ctx, 5*time.Second) {
+			return nil, ctx.Err()
+		}
+		client, server := net.Pipe()
+		go func() {
+			_, _ = http.ReadRequest(bufio.NewReader(server))
+			_, _ = io.WriteString(server, "HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n")
+		}()
+		return client, nil
+	}
+	deaf := func(network, addr string) (net.Conn, error) { return slowly(context.Background(), network, addr) }
+	for connect, from := range map[time.Duration]*http.Transport{0: {DialContext: slowly}, time.Second: {Dial: deaf}} {
+		synctest.Test(t, func(t *testing.T) {
+			rt := timeout.New(transport.NewBase(from, 1), func(c *timeout.Config) { c.Connect = connect })
+			assert.NoError(t, stub.Get(t.Context(), rt, "http://api.test:99999").Err, connect) // no real dialer would take that port
+		})
+	}
+}
+
+func TestUpgradedConnectionCanBeHalfClosed(t *testing.T) {
+	srv := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
+		_, _ = io.Copy(io.Discard, conn)
+		_, _ = io.WriteString(conn, "bye")
+		_ = conn.Close()
+	}))
+	defer srv.Close()
+	resp, err := transport.NewBase(new(http.Transport), 1).RoundTrip(stub.Request(t.Context(), "GET", srv.URL, "", "Connection", "Upgrade", "Upgrade", "tcp"))
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	require.NoError(t, resp.Body.(interface{ CloseWrite() error }).CloseWrite())
+	rest, err := io.ReadAll(resp.Body)
+	require.NoError(t, err)
+	assert.Equal(t, "bye", string(rest))
+}
+
+func TestUsersHookJudgesAProxysAnswerFirst(t *testing.T) {
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }))
+	defer proxy.Close()
+	base := transport.NewBase(&http.Transport{
+		Proxy:                  http.ProxyURL(&url.URL{Scheme: "http", Host: proxy.Listener.Addr().String()}),
+		OnProxyConnectResponse: func(context.Context, *url.URL, *http.Request, *http.Response) error { return assert.AnError },
+	}, 1)
+	assert.ErrorIs(t, stub.Get(t.Context(), base, stub.URL).Err, assert.AnError)
 }
 
 func TestBaseKeepsItsConnections(t *testing.T) {
@@ -76,7 +128,11 @@ func TestBaseSpeaksHTTP2WhereItsSourceDoes(t *testing.T) {
 	from.TLSClientConfig.RootCAs = srv.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs
 	http1 := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: from.TLSClientConfig.RootCAs}}
 
-	for want, from := range map[int]*http.Transport{2: from, 1: http1} {
+	declined := new(http.Transport)
+	declined.Clone()
+	declined.TLSClientConfig = http1.TLSClientConfig // which offers no h2
+
+	for from, want := range map[*http.Transport]int{from: 2, http1: 1, declined: 1} {
 		for _, contentType := range []string{"text/plain", "application/grpc"} {
 			got := stub.Get(t.Context(), transport.NewBase(from, 1), srv.URL, "Content-Type", contentType)
 			require.NoError(t, got.Err)

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -40,6 +41,8 @@ func TestHostsAdviceOverrulesTheStatusOnRetrying(t *testing.T) {
 		{409, "true", transport.Throttled},
 		{503, " False", transport.Failed},
 		{429, "false", transport.Inconclusive},
+		{503, "true", transport.Transient},
+		{404, "false", transport.Success},
 		{503, "maybe", transport.Transient},
 		{200, "true", transport.Success},
 	} {
@@ -75,10 +78,13 @@ func TestClassifyError(t *testing.T) {
 			op("dial", syscall.EHOSTUNREACH), syscall.ECONNRESET, io.EOF, fmt.Errorf("broken: %w", io.ErrUnexpectedEOF),
 			os.ErrDeadlineExceeded, &transport.TimeoutError{}, op("dial", &net.DNSError{IsTemporary: true}),
 			errors.New("http2: client connection lost"), errors.New("stream error: stream ID 3; INTERNAL_ERROR"),
+			&net.DNSError{IsTimeout: true}, &net.DNSError{IsTemporary: true}, net.ErrClosed, syscall.ECONNABORTED, syscall.EPIPE,
+			op("local error", errors.New("tls: bad record MAC")), errors.New("Service Unavailable"), errors.New("Gateway Timeout"),
 		},
 		transport.Failed: {
 			op("dial", &net.DNSError{IsNotFound: true}), op("proxyconnect", &tls.CertificateVerificationError{Err: io.EOF}),
-			op("remote error", errors.New("tls: certificate required")), tls.RecordHeaderError{},
+			op("remote error", errors.New("tls: certificate required")), op("local error", errors.New("tls: unexpected message")),
+			tls.RecordHeaderError{}, op("proxyconnect", tls.RecordHeaderError{}),
 			errors.New("unknown"), &url.Error{Err: errors.New("token refused")},
 		},
 		transport.Inconclusive: {&transport.RejectedError{}},
@@ -92,4 +98,18 @@ func TestClassifyError(t *testing.T) {
 func TestRejectedErrorSaysWhenToTryAgain(t *testing.T) {
 	err := &transport.RejectedError{Host: "api.test", RetryAfter: 1500*time.Millisecond + 7, Err: errors.New("closed for lunch")}
 	assert.EqualError(t, err, `resilienthttp: call to "api.test" refused: closed for lunch; try again in 1.5s`)
+}
+
+func TestRuleRoundsItsSpan(t *testing.T) {
+	for span, want := range map[time.Duration]string{4_123_456_789: "4.1s", 123_456_789: "123ms", 456_789: "457µs"} {
+		assert.Equal(t, "Timeout.Total is "+want, transport.Rule{Name: "Timeout.Total", Span: span}.String())
+	}
+}
+
+func TestPeekWithNothingToReadReturnsNil(t *testing.T) {
+	assert.Nil(t, transport.Peek(&http.Response{StatusCode: http.StatusOK, ContentLength: -1}, 8, time.Second))
+	for _, size := range []int{0, -1} {
+		resp := &http.Response{StatusCode: http.StatusOK, ContentLength: 4, Body: io.NopCloser(strings.NewReader("text"))}
+		assert.Nil(t, transport.Peek(resp, size, time.Second))
+	}
 }

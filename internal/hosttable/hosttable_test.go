@@ -37,3 +37,15 @@ func TestNewHostCostsLittleWhileAllOthersAreBusy(t *testing.T) {
 	use(-3, 0)
 	assert.Len(t, table.All(), capacity, "the table shrinks once its hosts are idle")
 }
+
+func TestEvictionSparesHostsInUseAndThoseUsedLately(t *testing.T) {
+	table := hosttable.New(8, func(hostname.Addr) *hosts { return new(hosts) })
+	held, regular := table.Acquire(hostname.Addr{Name: "held"}), table.Acquire(hostname.Addr{Name: "regular"})
+	regular.Release()
+	for i := range 100 {
+		table.Acquire(hostname.Addr{Name: "regular"}).Release()
+		table.Acquire(hostname.Addr{Name: strconv.Itoa(i)}).Release()
+	}
+	assert.Same(t, held, table.Acquire(hostname.Addr{Name: "held"}))
+	assert.Same(t, regular, table.Acquire(hostname.Addr{Name: "regular"}))
+}

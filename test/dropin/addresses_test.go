@@ -18,7 +18,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/replicas"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -99,7 +101,8 @@ func TestSpreadKeepsTheNameOnEveryAddress(t *testing.T) {
 				}
 				sayWhich(i, w, r)
 			})
-			rt := tuned(transport.NewBase(set.Transport(), 8), spread)
+			replaceDefaultTransport(t, set.Transport())
+			rt := tuned(nil, spread)
 			assert.Len(t, answerers(t, rt, set.URL, 100), 3)
 			set.Down(1)
 			assert.Equal(t, map[string]bool{"0": true, "2": true}, answerers(t, rt, set.URL, 100))
@@ -110,8 +113,17 @@ func TestSpreadKeepsTheNameOnEveryAddress(t *testing.T) {
 
 func TestSpreadFallsBackToTheOtherIPFamily(t *testing.T) {
 	set := replicas.Start(t, 2, false, sayWhich)
-	set.Set(0, append([]netip.Addr{netip.IPv6Loopback()}, set.Addrs...)...) // where nothing listens
-	assert.NotEmpty(t, answerers(t, tuned(transport.NewBase(set.Transport(), 8), spread), set.URL, 20))
+	six, err := net.Listen("tcp", strings.Replace(set.Addr(0), set.Addrs[0].String(), "[::1]", 1))
+	if err != nil {
+		t.Skip("needs the IPv6 loopback address")
+	}
+	defer six.Close() //nolint:errcheck // it only holds the port
+	set.Set(0, append([]netip.Addr{netip.IPv6Loopback()}, set.Addrs...)...)
+	dialer := set.Dialer()
+	dialer.Control = func(network, _ string, _ syscall.RawConn) error {
+		return map[string]error{"tcp6": syscall.ENETUNREACH}[network]
+	}
+	assert.NotEmpty(t, answerers(t, tuned(transport.NewBase(&http.Transport{DialContext: dialer.DialContext}, 8), spread), set.URL, 20))
 }
 
 func TestSpreadDrainsARemovedAddress(t *testing.T) {
@@ -144,6 +156,64 @@ func TestSpreadStaysOutOfTheWay(t *testing.T) {
 	} {
 		assert.Equal(t, map[string]bool{c.want: true}, answerers(t, tuned(c.next, spread), set.URL, 20), name)
 	}
+}
+
+func pinsOf(t *testing.T, base http.RoundTripper, url string) ([]dial.Pin, error) {
+	return base.(dial.Resolver).Pins(stub.Request(t.Context(), http.MethodGet, url, ""))
+}
+
+func TestBaseOffersOnlyAddressesThatItWouldDial(t *testing.T) {
+	set := replicas.Start(t, 2, false, sayWhich)
+	own := func(context.Context, string, string) (net.Conn, error) { return nil, assert.AnError }
+	for name, row := range map[string]struct {
+		edit        func(*http.Transport)
+		plain, safe int // over http and over https
+	}{
+		"as it comes":            {func(*http.Transport) {}, 2, 2},
+		"a proxy":                {func(from *http.Transport) { from.Proxy = http.ProxyURL(&url.URL{Host: set.Addr(0)}) }, 0, 0},
+		"a proxy for other URLs": {func(from *http.Transport) { from.Proxy = http.ProxyURL(nil) }, 2, 2},
+		"a user's dialer":        {func(from *http.Transport) { from.DialContext = own }, 0, 0},
+		"DialTLSContext":         {func(from *http.Transport) { from.DialTLSContext = own }, 2, 0},
+		"DialTLS": {func(from *http.Transport) {
+			from.DialTLS = func(string, string) (net.Conn, error) { return nil, assert.AnError } //nolint:staticcheck // users still do it
+		}, 2, 0},
+	} {
+		from := set.Transport()
+		row.edit(from)
+		for scheme, want := range map[string]int{"http": row.plain, "https": row.safe} {
+			pins, err := pinsOf(t, transport.NewBase(from, 1), strings.Replace(set.URL, "http", scheme, 1))
+			assert.NoError(t, err, name)
+			assert.Len(t, pins, want, "%s, over %s", name, scheme)
+		}
+	}
+}
+
+func TestLookupOfAnEmptyNameDialsNothing(t *testing.T) {
+	dialer := &net.Dialer{Control: func(string, string, syscall.RawConn) error { return assert.AnError }}
+	_, err := pinsOf(t, transport.NewBase(&http.Transport{DialContext: dialer.DialContext}, 1), "http://:8080")
+	assert.NoError(t, err)
+}
+
+func TestLookupClosesOnlyTheConnectionsToALostAddress(t *testing.T) {
+	set := replicas.Start(t, 3, false, sayWhich)
+	base := transport.NewBase(set.Transport(), 8)
+	reuse := func() (got []bool) {
+		for _, pin := range []dial.Pin{
+			{Name: replicas.Name}, {Name: replicas.Name, Addr: set.Addr(0)}, {Name: "other.test", Addr: set.Addr(2)}, {Name: replicas.Name, Addr: set.Addr(2)},
+		} {
+			ctx := dial.WithPin(t.Context(), map[bool]dial.Pin{true: pin}[pin.Addr != ""])
+			got = append(got, reused(ctx, base, strings.Replace(set.URL, replicas.Name, pin.Name, 1)))
+		}
+		return got
+	}
+	reuse()
+	set.Set(0)
+	_, err := pinsOf(t, base, set.URL)
+	require.Error(t, err)
+	set.Set(0, set.Addrs[:2]...)
+	_, err = pinsOf(t, base, set.URL)
+	require.NoError(t, err)
+	assert.Equal(t, []bool{true, true, true, false}, reuse())
 }
 
 func TestIdleConnectionsAreLimitedOverAllHosts(t *testing.T) {

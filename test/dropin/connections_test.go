@@ -2,7 +2,6 @@ package dropin_test
 
 import (
 	"context"
-	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
@@ -139,6 +138,19 @@ func TestIdleConnectionsMakeWayAtAServersDoor(t *testing.T) {
 		assert.Zero(t, failures(rt, http.MethodPost, s.url, 60, 0))
 		assert.Less(t, time.Since(start), 200*time.Millisecond)
 	})
+	for name, waiting := range map[string]int{"though a newer call has given up there": 1, "but not for a call that has given up": 0} {
+		bubble(t, name, func(t *testing.T) {
+			s := serve(t, http1, after(50*time.Millisecond, briefly), hang)
+			open, base := s.countOpen(), s.base()
+			for range 1 + waiting {
+				go get(t, base, s.url)
+				time.Sleep(time.Millisecond)
+			}
+			stub.Get(canceledAfter(t, time.Millisecond, nil), base, s.url)
+			time.Sleep(time.Second)
+			assert.EqualValues(t, 1, open.Load(), "that of the waiting call, or else the idle one")
+		})
+	}
 	bubble(t, "but not for a long poll", func(t *testing.T) {
 		s := serve(t, http1, hang, briefly)
 		rt := s.ours()
@@ -197,13 +209,8 @@ func TestSettingsOfTheClonedTransportHold(t *testing.T) {
 		assertAnswer(t, get(t, resilienthttp.New(nil), "file:///a"), 200, "text")
 	})
 	for name, edit := range map[string]func(*testing.T, *server){
-		"x/net/http2": func(t *testing.T, s *server) { require.NoError(t, h2.ConfigureTransport(s.plain)) }, //nolint:staticcheck // users still do it
-		"DialTLSContext": func(_ *testing.T, s *server) {
-			s.plain.DialTLSContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
-				conn, err := s.dial(ctx, network, addr)
-				return tls.Client(conn, &tls.Config{RootCAs: s.plain.TLSClientConfig.RootCAs, ServerName: replicas.Name, NextProtos: []string{"h2"}}), err
-			}
-		},
+		"x/net/http2":    func(t *testing.T, s *server) { require.NoError(t, h2.ConfigureTransport(s.plain)) }, //nolint:staticcheck // users still do it
+		"DialTLSContext": func(_ *testing.T, s *server) { s.dialOwnTLS() },
 	} {
 		bubble(t, name+" leaves a dead connection", func(t *testing.T) {
 			s := serve(t, http2, briefly)

@@ -2,11 +2,15 @@ package dropin_test
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
+	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -46,6 +50,14 @@ func (s *server) countOpen() *atomic.Int32 {
 		return &closing{Conn: conn, open: open}, err
 	}
 	return open
+}
+
+// dialOwnTLS gives s.plain a TLS dialer of the user's, over its DialContext.
+func (s *server) dialOwnTLS() {
+	s.plain.DialTLSContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := s.plain.DialContext(ctx, network, addr)
+		return tls.Client(conn, &tls.Config{RootCAs: s.plain.TLSClientConfig.RootCAs, ServerName: replicas.Name, NextProtos: []string{"h2"}}), err
+	}
 }
 
 func TestGoodConnectionsAreKept(t *testing.T) {
@@ -94,6 +106,99 @@ func TestGoodConnectionsAreKept(t *testing.T) {
 	})
 }
 
+func TestFailureThatSaysNothingOfOtherConnectionsLeavesThemOpen(t *testing.T) {
+	overtaken := func(t *testing.T, s *server, base http.RoundTripper) {
+		s.play(hang, briefly)
+		time.AfterFunc(time.Millisecond, func() { get(t, base, s.url) })
+		stub.Get(canceledAfter(t, time.Second, dial.ErrSuperseded), base, s.url)
+	}
+	for name, row := range map[string]struct {
+		fail func(*testing.T, *server, http.RoundTripper)
+		lost int32 // of 4 connections
+	}{
+		"a 507":                                 {func(t *testing.T, s *server, base http.RoundTripper) { s.play(reply(507, "")); get(t, base, s.url) }, 0},
+		"a malformed request":                   {func(t *testing.T, s *server, base http.RoundTripper) { get(t, base, s.url, "Bad Name", "x") }, 0},
+		"an attempt that another has overtaken": {overtaken, 1},
+		"a caller that leaves, for whatever cause": {func(t *testing.T, s *server, base http.RoundTripper) {
+			s.play(hang)
+			stub.Get(canceledAfter(t, time.Second, io.ErrUnexpectedEOF), base, s.url)
+		}, 1},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			s := serve(t, http1, briefly)
+			open, base := s.countOpen(), s.base()
+			failures(base, http.MethodGet, s.url, 4, 0)
+			row.fail(t, s, base)
+			time.Sleep(time.Second)
+			assert.Equal(t, 4-row.lost, open.Load())
+		})
+	}
+}
+
+func TestWhichConnectionsAreLeft(t *testing.T) {
+	bubble(t, "only those that answered 503, over TLS too", func(t *testing.T) {
+		s := serve(t, http2, reply(503, ""), briefly)
+		open := s.countOpen()
+		base := transport.NewBase(&http.Transport{DialContext: s.plain.DialContext, TLSClientConfig: &tls.Config{RootCAs: s.plain.TLSClientConfig.RootCAs}}, 8)
+		require.Equal(t, 1, get(t, base, s.url).Resp.ProtoMajor)
+		failures(base, http.MethodGet, s.url, 4, 0)
+		s.play(reply(503, ""), reply(503, ""), briefly)
+		for range 3 {
+			get(t, base, s.url)
+		}
+		time.Sleep(time.Second)
+		assert.EqualValues(t, 2, open.Load())
+		assert.EqualValues(t, 1+4, s.dialled.Load())
+	})
+	bubble(t, "an HTTP/2 one after ResponseHeaderTimeout", func(t *testing.T) {
+		s := serve(t, http2, briefly)
+		s.plain.ResponseHeaderTimeout = time.Second
+		base := s.base()
+		get(t, base, s.url)
+		s.eachLink(func(l *link) { l.silent.Store(true) })
+		time.AfterFunc(time.Millisecond, func() { get(t, base, s.url) }) // so that it is not idle
+		assert.Error(t, get(t, base, s.url).Err)
+		assertAnswer(t, get(t, base, s.url), 200, "ok")
+	})
+	bubble(t, "all of HTTP/2 after one 503", func(t *testing.T) {
+		s := serveWith(t, http2, func(s *http.Server) { s.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: 1} }, reply(503, ""), briefly)
+		open, base := s.countOpen(), s.base()
+		failures(base, http.MethodGet, s.url, 2, time.Second)
+		failures(base, http.MethodGet, s.url, 3, time.Millisecond)
+		require.EqualValues(t, 3, open.Load())
+		s.play(reply(503, ""))
+		get(t, base, s.url)
+		time.Sleep(time.Second)
+		assert.Zero(t, open.Load())
+	})
+	bubble(t, "a second bad one, however many calls failed on the first", func(t *testing.T) {
+		s := serve(t, http2, briefly, after(time.Millisecond, reply(503, "")))
+		base := s.base()
+		get(t, base, s.url)
+		failures(base, http.MethodGet, s.url, 20, 0)
+		get(t, base, s.url)
+		get(t, base, s.url)
+		assert.EqualValues(t, 3, s.dialled.Load())
+	})
+	bubble(t, "a spare one only once it has failed", func(t *testing.T) {
+		s := serve(t, http2, briefly, reply(503, ""), briefly)
+		base := s.base()
+		for _, dials := range []int{1, 1, 2} {
+			stub.Get(dial.WithSpare(t.Context()), base, s.url)
+			assert.EqualValues(t, dials, s.dialled.Load())
+		}
+		s.play(reply(503, ""), briefly)
+		stub.Get(dial.WithSpare(t.Context()), base, s.url)
+		assert.False(t, reused(dial.WithSpare(t.Context()), base, s.url))
+	})
+}
+
+// reused makes a call, and reports whether it went on a connection that was there already.
+func reused(ctx context.Context, rt http.RoundTripper, url string) (was bool) {
+	stub.Get(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { was = info.Reused }}), rt, url)
+	return was
+}
+
 func TestTimeoutClosesIdleConnectionsThoughOthersAnswer(t *testing.T) {
 	bubble(t, "HTTP1", func(t *testing.T) {
 		s := serve(t, http1, briefly)
@@ -116,6 +221,32 @@ func TestConnectionThatIsLeft(t *testing.T) {
 		assert.Equal(t, 1, failures(base, http.MethodGet, s.url, 3, 100*time.Millisecond))
 		time.Sleep(time.Second)
 		assert.Zero(t, open.Load())
+	})
+	for name, ownTLS := range map[string]bool{"closes once a long body has ended": false, "closes so if a user's TLS dialer made it": true} {
+		bubble(t, name, func(t *testing.T) {
+			s := serve(t, http2, flushed(reply(503, "slow"), after(5*time.Second, write("ly"))))
+			open := s.countOpen()
+			if ownTLS {
+				s.dialOwnTLS()
+			}
+			assertAnswer(t, get(t, s.base(), s.url), 503, "slowly")
+			time.Sleep(time.Minute)
+			assert.Zero(t, open.Load())
+		})
+	}
+	bubble(t, "closes though it was still being dialled", func(t *testing.T) {
+		s := serve(t, http2, briefly)
+		open, connect := s.countOpen(), s.plain.DialContext
+		s.plain.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			time.Sleep(2500 * time.Millisecond)
+			return connect(ctx, network, addr)
+		}
+		base := s.base()
+		go stub.Get(dial.WithSpare(t.Context()), base, s.url)
+		time.Sleep(1500 * time.Millisecond)
+		stub.Get(dial.WithSpare(t.Context()), base, s.url)
+		time.Sleep(time.Minute)
+		assert.EqualValues(t, 1, open.Load())
 	})
 	bubble(t, "still takes a body that cannot be sent again", func(t *testing.T) {
 		s := serve(t, http1, reply(503, ""), briefly)
@@ -167,6 +298,50 @@ func TestLimitsOverAllHosts(t *testing.T) {
 		}
 		assert.Less(t, open.Load(), int32(20))
 	})
+	bubble(t, "the host that was used longest ago goes first", func(t *testing.T) {
+		s := serve(t, http1, briefly)
+		s.plain.MaxConnsPerHost = 1
+		open, base := s.countOpen(), transport.NewBase(s.plain, 4)
+		get(t, base, s.url)
+		for i := range 50 {
+			get(t, base, other(s, 2*i))
+			assert.True(t, reused(t.Context(), base, s.url))
+			get(t, base, other(s, 2*i+1))
+		}
+		assert.EqualValues(t, 4, open.Load())
+	})
+	bubble(t, "connections that have closed do not count", func(t *testing.T) {
+		s := serve(t, http1, briefly, reply(200, "", "Connection", "close"))
+		base := transport.NewBase(s.plain, 3)
+		get(t, base, s.url)
+		failures(base, http.MethodGet, other(s, 1), 5, time.Second)
+		assert.True(t, reused(t.Context(), base, s.url))
+	})
+	bubble(t, "nor do those of HTTP/2", func(t *testing.T) {
+		s := serve(t, http2, briefly)
+		s.plain.TLSClientConfig.ServerName = replicas.Name
+		base := transport.NewBase(s.plain, 1)
+		get(t, base, s.url)
+		get(t, base, other(s, 1))
+		assert.True(t, reused(t.Context(), base, s.url))
+	})
+	for most, want := range map[int]int32{0: 1 + 4 + 1, 4: 4 + 4 + 1} {
+		bubble(t, fmt.Sprint("idle connections of busy hosts, with MaxConnsPerHost ", most), func(t *testing.T) {
+			s := serve(t, http1)
+			s.plain.MaxConnsPerHost = most
+			open, base := s.countOpen(), transport.NewBase(s.plain, 4)
+			for i := range 2 {
+				s.play(briefly)
+				failures(base, http.MethodGet, other(s, i), 4, 0)
+				s.play(hang, briefly)
+				go get(t, base, other(s, i))
+				time.Sleep(time.Millisecond)
+			}
+			get(t, base, s.url)
+			assert.True(t, reused(t.Context(), base, s.url), "the newest host stays")
+			assert.Equal(t, want, open.Load())
+		})
+	}
 	bubble(t, "hosts behind a user's TLS dialer", func(t *testing.T) {
 		s := serve(t, http1, reply(200, ""))
 		open := s.countOpen()
@@ -233,6 +408,40 @@ func TestWhichAddressIsDialled(t *testing.T) {
 	t.Run("another after two resets in a row", func(t *testing.T) {
 		base := newBase(drop)
 		assert.Equal(t, []string{"", "", "1"}, []string{post(base), post(base), post(base)})
+	})
+	t.Run("the same after resets with an answer between", func(t *testing.T) {
+		base := newBase(nil)
+		for range 2 {
+			fault.Store(new(http.HandlerFunc(drop)))
+			post(base)
+			fault.Store(nil)
+			assert.Equal(t, "0", post(base))
+		}
+	})
+	t.Run("the same after one 503 on one of many connections", func(t *testing.T) {
+		var all sync.WaitGroup
+		all.Add(2)
+		base := newBase(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodGet {
+				all.Done()
+				all.Wait()
+			}
+			reply(map[bool]int{true: 503, false: 200}[r.URL.Path == "/bad"], "0")(w, r)
+		})
+		// Both requests are sent before any answer, and so are traced.
+		stub.Together(2, func(i int) stub.Result { return get(t, base, set.URL+[]string{"/", "/bad"}[i]) })
+		assert.Equal(t, "0", post(base))
+	})
+	t.Run("the proxy's, whatever the pin", func(t *testing.T) {
+		from := set.Transport()
+		from.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: set.Addr(1)})
+		ctx := dial.WithPin(t.Context(), dial.Pin{Name: replicas.Name, Addr: set.Addr(0)})
+		assertAnswer(t, stub.Get(ctx, transport.NewBase(from, 1), set.URL), 200, "1")
+	})
+	t.Run("none if the lookup fails", func(t *testing.T) {
+		base := newBase(nil)
+		set.Set(0)
+		assert.ErrorAs(t, get(t, base, set.URL).Err, new(*net.DNSError))
 	})
 	t.Run("a pin's fallback if the pin cannot be reached", func(t *testing.T) {
 		dialer := set.Dialer()

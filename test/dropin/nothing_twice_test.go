@@ -147,6 +147,16 @@ func TestRefusedDialIsNoProofThatAPostNeverLeft(t *testing.T) {
 		assert.Error(t, stub.Do(s.ours(), stub.Request(ctx, http.MethodPost, s.url, "pay")).Err)
 		assert.Equal(t, 1, s.count())
 	})
+	bubble(t, "a wrapper then delivered it another way", func(t *testing.T) {
+		s, other := serve(t, http1), stub.NewHost(stub.Status(503))
+		s.refuse.Store(10)
+		rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+			assert.Error(t, stub.Do(s.plain, req).Err)
+			return other.RoundTrip(req)
+		}))
+		assert.Equal(t, 503, call(t, rt, http.MethodPost, s.url, "").Status)
+		assert.Equal(t, 1, other.Count())
+	})
 	bubble(t, "the transport underneath fires no hooks", func(t *testing.T) {
 		n := newNetwork()
 		n.refuse.Store(1)
@@ -226,7 +236,8 @@ func TestOneShotBodyIsNeverResent(t *testing.T) {
 func TestResendingOfAPostThatWasNotTakenGoesOn(t *testing.T) {
 	bubble(t, "past idle connections that have died", func(t *testing.T) {
 		s := serve(t, http1, after(time.Second, reply(200, "ok")))
-		for _, rt := range []http.RoundTripper{resilienthttp.New(s.base(), resilienthttp.WithDefault(allOff)), s.ours()} {
+		s.plain.MaxIdleConnsPerHost = 8
+		for _, rt := range []http.RoundTripper{tuned(s.base(), allOff), s.ours(), resilienthttp.New(s.plain)} {
 			stub.Together(8, func(int) stub.Result { return get(t, rt, s.url) })
 			synctest.Wait()
 			s.eachLink(func(l *link) { l.broken.Store(true) })

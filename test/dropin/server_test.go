@@ -199,6 +199,8 @@ const (
 	refusedStream
 	goAway        // shuts the connection down gracefully, before this stream
 	hintThenError // sends 103, and then does as protocolError
+	answerOK
+	oneAtATime // allows one stream at a time from now on, and answers 200
 )
 
 // serveResets starts an HTTP/2 server that makes the move on the first n streams.
@@ -251,7 +253,10 @@ func play(f *h2.Framer, stream uint32, moves []move) {
 		_ = f.WriteHeaders(h2.HeadersFrameParam{StreamID: stream, BlockFragment: field, EndHeaders: true, EndStream: status == "200"})
 	}
 	switch {
-	case len(moves) == 0:
+	case len(moves) == 0, moves[0] == answerOK:
+		answer("200")
+	case moves[0] == oneAtATime:
+		_ = f.WriteSettings(h2.Setting{ID: h2.SettingMaxConcurrentStreams, Val: 1})
 		answer("200")
 	case moves[0] == refusedStream:
 		_ = f.WriteRSTStream(stream, h2.ErrCodeRefusedStream)

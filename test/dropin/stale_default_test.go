@@ -67,8 +67,14 @@ func TestLongPollSeesTheOutage(t *testing.T) {
 // embedding is a user's transport that has the methods of one of ours.
 type embedding struct{ *retry.Transport }
 
+// templated is a user's transport that happens to have a method of our base's.
+type templated struct{ *http.Transport }
+
+func (t templated) Template() *http.Transport { return t.Transport }
+
 func TestOpaqueTransportGetsOnlyPublicAnswersStored(t *testing.T) {
 	type roundTripper = http.RoundTripper
+	assert.NotPanics(t, func() { tuned((*http.Transport)(nil), nil) })
 	foreign := func(p *http.Transport) roundTripper { return stub.Func(p.RoundTrip) }
 	proxied := func(proxy func(*http.Request) (*url.URL, error)) func(*http.Transport) roundTripper {
 		return func(p *http.Transport) roundTripper {
@@ -87,6 +93,7 @@ func TestOpaqueTransportGetsOnlyPublicAnswersStored(t *testing.T) {
 		"a foreign one":           {foreign, true},
 		"ours over a foreign one": {func(p *http.Transport) roundTripper { return retry.New(chaos.New(foreign(p))) }, true},
 		"one that embeds ours":    {func(p *http.Transport) roundTripper { return embedding{retry.New(p)} }, true},
+		"one that is like ours":   {func(p *http.Transport) roundTripper { return templated{p} }, true},
 		"a user's proxy function": {proxied(func(*http.Request) (*url.URL, error) { return nil, nil }), true},
 	} {
 		bubble(t, name, func(t *testing.T) {
