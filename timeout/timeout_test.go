@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"strings"
 	"sync"
@@ -238,6 +239,12 @@ func TestUploads(t *testing.T) {
 	t.Run("a small one that is ready at once gets no extra time", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			assertCutBy(t, "Timeout.Attempt", s, stub.Do(timeout.New(reader(stub.Hang()), tight), upload(t.Context(), "", 0)))
+		})
+	})
+	t.Run("a call with none gets no extra time, however long BodyIdle is", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			rt := timeout.New(stub.Hang(), tight, func(c *timeout.Config) { c.BodyIdle = math.MaxInt64 })
+			assertCutBy(t, "Timeout.Attempt", s, stub.GetWithin(time.Hour, rt, stub.URL))
 		})
 	})
 	t.Run("one that stalls is cut", func(t *testing.T) {

@@ -92,7 +92,7 @@ func (w *watchdog) total() time.Duration {
 // afterUpload moves the end of a limit back by the time for which the upload has been moving.
 func (w *watchdog) afterUpload(end mono.Time, up body.Progress) mono.Time {
 	end = end.Add(up.Span())
-	if !up.Brief {
+	if up.First != 0 && !up.Brief {
 		// Socket buffers hide the end of an upload, so its last Read starts a wait of its own.
 		end = max(end, up.Last.Add(cmp.Or(w.idleLimit(&w.call), usualIdle)))
 	}

@@ -165,7 +165,7 @@ func (d *Doubt) Holds() bool { return d.left.Load() > 0 }
 func (d *Doubt) Add(class transport.Class) {
 	if Blames(class) {
 		d.left.Store(wholeBodies)
-	} else if class == transport.Success {
+	} else if class == transport.Success && d.Holds() { // or the count would wrap around in the end
 		d.left.Add(-1)
 	}
 }
