@@ -460,3 +460,9 @@ func TestLongUnusedQuotasAreForgotten(t *testing.T) {
 		assert.NoError(t, get("idle"))
 	})
 }
+
+func TestVersionInAPathDoesNotMakeRoutesAlike(t *testing.T) {
+	rt := limiter.New(spent(50, "X-RateLimit-Resource", "search"), follow)
+	require.NoError(t, stub.Get(t.Context(), rt, "https://api.test/v1/search").Err)
+	assert.NoError(t, stub.Get(t.Context(), rt, "https://api.test/v1/users").Err)
+}

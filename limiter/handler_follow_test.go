@@ -48,6 +48,30 @@ func TestRequestsThatNeverReachTheHandlerSpendNothing(t *testing.T) {
 	})
 }
 
+func TestOurClientCountsTheRequestsBeforeItsFirstAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := serving(guarded(limiter.HandlerConfig{Windows: per(10, 2*time.Second)}))
+		rt := limiter.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+			defer time.Sleep(500 * ms)
+			return h(req)
+		}), follow)
+		work(rt, 2, 2)
+		assert.Equal(t, 10, work(rt, 10, 10), "none meets a 429")
+	})
+}
+
+func TestOurClientFindsOutThatTheHandlerHasRestarted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fresh := func() stub.Func { return serving(guarded(limiter.HandlerConfig{Windows: hourly(10)})) }
+		host := stub.NewHost(fresh())
+		rt := limiter.New(host, follow)
+		assert.Equal(t, 10, work(rt, 1, 20))
+		host.Play(fresh())
+		time.Sleep(time.Minute)
+		assert.Equal(t, 10, work(rt, 1, 20))
+	})
+}
+
 // chase has workers on each of some clients call h as fast as FollowServer lets them. A request takes
 // up to jitter to arrive, and its answer about latency. Of the requests that h admits, the first 200
 // are left out, since they include a burst. It returns the rate of the next 600, and the 429s among them.

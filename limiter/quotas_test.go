@@ -1,6 +1,7 @@
 package limiter_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"runtime"
@@ -117,6 +118,7 @@ func TestWaitIsForecastFromTheServersFigures(t *testing.T) {
 	tokens := func(left int, full time.Duration) stub.Func {
 		return stub.Status(200, openAI("Tokens")(verdict{limit: 10_000, left: left, reset: full})...)
 	}
+	onlyLeft := func(tokens string) stub.Func { return stub.Status(200, "X-Ratelimit-Remaining-Tokens", tokens) }
 	few := stub.Status(200, "RateLimit", `"a";r=2;t=5`, "RateLimit-Policy", `"a";q=2;w=60`)
 	says := func(status, left, reset int, header ...string) stub.Func {
 		return stub.Status(status, append(header, "RateLimit", fmt.Sprintf(`"a";r=%d;t=%d`, left, reset))...)
@@ -140,6 +142,8 @@ func TestWaitIsForecastFromTheServersFigures(t *testing.T) {
 		"Retry-After leaves a limit that has room":            {[]stub.Func{says(429, 2, 60, "Retry-After", "1"), stub.After(time.Second, stub.Status(200))}, 2, 58 * time.Second},
 		"a lowered limit replaces the higher":                 {[]stub.Func{says(200, 50, 5, "RateLimit-Policy", `"a";q=100;w=60`), few}, 4, 65 * time.Second},
 		"what others spend is not all taken for our cost":     {[]stub.Func{tokens(9000, 10*time.Second), tokens(2000, 80*time.Second)}, 2, 10 * time.Second},
+		"a request costs one token until more is known":       {[]stub.Func{tokens(0, 20_000*time.Second)}, 0, 2 * time.Second},
+		"tokens are priced though no limit is stated":         {[]stub.Func{onlyLeft("2000"), onlyLeft("1900")}, 19, time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -282,4 +286,69 @@ func TestMethodsOfOnePathMayHaveTheirOwnQuotas(t *testing.T) {
 	require.NoError(t, post())
 	require.NoError(t, stub.Get(t.Context(), rt, stub.URL).Err)
 	assert.ErrorIs(t, post(), limiter.ErrLimited)
+}
+
+func TestIdleTimeDoesNotRaiseThePriceOfARequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(quotaServer(tokenBucket(10_000, 100*time.Second, 200), openAI("Tokens"), 0, new(atomic.Int64)))
+		rt := limiter.New(host, follow, maxWait(0))
+		work(rt, 1, 1)
+		time.Sleep(time.Hour)
+		work(rt, 1, 1)
+		host.Play(stub.After(ms, stub.Status(200)))
+		assert.Equal(t, 49, work(rt, 60, 60))
+	})
+}
+
+func TestShortGlobalPauseDoesNotCutALongerOne(t *testing.T) {
+	for name, longer := range map[string][]string{"of one scope": {"X-RateLimit-Bucket", "a"}, "of all scopes": {"X-RateLimit-Bucket", "b", "X-RateLimit-Global", "true"}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ok := stub.Status(200, "X-RateLimit-Bucket", "a")
+				rt := following(stub.NewHost(ok,
+					stub.After(10*ms, stub.Status(429, append(longer, "Retry-After", "8")...)),
+					stub.After(10*ms, stub.Status(429, "X-RateLimit-Bucket", "b", "X-RateLimit-Global", "true", "Retry-After", "2")),
+					stub.After(10*ms, stub.Status(503)), ok), nil)
+				work(rt, 1, 1)
+				for range 2 {
+					go stub.GetWithin(time.Second, rt, stub.URL)
+					time.Sleep(ms)
+				}
+				assert.Equal(t, 8008*ms, stub.Get(t.Context(), rt, stub.URL).Took, "the retry of the 503 waits out the longer pause")
+			})
+		})
+	}
+}
+
+// Each row's quota is 2 a minute, and resets in 5 s.
+func TestCallThatFitsTheNextWindowWaitsOnlyForTheReset(t *testing.T) {
+	for name, tc := range map[string]struct {
+		left  string
+		slots int
+	}{"calls that wait for a slot use what is left": {"2", 2}, "requests beyond what is left use nothing later": {"0", 10}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				figures := stub.After(10*ms, stub.Status(200, "RateLimit", `"a";t=5;r=`+tc.left, "RateLimit-Policy", `"a";q=2;w=60`))
+				rt := following(stub.NewHost(figures, stub.Hang()), func(p *policy) { p.Bulkhead.MaxConcurrent = tc.slots })
+				for _, key := range []string{"ours", "other", "other", "ours", "ours"} {
+					go stub.Get(t.Context(), rt, stub.URL, "Api-Key", key)
+					time.Sleep(2 * ms)
+				}
+				synctest.Wait()
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				defer cancel()
+				requireRefused(t, stub.Get(ctx, rt, stub.URL, "Api-Key", "ours"), 5*time.Second)
+			})
+		})
+	}
+}
+
+func TestUnstatedLimitIsGuessedFromTheMostThatWasSeen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Status(200, "RateLimit", `"a";r=100;t=10`), stub.Status(200, "RateLimit", `"a";r=0;t=2`), stub.Hang())
+		rt := limiter.New(host, follow)
+		work(rt, 1, 2)
+		stub.Together(100, func(int) stub.Result { return stub.GetWithin(3950*ms, rt, stub.URL) })
+		assert.Equal(t, 2+1+10, host.Count(), "one asks at the reset, and from a second later 100 in 10 s follow")
+	})
 }

@@ -106,7 +106,6 @@ func (l *allowance) cutShort(now time.Time) {
 
 // update learns from s, which is r's statement about this limit.
 func (l *allowance) update(now time.Time, s quota.Statement, r *report, f inFlight) {
-	l.refill(now, f)
 	s.Reset = cmp.Or(s.Reset, time.Second) // "0" means under a second; if no reset is stated, ask again in a second
 	// newest says that the server surely counted this request after all others that have been answered.
 	newest := !r.sent.Before(l.answeredAt) || r.sent.Sub(l.newestSent) > reorder

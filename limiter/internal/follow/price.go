@@ -22,7 +22,7 @@ type price struct {
 // inRequests learns from s, which answers the request sent at that time, and
 // returns s with its units converted to requests.
 func (p *price) inRequests(s quota.Statement, sent time.Time, newest bool) quota.Statement {
-	if s.Steady && s.Reset >= time.Second { // a shorter Reset is too coarse to divide by
+	if s.Reset >= time.Second { // a shorter Reset is too coarse to divide by
 		p.refill = (s.Limit - s.Remaining) / s.Reset.Seconds()
 	}
 	expected := p.remaining // what would remain if this request had cost nothing
@@ -40,6 +40,5 @@ func (p *price) inRequests(s quota.Statement, sent time.Time, newest bool) quota
 	// request is never priced above a tenth of the limit: 1,000 units of 10,000.
 	each := max(min(p.spent/max(p.requests, 1), max(s.Limit, s.Remaining)/10), 1)
 	s.Remaining, s.Limit = s.Remaining/each, s.Limit/each
-	s.Steady = s.Steady && s.Limit > s.Remaining
 	return s
 }
