@@ -384,3 +384,23 @@ func TestImpatientCallDoesNotMakeTheStoreFail(t *testing.T) {
 		assert.Empty(t, events.Of(transport.KindFleet))
 	})
 }
+
+func TestLineAtAnEmptyBucketIsForecastByTheRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := limiter.New(stub.Status(200), shared(&store{latency: ms}), rate(1, 100), maxWait(5500*ms))
+		work(rt, 1, 100)
+		results := stub.Together(20, func(int) stub.Result { return stub.Get(t.Context(), rt, stub.URL) })
+		assert.Equal(t, 5, count(results, answered))
+		assert.Equal(t, 15, count(results, func(r stub.Result) bool { return r.Took == 0 }), "the rest are refused at once")
+	})
+}
+
+func TestBookingLosesNoPartOfASlowBucketsToken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := limiter.New(stub.Status(200), shared(new(store)), rate(0.05, 2))
+		work(rt, 1, 1)
+		time.Sleep(15 * time.Second)
+		work(rt, 1, 1)
+		assert.Equal(t, 5*time.Second, stub.Get(t.Context(), rt, stub.URL).Took)
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -228,4 +229,35 @@ func TestBookingsThatQueueAtTheStoreAreNoOutage(t *testing.T) {
 		time.Sleep(time.Second)
 		assert.Zero(t, late.Load())
 	})
+}
+
+// The caller's last request finds the store back, so what it sent is still to be reported at the hiccup.
+func TestHiccupReportsAnEarlierOutageAsFarAsItStillCounts(t *testing.T) {
+	for name, tc := range map[string]struct {
+		cfg  limiter.HandlerConfig
+		left string
+	}{"a rate": {limiter.HandlerConfig{Rate: 8}, ";r=7;"}, "a window": {limiter.HandlerConfig{Windows: hourly(1000)}, ";r=945;"}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := new(store)
+				tc.cfg.Fleet.Store = s
+				h := guarded(tc.cfg)
+				outage := func(requests int, gap time.Duration) {
+					s.set(fails(syscall.ECONNREFUSED))
+					for range requests {
+						visit(h, "a")
+						time.Sleep(gap)
+					}
+					s.set(nil)
+					visit(h, "a")
+				}
+				outage(50, time.Second)
+				time.Sleep(time.Minute)
+				outage(1, 100*ms)
+				visit(h, "a") // makes the report
+				time.Sleep(2 * time.Second)
+				assert.Contains(t, visit(h, "a").Header().Get("RateLimit"), tc.left)
+			})
+		})
+	}
 }

@@ -370,3 +370,36 @@ func TestOutageSpendsOfAWindowOnlyWhatWasSent(t *testing.T) {
 		assert.Equal(t, 1000, host.Count())
 	})
 }
+
+// When the store is back, a replica has it count the bucket as empty. That is no sign of busy peers.
+func TestSecondOutageDoesNotTakeOurOwnReportForOthersLoad(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(store)
+		rt := limiter.New(stub.Status(200), shared(s), rate(10, 100), maxWait(0))
+		work(rt, 1, 1)
+		s.set(fails(syscall.ECONNREFUSED))
+		offer(rt, 1, 10*time.Second)
+		s.set(nil)
+		offer(rt, 1, 5*time.Second)
+		s.set(fails(syscall.ECONNREFUSED))
+		assert.Equal(t, 10, count(offer(rt, 1, 10*time.Second), answered))
+	})
+}
+
+func TestReportThatFailsAfterALongOutageRunsUpNoDebt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, failed := &store{fault: fails(syscall.ECONNREFUSED)}, false
+		rt := limiter.New(stub.Status(200), rate(40, 40), maxWait(0), shared(storeFunc(func(ctx context.Context, b limiter.Booking) ([]time.Duration, time.Duration, error) {
+			if b.Count == 0 && s.failing() == nil && !failed { // the report, after the probe
+				failed = true
+				return nil, 0, syscall.ECONNRESET
+			}
+			return s.Book(ctx, b)
+		})))
+		offer(rt, 5, 2*time.Minute)
+		s.set(nil)
+		offer(rt, 5, 3*time.Second)
+		require.True(t, failed)
+		assert.Equal(t, 50, count(offer(rt, 5, 10*time.Second), answered))
+	})
+}

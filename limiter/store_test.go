@@ -87,6 +87,7 @@ func (s *store) Book(ctx context.Context, b limiter.Booking) (turns []time.Durat
 	}
 	if s.full = now.Add(full); b.Rate > 0 {
 		b.Tallies[0].Filled, b.Tallies[0].Used = true, int(math.Ceil(float64(full)/float64(interval)))
+		b.Tallies[0].Reset = full - time.Duration(max(b.Tallies[0].Used-1, 0))*interval
 	}
 	for i, t := range tallies {
 		if taken := s.taken[t.Per]; len(taken) > 0 {

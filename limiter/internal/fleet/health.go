@@ -17,13 +17,10 @@ type health struct {
 	workedAt time.Time        // when the store last answered outside an outage
 	failedAt time.Time        // when the store last went from working to failing
 	probeAt  time.Time        // when a failing store is next tried
-	// settledAt is when the other replicas will have probed too, once the store is back.
+	// settledAt is when the other replicas will have probed too, if the latest probe found the store back.
 	// Until then they may be spending their shares unknown to the store, so the outage goes on.
 	settledAt time.Time
 }
-
-// settled reports whether the store works, and the latest outage is over for the whole fleet.
-func (h *health) settled(now time.Time) bool { return h.fault == "" && now.After(h.settledAt) }
 
 // record notes how the booking that began at asked went. An empty fault is a success.
 func (h *health) record(asked, now time.Time, fault transport.Reason) {
@@ -33,11 +30,11 @@ func (h *health) record(asked, now time.Time, fault transport.Reason) {
 	switch {
 	case h.fault == "" && fault != "":
 		h.failedAt = now
-	case h.fault != "" && fault == "":
+	case h.fault != "":
 		// Each other replica probes within its backoff, which is at most the length of
 		// the outage and at most maxBackoff. The rest is a margin for a late probe.
 		h.settledAt = now.Add(min(now.Sub(h.workedAt), maxBackoff) + 2*minBackoff)
-	case h.settled(now):
+	case now.After(h.settledAt):
 		h.workedAt = now
 	}
 	h.fault, h.askedAt, h.probeAt = fault, asked, now.Add(min(now.Sub(h.failedAt)+minBackoff, maxBackoff))

@@ -50,7 +50,6 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 		probe := func() bool { return l.probe(c) }
 		probe()
 		if refusal := t.Reserve(&l.gate, c, mono.Until(cutoff), probe); refusal != nil {
-			l.report(c, true)
 			return *refusal
 		}
 		t.waitLeft = mono.Until(cutoff)

@@ -139,10 +139,11 @@ func (s *share) tallies(now time.Time, unreported int, settling bool) (all []Tal
 		t := Tally{Per: limit.Per}
 		if unreported > 0 {
 			t.Unbooked = unbooked[i].Used
-			// unbooked has refilled meanwhile. But after a brief outage, report every request: other
+			// unbooked has refilled meanwhile. But report every request of a brief outage: other
 			// replicas may not have lost the store, and may have booked those refilled tokens.
-			if limit.Per == 0 && now.Sub(s.last.began) < maxBackoff {
-				t.Unbooked = unreported
+			// Every request of an earlier, long outage would be a debt of minutes.
+			if now.Sub(s.first.began) < maxBackoff {
+				t.Unbooked = max(t.Unbooked, min(unreported, s.first.sent))
 			}
 		}
 		// A window's count cannot fall before its reset, so tell it back to a store that may have lost its data.

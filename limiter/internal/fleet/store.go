@@ -116,16 +116,15 @@ func (s *State) ask(ctx context.Context, store Store, b Booking, timeLeft time.D
 	}()
 	a.came = time.Now()
 
-	s.gate.Wake()
 	was := s.health
 	if s.health.record(a.asked, a.came, fault); was.fault == "" && s.health.fault != "" {
-		s.share.begin(a.asked, was.settled(a.came))
+		s.share.begin(a.asked, a.came.After(was.settledAt))
 	}
 	if fault != "" {
 		s.share.unreported += report
 		return nil
 	}
-	if report > 0 && s.share.unreported == 0 {
+	if report > 0 {
 		s.share.unbooked = pace.NewMeters(s.share.limits)
 	}
 	s.share.learn(a)
