@@ -79,9 +79,13 @@ func (s *share) resize(next stack.Caller) stack.Caller {
 
 func (s *share) measure(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) stack.Result {
+		s.mu.Lock() // or fair could see a request in one count only, and take it for another partition's
 		inWhole, inOwn := s.whole.add(), s.used.add()
+		s.mu.Unlock()
 		r := next(a)
 		if r.Sends == 0 {
+			s.mu.Lock()
+			defer s.mu.Unlock()
 			s.whole.forget(inWhole)
 			s.used.forget(inOwn)
 		}

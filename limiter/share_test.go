@@ -136,7 +136,8 @@ func TestRequestThatTheFleetRefusesSpendsNoShare(t *testing.T) {
 		require.Zero(t, callsAs(rt, "a", 80))
 		s.set(nil)
 		time.Sleep(2 * time.Second)
-		assert.Equal(t, 80, callsAs(rt, "b", 100))
+		require.Equal(t, 1, callsAs(rt, "b", 1)) // the probe: calls that came beside it would be refused
+		assert.Equal(t, 79, callsAs(rt, "b", 100))
 		assert.InDelta(t, 16, callsAs(rt, "a", 100), 1)
 	})
 }
