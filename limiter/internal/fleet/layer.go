@@ -70,15 +70,13 @@ func (l *layers) attempt(next stack.Sender) stack.Sender {
 // admit returns nil once the attempt has its turn.
 func (l *layers) admit(a *stack.Attempt) (refusal *stack.Result) {
 	c, t := a.Call, a.Req.Context().Value(l).(*ticket)
+	before, _ := l.report(c, false)
 	maxWait := t.waitLeft
 	if !t.Redeem(a) { // a retry or a hedge
 		l.gate.Reserve()
 		maxWait = l.maxWait
 	}
-	defer l.gate.Release()
-
-	before, _ := l.report(c, false)
-	delay, refusal := l.gate.Attempts.Await(c, maxWait, func() bool { return l.fetch(c) || l.probe(c) })
+	delay, refusal := l.gate.Charge(c, maxWait, func() bool { return l.fetch(c) || l.probe(c) })
 	after, strict := l.report(c, refusal != nil)
 	if after.fault != "" {
 		c.Note(transport.Event{Kind: transport.KindFleetBypassed, Reason: after.fault})

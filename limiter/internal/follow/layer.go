@@ -93,8 +93,7 @@ func (l *layers) admit(a *stack.Attempt, t *ticket) (delay time.Duration, refusa
 		}
 	default: // a retry
 		gate.Reserve()
-		defer gate.Release()
-		return gate.Attempts.Await(a.Call, min(l.maxWait, maxRetryWait), nil)
+		return gate.Charge(a.Call, min(l.maxWait, maxRetryWait), nil)
 	}
 	return 0, nil
 }

@@ -22,13 +22,15 @@ type Gate struct {
 	// Overbook is how many reservations may exist even while the limit has no room.
 	Overbook int
 
+	limit    Meter
 	reserved int // calls with a reservation, and retries, that are not yet charged
 }
 
 // Init makes g guard limit. Waits and refusals are reported with reason.
 func (g *Gate) Init(reason transport.Reason, limit Meter) {
+	g.limit = limit
 	g.calls = Queue{reason: reason, mu: &g.Mutex, meter: reservations{g}}
-	g.Attempts = Queue{reason: reason, mu: &g.Mutex, meter: limit}
+	g.Attempts = Queue{reason: reason, mu: &g.Mutex, meter: charges{limit, g}}
 }
 
 // reservations is the Meter of Gate.calls: the limit, less what is reserved.
@@ -36,7 +38,7 @@ type reservations struct{ gate *Gate }
 
 func (r reservations) Wait(now time.Time, nth int) time.Duration {
 	if nth += r.gate.reserved; nth > r.gate.Overbook {
-		return r.gate.Attempts.meter.Wait(now, nth)
+		return r.gate.limit.Wait(now, nth)
 	}
 	return 0
 }
@@ -46,6 +48,33 @@ func (r reservations) Take(time.Time) bool {
 	return true
 }
 
+// charges is the Meter of Gate.Attempts. It ends a request's reservation as it charges
+// the request, or a waiting call could count that request twice and be refused.
+type charges struct {
+	Meter
+	gate *Gate
+}
+
+func (c charges) Take(now time.Time) (taken bool) {
+	if taken = c.Meter.Take(now); taken {
+		c.gate.release()
+	}
+	return taken
+}
+
+// Charge is [Queue.Await] in g.Attempts, for an attempt with a reservation. It always ends the reservation.
+func (g *Gate) Charge(c stack.Call, maxWait time.Duration, fetch func() bool) (delay time.Duration, refusal *stack.Result) {
+	var charged bool
+	defer func() {
+		if !charged { // also after a panic
+			g.Release()
+		}
+	}()
+	delay, refusal = g.Attempts.Await(c, maxWait, fetch)
+	charged = refusal == nil
+	return delay, refusal
+}
+
 // Reserve makes a reservation without waiting, for an attempt that has none.
 func (g *Gate) Reserve() {
 	g.Lock()
@@ -53,7 +82,7 @@ func (g *Gate) Reserve() {
 	g.reserved++
 }
 
-// Release ends a reservation, whether or not its request was charged.
+// Release ends a reservation whose request was not charged.
 func (g *Gate) Release() {
 	g.Lock()
 	defer g.Unlock()
@@ -82,7 +111,7 @@ func (g *Gate) TakeSurplus() bool {
 
 func (g *Gate) takeIfRoomFor(n int) bool {
 	now := time.Now()
-	return g.Attempts.meter.Wait(now, n) == 0 && g.Attempts.meter.Take(now)
+	return g.limit.Wait(now, n) == 0 && g.limit.Take(now)
 }
 
 // Wake tells the waiters that the limit has changed. The lock must be held.
