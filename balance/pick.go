@@ -52,7 +52,7 @@ func (e *endpoint) rank(tried bool, now mono.Time) (rank int) {
 // pick chooses where the attempt a goes: to an endpoint that is due a probe, or else to the less busy
 // of two that are drawn at random from those of the best rank.
 func (g *group) pick(a *stack.Attempt) ticket {
-	now, read := mono.Now(), a.OnlyReads()
+	now, read := mono.Now(), a.OnlyReads
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.picks++

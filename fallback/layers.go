@@ -53,7 +53,7 @@ func (k *keeper) layer(next stack.Caller) stack.Caller {
 		switch {
 		case (stack.IsGet(c.Req) || c.Req.Method == http.MethodHead) && !body.Present(c.Req):
 			return k.read(c, next)
-		case c.OnlyReads():
+		case c.OnlyReads:
 			return next(c)
 		}
 		return k.write(c, next)

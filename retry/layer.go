@@ -90,7 +90,7 @@ func (l *layer) retry(c stack.Call) stack.Result {
 		break
 	}
 	if s.history != nil {
-		s.latest = s.history.best(s.latest, s.read)
+		s.latest = s.history.best(s.latest, s.call.OnlyReads)
 	}
 	s.latest.Sends, s.latest.MayHaveArrived = s.sends, s.arrived
 	return s.latest

@@ -33,6 +33,10 @@ type race struct {
 	// hedge and rescue are how long after the sending each is due, or 0 if it is not.
 	hedge, rescue time.Duration
 
+	// These describe the first request once it is sent.
+	first *stack.Scope
+	tried stack.Endpoints
+
 	// These are set while the first request is in flight, and read once it has returned.
 	second        *second
 	hedgeWithheld transport.Reason
@@ -75,9 +79,15 @@ func (l *layer) race(a *stack.Attempt, hedge, rescue time.Duration, result *stac
 	return rescued
 }
 
-// Overdue implements stack.Overdue. It starts the second request, if that is allowed.
-func (r *race) Overdue(late *stack.Scope, now mono.Time) (next mono.Time) {
-	began, admitted := late.Began, false
+// Watch implements stack.Overdue.
+func (r *race) Watch(first *stack.Scope, tried stack.Endpoints) { r.first, r.tried = first, tried }
+
+// Ring implements stack.Overdue. It starts the second request, if that is allowed.
+func (r *race) Ring(now mono.Time) (next mono.Time) {
+	if r.first.LastInterim() != 0 { // the host is working on the first request
+		return mono.Never
+	}
+	began, admitted := r.first.Began, false
 	isRescue := r.hedge == 0 || r.hedgeWithheld != "" // a withheld hedge may still be followed by a rescue
 	if isRescue {
 		admitted, next = r.admitRescue(&r.call, began, now)
@@ -89,17 +99,17 @@ func (r *race) Overdue(late *stack.Scope, now mono.Time) (next mono.Time) {
 	if !admitted {
 		return next
 	}
-	a := stack.Attempt{Call: r.call, Number: r.number + 1, Beside: true, Tried: late.Tried(), Guard: r.guard}
+	a := stack.Attempt{Call: r.call, Number: r.number + 1, Beside: true, Tried: r.tried, Guard: r.guard}
 	if isRescue { // HTTP/2 would put it on the very connection that may have died in silence
 		a.Req = a.Req.WithContext(dial.WithSpare(a.Req.Context()))
 	}
 	r.second = &second{rescue: isRescue, after: now.Sub(began), done: make(chan struct{})}
 	r.second.scope.Open(&a)
-	go r.run(r.second, a, late)
+	go r.run(r.second, a)
 	return mono.Never
 }
 
-func (r *race) run(s *second, a stack.Attempt, late *stack.Scope) {
+func (r *race) run(s *second, a stack.Attempt) {
 	defer close(s.done)
 	defer func() { s.panicked = recover() }() // for the caller's goroutine to raise
 	defer r.bulkhead.Release()
@@ -108,7 +118,7 @@ func (r *race) run(s *second, a stack.Attempt, late *stack.Scope) {
 	good := s.result.Class == transport.Success && !mayBeCausedByRepeating(s.result.Status(), true, true)
 	s.won = good && !s.decided.Swap(true)
 	if s.won {
-		late.Cut(stack.ErrSuperseded)
+		r.first.Cut(stack.ErrSuperseded)
 	}
 }
 

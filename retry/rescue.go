@@ -23,7 +23,7 @@ const (
 // is joined by a second request. It returns 0 if a gets no rescue.
 func (s *series) rescueDelay(a *stack.Attempt) time.Duration {
 	switch {
-	case s.left < 2, !s.read, a.Polls, !canDouble(&a.Call):
+	case s.left < 2, !s.call.OnlyReads, a.Polls, !canDouble(&a.Call):
 		return 0
 	case a.PerAttempt > 0: // the user has said how long an attempt may take
 		return 0

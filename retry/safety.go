@@ -17,7 +17,7 @@ const (
 
 // repeatable reports whether c's request may reach the host twice.
 func (cfg *Config) repeatable(c *stack.Call) bool {
-	return c.OnlyReads() || hasKey(c.Req) ||
+	return c.OnlyReads || hasKey(c.Req) ||
 		cfg.Idempotent == AllRequests || cfg.Idempotent == PutAndDelete && isPlainPutOrDelete(c.Req)
 }
 

@@ -21,7 +21,6 @@ const stopped transport.Reason = "stopped"
 type series struct {
 	*layer
 	call stack.Call
-	read bool // the request changes nothing
 	safe bool // it may be resent even if it took effect
 	left int  // attempts still allowed
 
@@ -39,7 +38,7 @@ type series struct {
 // begin makes the first attempt.
 func (s *series) begin() {
 	c := &s.call
-	s.read, s.safe, s.left = c.OnlyReads(), s.cfg.repeatable(c), cmp.Or(c.Options.MaxAttempts, s.cfg.MaxAttempts)
+	s.safe, s.left = s.cfg.repeatable(c), cmp.Or(c.Options.MaxAttempts, s.cfg.MaxAttempts)
 	if !s.safe && s.cfg.GenerateKeys && !isPlainPutOrDelete(c.Req) {
 		c.Req, s.safe = withNewKey(c.Req), true
 	}
@@ -76,7 +75,7 @@ func (s *series) countLatest() {
 		s.refundIfPaid() // a retry that succeeds is free
 	}
 	s.paid = false
-	if r.Resent && s.safe && !s.read {
+	if r.Resent && s.safe && !s.call.OnlyReads {
 		s.past().keep(stack.Result{Err: errAnswerLost, Class: transport.Transient})
 	}
 	if r.Upload != nil && s.call.Total > 0 { // the time for which an upload moves is not counted

@@ -35,7 +35,7 @@ type idleLimits struct {
 }
 
 // idleLimit returns the BodyIdle in force for c.
-func (l *layers) idleLimit(c *stack.Call) time.Duration {
+func (l *layers) idleLimit(c *stack.Origin) time.Duration {
 	if limit := cmp.Or(c.Options.BodyIdle, l.cfg.BodyIdle); limit != AutomaticIdle {
 		return limit
 	}
@@ -43,12 +43,12 @@ func (l *layers) idleLimit(c *stack.Call) time.Duration {
 }
 
 // choose sets the limits for the body of r.
-func (i *idleLimits) choose(l *layers, c *stack.Call, r *stack.Result) {
+func (i *idleLimits) choose(l *layers, c *stack.Origin, r *stack.Result) {
 	switch i.stall = l.idleLimit(c); {
 	case r.Body == body.Empty:
 		i.stall, i.empty = cmp.Or(i.stall, usualIdle), true
 	case c.Options.BodyIdle > 0: // set for this very request, so it holds for a stream too
-	case r.Body == body.Stream, l.cfg.StreamIdle > 0 && longpoll.Watches(c.Req):
+	case r.Body == body.Stream, l.cfg.StreamIdle > 0 && longpoll.Watches(c.Original):
 		i.stall, i.stream = l.cfg.StreamIdle, true
 	default:
 		i.watchable, i.automatic, i.resumed = true, l.cfg.BodyIdle == AutomaticIdle, c.Resumes != 0
@@ -67,7 +67,7 @@ func (w *watchdog) guardBody(r *stack.Result) {
 	if limit := w.cfg.Body; limit > 0 {
 		w.Timer.Set(alarm.Whole, (*wholeAlarm)(w), cmp.Or(w.call.Resumes, r.Ended).Add(limit), r.Ended)
 	}
-	if w.idle.choose(w.layers, &w.call, r); w.idle.stall == 0 {
+	if w.idle.choose(w.layers, w.call, r); w.idle.stall == 0 {
 		w.Timer.Clear(alarm.Limit)
 	} else {
 		w.Timer.Set(alarm.Limit, (*bodyAlarm)(w), r.Ended.Add(w.idle.stall), r.Ended)

@@ -33,9 +33,9 @@ type layers struct {
 func (l *layers) limitCall(next stack.Caller) stack.Caller {
 	return func(c stack.Call) stack.Result {
 		c.PerAttempt = cmp.Or(c.Options.Attempt, l.cfg.Attempt)
-		total := l.setTotal(&c)
+		total := l.setTotal(c.Origin)
 		if total == 0 && c.Deadline == mono.Never && !body.IsRPC(c.Req) {
-			total = max(automaticTotal(&c), l.least(&c))
+			total = max(automaticTotal(&c), l.least(c.Limits))
 		}
 		if deadline := c.Start.Add(total); total > 0 && deadline < c.Deadline {
 			c.Deadline, c.Total = deadline, total
@@ -51,17 +51,17 @@ func (l *layers) limitCall(next stack.Caller) stack.Caller {
 }
 
 // setTotal returns the total that the user has set for c, or 0.
-func (l *layers) setTotal(c *stack.Call) time.Duration { return cmp.Or(c.Options.Total, l.cfg.Total) }
+func (l *layers) setTotal(c *stack.Origin) time.Duration { return cmp.Or(c.Options.Total, l.cfg.Total) }
 
-func (l *layers) least(c *stack.Call) time.Duration {
-	return timelimit.Least(c.PerAttempt, l.longestWait)
+func (l *layers) least(limits stack.Limits) time.Duration {
+	return timelimit.Least(limits.PerAttempt, l.longestWait)
 }
 
 func automaticTotal(c *stack.Call) time.Duration {
 	switch {
 	case c.Polls:
 		return timelimit.Poll(c.PollsFor)
-	case c.OnlyReads():
+	case c.OnlyReads:
 		return timelimit.Read(c.Expected)
 	}
 	return timelimit.Long // cutting a write leaves its outcome unknown
@@ -70,7 +70,7 @@ func automaticTotal(c *stack.Call) time.Duration {
 // limitAttempt runs each attempt under a watchdog, which then stays with the response body.
 func (l *layers) limitAttempt(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) (r stack.Result) {
-		w := &watchdog{layers: l, service: a.Service, call: a.Call}
+		w := &watchdog{layers: l, service: a.Service, call: a.Origin, limits: a.Limits}
 		w.awaitHeaders(&a)
 		defer w.cancelUnlessGuarding() // covers both an error and a panic
 		r = next(a)

@@ -23,7 +23,8 @@ type watchdog struct {
 	service *stack.Service
 
 	// These are for the wait for headers, and must not be used after it.
-	call    stack.Call
+	call    *stack.Origin
+	limits  stack.Limits
 	hurried bool // the cut came sooner than the host's policy would have made it
 
 	body  stack.Tail
@@ -54,24 +55,24 @@ type headerAlarm watchdog
 
 func (h *headerAlarm) Ring(now mono.Time) mono.Time {
 	w := (*watchdog)(h)
-	c, up := &w.call, w.Upload().Progress()
-	if up.Waiting && header.IsStream(c.Req.Header) {
+	c, limits, up := w.call, w.limits, w.Upload().Progress()
+	if up.Waiting && header.IsStream(w.Request().Header) {
 		up.Last = now // the caller has nothing to say yet, which a stream may
 	}
 	attemptEnd, totalEnd := mono.Never, mono.Never
-	if c.PerAttempt > 0 {
-		attemptEnd = w.afterUpload(w.Began.Add(c.PerAttempt), up)
+	if limits.PerAttempt > 0 {
+		attemptEnd = w.afterUpload(w.Began.Add(limits.PerAttempt), up)
 	}
 	total := w.total()
 	if total > 0 {
-		totalEnd = w.afterUpload(c.Deadline.Add(total-c.Total), up)
+		totalEnd = w.afterUpload(limits.Deadline.Add(total-limits.Total), up)
 	}
 	switch {
 	case now >= totalEnd:
 		squeezed := now.Sub(w.Began) < total/2 // most of the time went on our own waits
 		w.hurried = w.Cut(w.timeout("Timeout.Total", total)) && (squeezed || c.Options.Total > 0)
 	case now >= attemptEnd:
-		w.hurried = w.Cut(w.timeout("Timeout.Attempt", c.PerAttempt)) && c.Options.Attempt > 0
+		w.hurried = w.Cut(w.timeout("Timeout.Attempt", limits.PerAttempt)) && c.Options.Attempt > 0
 	default:
 		return min(attemptEnd, totalEnd)
 	}
@@ -81,12 +82,12 @@ func (h *headerAlarm) Ring(now mono.Time) mono.Time {
 // total returns the call's limit, or 0 if only the caller's deadline applies. A read's
 // automatic limit goes by the evidence as it is now, and not as it was at the start.
 func (w *watchdog) total() time.Duration {
-	c := &w.call
-	if c.Total == 0 || w.setTotal(c) > 0 || c.Polls || !c.OnlyReads() || c.Resumes != 0 {
-		return c.Total
+	c := w.call
+	if w.limits.Total == 0 || w.setTotal(c) > 0 || c.Polls || !c.OnlyReads || c.Resumes != 0 {
+		return w.limits.Total
 	}
 	limit, alive := timelimit.Read(c.Service.Evidence.Latency(c.Kind)), w.LastInterim()
-	return max(limit, min(alive.Sub(c.Start)+timelimit.Short, timelimit.Long), w.least(c))
+	return max(limit, min(alive.Sub(c.Start)+timelimit.Short, timelimit.Long), w.least(w.limits))
 }
 
 // afterUpload moves the end of a limit back by the time for which the upload has been moving.
@@ -94,7 +95,7 @@ func (w *watchdog) afterUpload(end mono.Time, up body.Progress) mono.Time {
 	end = end.Add(up.Span())
 	if up.First != 0 && !up.Brief {
 		// Socket buffers hide the end of an upload, so its last Read starts a wait of its own.
-		end = max(end, up.Last.Add(cmp.Or(w.idleLimit(&w.call), usualIdle)))
+		end = max(end, up.Last.Add(cmp.Or(w.idleLimit(w.call), usualIdle)))
 	}
 	return end
 }

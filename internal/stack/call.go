@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/alarm"
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/evidence"
@@ -24,6 +25,8 @@ type Origin struct {
 	// Replaced says that the base transport has given way to a new http.DefaultTransport, which may add credentials.
 	Replaced bool
 
+	// OnlyReads says that the request changes nothing, by its method or by the caller's word.
+	OnlyReads bool
 	// Polls says that the request asks the host to wait before it answers, or opens
 	// an RPC stream. PollsFor is how long it asks for, or 0 if it does not say.
 	Polls    bool
@@ -45,16 +48,21 @@ type Call struct {
 	*Origin
 	// Req is the request to send. A layer replaces it with a copy, and never changes it.
 	Req *http.Request
+	Limits
+	// Fallback, if set, can say whether a layer above would answer the call if it were refused.
+	Fallback interface{ HasAnswer() bool }
+	// Probe says that a breaker has let the call through although it is not closed.
+	Probe bool
+}
+
+// Limits is the time that a call has.
+type Limits struct {
 	// Deadline is when the response headers must have come. Total is the limit
 	// behind it, or 0 if it is the caller's own deadline.
 	Deadline mono.Time
 	Total    time.Duration
 	// PerAttempt is the limit that the user has set on each attempt, or 0.
 	PerAttempt time.Duration
-	// Fallback, if set, can say whether a layer above would answer the call if it were refused.
-	Fallback interface{ HasAnswer() bool }
-	// Probe says that a breaker has let the call through although it is not closed.
-	Probe bool
 }
 
 // Attempt is one try at sending a call, as an attempt layer sees it.
@@ -74,7 +82,7 @@ type Attempt struct {
 
 	// Guard, if set, says on what terms net/http may send the request again by itself.
 	Guard *delivery.Terms
-	// Overdue, if set, is told when no answer has come OverdueAfter the sending.
+	// Overdue, if set, rings when no answer has come OverdueAfter the sending.
 	Overdue      Overdue
 	OverdueAfter time.Duration
 	// OverdueWithPeer, if set, replaces OverdueAfter when another endpoint could answer.
@@ -91,11 +99,12 @@ type Endpoints uint64
 // Endpoint returns the set that holds a host's i-th endpoint.
 func Endpoint(i int) Endpoints { return 1 << (uint(i) % 64) }
 
-// Overdue hears of an attempt that has had no answer for too long. It runs as an
-// alarm does, may later cut the attempt through its scope, and returns when it
-// wants to hear again.
+// Overdue is the alarm for an attempt that has had no answer for too long.
 type Overdue interface {
-	Overdue(late *Scope, now mono.Time) (next mono.Time)
+	alarm.Alarm
+	// Watch is called before the alarm is set, with the attempt's scope, through which
+	// it may later cut the attempt, and the endpoints that the call has tried by then.
+	Watch(scope *Scope, tried Endpoints)
 }
 
 // Note reports a wait, a refusal or a decision about c. No lock may be held.
@@ -103,9 +112,6 @@ func (c *Call) Note(e transport.Event) {
 	e.Route = c.route.pattern
 	c.Service.tell(c.Original.Context(), c.Options, c.Original, e)
 }
-
-// OnlyReads reports whether c changes nothing, by its method or by the caller's word.
-func (c *Call) OnlyReads() bool { return IsRead(c.Req) || c.Options.MarkedSafe(c.Req) }
 
 // HasFallbackAnswer reports whether a layer above would answer c if it were refused.
 func (c *Call) HasFallbackAnswer() bool { return c.Fallback != nil && c.Fallback.HasAnswer() }

@@ -56,7 +56,7 @@ func (r *Route) Run(part Caller, req *http.Request) Result {
 func (r *Route) run(part Caller, req *http.Request, options *Options) Result {
 	o, ctx := origins.Get().(*Origin), req.Context()
 	o.Service, o.Original, o.Options, o.Start = r.service, req, options, mono.Now()
-	o.route, o.Replaced = r, Replaced(r.base)
+	o.route, o.Replaced, o.OnlyReads = r, Replaced(r.base), IsRead(req) || options.MarkedSafe(req)
 	o.PollsFor, o.Polls = longpoll.Waits(req)
 	if o.Polls = o.Polls || body.IsRPC(req); !o.Polls {
 		o.Kind, o.Expected = r.service.Evidence.KindOf(req)
@@ -67,7 +67,7 @@ func (r *Route) run(part Caller, req *http.Request, options *Options) Result {
 		*o = Origin{}
 		origins.Put(o)
 	}()
-	result := part(Call{Origin: o, Req: req, Deadline: deadlineOf(ctx, o.Start)})
+	result := part(Call{Origin: o, Req: req, Limits: Limits{Deadline: deadlineOf(ctx, o.Start)}})
 	returned = true
 	return result
 }

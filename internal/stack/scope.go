@@ -26,9 +26,6 @@ type Scope struct {
 	cause   atomic.Pointer[error] // why it was cut, or settled once it cannot be
 	upload  *body.Upload
 	interim atomic.Int64 // when the latest 1xx response came
-
-	overdue Overdue
-	tried   Endpoints
 }
 
 // settled is compared by address only.
@@ -47,9 +44,6 @@ func (s *Scope) Upload() *body.Upload { return s.upload }
 
 // Request returns the request that runs in s.
 func (s *Scope) Request() *http.Request { return &s.req }
-
-// Tried returns the endpoints that the call had tried once the attempt was sent. It is for an [Overdue].
-func (s *Scope) Tried() Endpoints { return s.tried }
 
 // Cut makes the attempt fail with cause. It reports false if it is too late for
 // that, because the attempt has its result.
@@ -104,14 +98,4 @@ func (s *Scope) settle() error {
 		return nil
 	}
 	return *s.cause.Load()
-}
-
-// overdueAlarm is a Scope as the alarm that tells its Overdue.
-type overdueAlarm Scope
-
-func (a *overdueAlarm) Ring(now mono.Time) mono.Time {
-	if a.interim.Load() != 0 {
-		return mono.Never
-	}
-	return a.overdue.Overdue((*Scope)(a), now)
 }

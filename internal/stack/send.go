@@ -59,7 +59,7 @@ func (w *wire) send(a Attempt) (r Result) {
 func record(a *Attempt, r *Result) {
 	_, cut := r.Err.(*transport.TimeoutError) //nolint:errorlint // our own cuts are not wrapped
 	r.Strained = a.Service.Evidence.Add(a.Kind, evidence.Sample{Class: r.Class, Status: r.Status(), Ended: r.Ended, Took: r.Took, Cut: cut})
-	if wrote := a.Service.AfterWrite.Load(); wrote != nil && !a.OnlyReads() {
+	if wrote := a.Service.AfterWrite.Load(); wrote != nil && !a.OnlyReads {
 		(*wrote)(a.Original.URL.Path)
 	}
 }
@@ -86,8 +86,8 @@ func withBody(a *Attempt) (*http.Request, error) {
 // exchange sends req, and fills in r with all but the class.
 func (w *wire) exchange(a *Attempt, req *http.Request, began mono.Time, r *Result) {
 	if a.Overdue != nil {
-		a.Scope.overdue, a.Scope.tried = a.Overdue, a.Tried
-		a.Scope.Timer.Set(alarm.Overdue, (*overdueAlarm)(a.Scope), began.Add(a.OverdueAfter), began)
+		a.Overdue.Watch(a.Scope, a.Tried)
+		a.Scope.Timer.Set(alarm.Overdue, a.Overdue, began.Add(a.OverdueAfter), began)
 		defer a.Scope.Timer.Clear(alarm.Overdue)
 	}
 	resp, report, err := w.courier.Send(req, a.Guard, a.Scope)
