@@ -214,6 +214,25 @@ func TestAGetNeverJoinsARequestFromBeforeAWrite(t *testing.T) {
 	}
 }
 
+func TestAPostThatOnlyReadsKeepsNoGetFromJoining(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gets := slow(plain)
+		rt, _ := client(stub.Func(func(req *http.Request) (*http.Response, error) {
+			if req.Method == http.MethodPost {
+				return plain(req)
+			}
+			return gets.RoundTrip(req)
+		}), coalescing, func(p *policy) { p.Balance.Endpoints = []string{"https://replica.test"} }) // which changes the URL that was marked
+		inTurn(3, func(i int) stub.Result {
+			if i == 1 {
+				return stub.Do(rt, resilienthttp.SafeToRepeat(stub.Request(t.Context(), "POST", stub.URL, "query")))
+			}
+			return stub.Get(t.Context(), rt, stub.URL)
+		})
+		assert.Equal(t, 1, gets.Count())
+	})
+}
+
 func TestAFailureIsSharedAndEachCallGetsItsOwnFallback(t *testing.T) {
 	for name, failure := range map[string]stub.Func{"a 503": stub.Status(503), "a reset": stub.Reset()} {
 		inBubble(t, name, func(t *testing.T) {
