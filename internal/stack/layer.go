@@ -52,11 +52,11 @@ func (ch Chain) around(send Sender) Caller {
 	if ch.Adapter == nil {
 		ch.Adapter = Once
 	}
-	return Wrap(ch.Adapter(Wrap(send, ch.Attempts...)), ch.Calls...)
+	return wrap(ch.Adapter(wrap(send, ch.Attempts...)), ch.Calls...)
 }
 
-// Wrap returns next inside layers, of which the first is outermost. It leaves out those that are nil.
-func Wrap[Next any, Layer ~func(Next) Next](next Next, layers ...Layer) Next {
+// wrap returns next inside layers, of which the first is outermost. It leaves out those that are nil.
+func wrap[Next any, Layer ~func(Next) Next](next Next, layers ...Layer) Next {
 	for _, layer := range slices.Backward(layers) {
 		if layer != nil {
 			next = layer(next)
@@ -67,5 +67,5 @@ func Wrap[Next any, Layer ~func(Next) Next](next Next, layers ...Layer) Next {
 
 // Nest returns layers as one, of which the first is outermost. It adds nothing to a call.
 func Nest[Next any, Layer ~func(Next) Next](layers ...Layer) Layer {
-	return func(next Next) Next { return Wrap(next, layers...) }
+	return func(next Next) Next { return wrap(next, layers...) }
 }

@@ -19,7 +19,7 @@ func (r *Route) observed(req *http.Request, options *Options) Result {
 		for _, f := range r.service.Followers {
 			own = f.BeginCall(own, e)
 		}
-		options = OptionsFrom(own.Context()) // to which those may have added
+		options = optionsFrom(own.Context()) // to which those may have added
 		for _, f := range options.Followers {
 			own = f.BeginCall(own, e)
 		}

@@ -25,8 +25,8 @@ type optionsKey struct{}
 // noOptions is read and never written.
 var noOptions Options
 
-// OptionsFrom returns the options that ctx carries. They must not be changed.
-func OptionsFrom(ctx context.Context) *Options {
+// optionsFrom returns the options that ctx carries. They must not be changed.
+func optionsFrom(ctx context.Context) *Options {
 	if o, ok := ctx.Value(optionsKey{}).(*Options); ok {
 		return o
 	}
@@ -35,7 +35,7 @@ func OptionsFrom(ctx context.Context) *Options {
 
 // WithOptions returns a context that carries those of ctx, after edit.
 func WithOptions(ctx context.Context, edit func(*Options)) context.Context {
-	o := *OptionsFrom(ctx)
+	o := *optionsFrom(ctx)
 	edit(&o)
 	return context.WithValue(ctx, optionsKey{}, &o)
 }

@@ -39,7 +39,7 @@ func (r *Route) RoundTrip(req *http.Request) (*http.Response, error) {
 		return r.base.RoundTrip(req) // for net/http's own error
 	}
 	var result Result
-	if options := OptionsFrom(req.Context()); r.service.Listener == nil && options.Followers == nil {
+	if options := optionsFrom(req.Context()); r.service.Listener == nil && options.Followers == nil {
 		result = r.run(r.call, req, options)
 	} else {
 		result = r.observed(req, options)
@@ -50,7 +50,7 @@ func (r *Route) RoundTrip(req *http.Request) (*http.Response, error) {
 // Run makes a call of req and gives it to part, which is the chain or the lower part
 // of it. A layer uses it for a request that outlives the layer's own call.
 func (r *Route) Run(part Caller, req *http.Request) Result {
-	return r.run(part, req, OptionsFrom(req.Context()))
+	return r.run(part, req, optionsFrom(req.Context()))
 }
 
 func (r *Route) run(part Caller, req *http.Request, options *Options) Result {

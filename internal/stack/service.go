@@ -32,7 +32,7 @@ func (s *Service) Note(req *http.Request, e transport.Event) {
 	if req != nil {
 		ctx = req.Context()
 	}
-	s.tell(ctx, OptionsFrom(ctx), req, e)
+	s.tell(ctx, optionsFrom(ctx), req, e)
 }
 
 func (s *Service) tell(ctx context.Context, options *Options, req *http.Request, e transport.Event) {

@@ -138,7 +138,7 @@ func (t *Tail) Judge(err error) transport.Class {
 		return transport.Inconclusive
 	case ours && cut.Field == WholeBodyLimit:
 		return transport.Failed
-	case ours && OptionsFrom(ctx).BodyIdle > 0 && waited < fairWait:
+	case ours && optionsFrom(ctx).BodyIdle > 0 && waited < fairWait:
 		return transport.Throttled
 	}
 	return transport.Transient

@@ -62,7 +62,7 @@ func (c charges) Take(now time.Time) (taken bool) {
 	return taken
 }
 
-// Charge is [Queue.Await] in g.Attempts, for an attempt with a reservation. It always ends the reservation.
+// Charge is [Queue.await] in g.Attempts, for an attempt with a reservation. It always ends the reservation.
 func (g *Gate) Charge(c stack.Call, maxWait time.Duration, fetch func() bool) (delay time.Duration, refusal *stack.Result) {
 	var charged bool
 	defer func() {
@@ -70,7 +70,7 @@ func (g *Gate) Charge(c stack.Call, maxWait time.Duration, fetch func() bool) (d
 			g.Release()
 		}
 	}()
-	delay, refusal = g.Attempts.Await(c, maxWait, fetch)
+	delay, refusal = g.Attempts.await(c, maxWait, fetch)
 	charged = refusal == nil
 	return delay, refusal
 }
@@ -128,9 +128,9 @@ type Ticket struct {
 }
 
 // Reserve returns nil once t has a reservation at g. Its arguments are as for
-// [Queue.Await]. An observer may panic in it, so defer Cancel first.
+// [Queue.await]. An observer may panic in it, so defer Cancel first.
 func (t *Ticket) Reserve(g *Gate, c stack.Call, maxWait time.Duration, fetch func() bool) (refusal *stack.Result) {
-	delay, refusal := g.calls.Await(c, maxWait, fetch)
+	delay, refusal := g.calls.await(c, maxWait, fetch)
 	if refusal == nil {
 		t.gate = g
 		g.calls.Report(c, delay)

@@ -29,14 +29,14 @@ type Queue struct {
 	latestCutoff mono.Time // of all waiters since the queue was last empty
 }
 
-// Await blocks until c may go, and returns how long the limit delayed c. It refuses
+// await blocks until c may go, and returns how long the limit delayed c. It refuses
 // c as soon as its turn is known to come after its cutoff: the end of maxWait, or
 // the last moment that leaves time for an answer, whichever is first.
 //
-// If fetch is not nil, Await calls it, under no lock, when c is first in line and
+// If fetch is not nil, await calls it, under no lock, when c is first in line and
 // the meter has no turn ready, and again every fetchEvery. fetch reports whether
 // the meter may have changed.
-func (q *Queue) Await(c stack.Call, maxWait time.Duration, fetch func() bool) (delay time.Duration, refusal *stack.Result) {
+func (q *Queue) await(c stack.Call, maxWait time.Duration, fetch func() bool) (delay time.Duration, refusal *stack.Result) {
 	if c.Req.Context().Err() != nil {
 		return 0, new(c.Stopped())
 	}
@@ -62,8 +62,8 @@ func (q *Queue) Await(c stack.Call, maxWait time.Duration, fetch func() bool) (d
 	return 0, new(c.GiveUp(ErrLimited, q.reason, rule, wait))
 }
 
-// Report tells the observer of a delay that Await returned. An observer may
-// panic, so first defer the release of whatever Await granted.
+// Report tells the observer of a delay that await returned. An observer may
+// panic, so first defer the release of whatever await granted.
 func (q *Queue) Report(c stack.Call, delay time.Duration) {
 	if delay > 0 {
 		c.Note(transport.Event{Kind: transport.KindWait, Reason: q.reason, Duration: delay})

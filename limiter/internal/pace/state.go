@@ -62,7 +62,7 @@ func Layers(limits Limits, maxWait time.Duration, s *State) (stack.CallLayer, st
 
 // pass calls next once c has its turn in q.
 func (s *State) pass(q *Queue, c stack.Call, maxWait time.Duration, next func() stack.Result) stack.Result {
-	delay, refusal := q.Await(c, maxWait, s.refresh)
+	delay, refusal := q.await(c, maxWait, s.refresh)
 	if refusal != nil {
 		return *refusal
 	}
