@@ -2,6 +2,7 @@ package body
 
 import (
 	"bufio"
+	"net/http"
 	"sync"
 	"time"
 )
@@ -20,8 +21,11 @@ const (
 var buffers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, bufferSize) }}
 
 func (b *Watched) Read(p []byte) (int, error) {
-	if b.buffer == nil || b.closed.Load() {
+	if b.buffer == nil {
 		return (*unbuffered)(b).Read(p)
+	}
+	if b.closed.Load() { // the body underneath is ahead of the reader, and may be at its EOF
+		return 0, http.ErrBodyReadAfterClose
 	}
 	n, err := b.buffer.Read(p)
 	if err != nil {

@@ -5,8 +5,10 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -269,4 +271,21 @@ func TestAStalledHTTP2DownloadGoesOnOverAnotherConnection(t *testing.T) {
 	rt, _ := client(transport.NewBase(s.Client().Transport.(*http.Transport), 2), func(p *policy) { p.Timeout.BodyIdle = 200 * time.Millisecond })
 	defer rt.CloseIdleConnections()
 	assert.Equal(t, text, stub.Get(t.Context(), rt, s.URL).Content)
+}
+
+func TestAResumedBodyThatIsClosedHalfwayDoesNotLookWhole(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		content := strings.Repeat("x", 100)
+		second := edited(stub.Reply(206, content[30:], "ETag", `"v1"`, "Content-Range", "bytes 30-99/100"), func(r *http.Response) {
+			r.Body = io.NopCloser(iotest.DataErrReader(r.Body)) // net/http too gives EOF with the last bytes
+		})
+		rt, _ := client(stub.NewHost(cutAt(30, stub.Reply(200, content, "ETag", `"v1"`)), second))
+		resp, err := rt.RoundTrip(stub.Request(t.Context(), "GET", stub.URL, ""))
+		require.NoError(t, err)
+		_, err = io.CopyN(io.Discard, iotest.OneByteReader(resp.Body), 50) // so that the rest is in a buffer
+		require.NoError(t, err)
+		require.NoError(t, resp.Body.Close())
+		_, err = io.ReadAll(resp.Body)
+		assert.ErrorIs(t, err, http.ErrBodyReadAfterClose)
+	})
 }
