@@ -241,6 +241,18 @@ func TestUploads(t *testing.T) {
 			assertCutBy(t, "Timeout.Attempt", s, stub.Do(timeout.New(reader(stub.Hang()), tight), upload(t.Context(), "", 0)))
 		})
 	})
+	t.Run("nor does it if the transport stops reading at the declared length", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			host := stub.Func(func(req *http.Request) (*http.Response, error) {
+				defer req.Body.Close()
+				_, _ = io.CopyN(io.Discard, req.Body, req.ContentLength)
+				return stub.Hang()(req)
+			})
+			req := stub.Request(t.Context(), "POST", stub.URL, "order")
+			req.GetBody = nil
+			assertCutBy(t, "Timeout.Attempt", s, stub.Do(timeout.New(host, tight), req))
+		})
+	})
 	t.Run("a call with none gets no extra time, however long BodyIdle is", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			rt := timeout.New(stub.Hang(), tight, func(c *timeout.Config) { c.BodyIdle = math.MaxInt64 })

@@ -54,7 +54,8 @@ func (b *uploadBody) endRead(n int, err error) (closed bool) {
 	b.read, b.reading = b.read+int64(n), false
 	if !b.closed && u.sent.Err() == nil { // a Read that outlasts the attempt is no progress
 		u.progress.Last, u.progress.Waiting = mono.Now(), false
-		u.progress.Brief = err != nil && b.read <= smallSize && u.progress.Span() < briefTime
+		whole := err != nil || b.read == u.length // a transport need not read on to the EOF
+		u.progress.Brief = whole && b.read <= smallSize && u.progress.Span() < briefTime
 		u.progress.Broken = belies(u.length, b.read, err)
 	}
 	return b.closed
