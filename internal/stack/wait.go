@@ -23,12 +23,18 @@ func (c *Call) Allowed() time.Duration { return c.Due().Sub(c.Start) }
 //
 // If the usual answer takes longer than c has in all, its caller expects a quicker
 // one than the record does, and c may wait for half its time.
+//
+// The retry of a shared request is not held to [Call.Due]. If it were refused, every
+// call would get the failure before it, however much time that call has left.
 func (c *Call) Cutoff(limit mono.Time) mono.Time {
-	needs := c.Latency().Usual * 5 / 4
-	if has := c.Allowed(); needs >= has {
+	due, needs := c.Due(), c.Latency().Usual*5/4
+	if c.custody.requestSent {
+		due = c.Deadline
+	}
+	if has := due.Sub(c.Start); needs >= has {
 		needs = has / 2
 	}
-	return min(limit, c.Due().Add(-needs))
+	return min(limit, due.Add(-needs))
 }
 
 // LastMoment returns the end of the longest wait after which c can still be

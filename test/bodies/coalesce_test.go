@@ -293,6 +293,18 @@ func TestARefusalOfTheLeaderIsNotShared(t *testing.T) {
 	})
 }
 
+func TestASharedRetryWaitsForItsTurnPastTheLeadersDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.After(100*time.Millisecond, stub.Status(503)), stub.Status(200))
+		rt, _ := client(host, coalescing, func(p *policy) { p.Limiter.Rate, p.Limiter.MaxWait = 1, 5*time.Second })
+		got := inTurn(2, func(i int) stub.Result {
+			return stub.GetWithin([]time.Duration{500 * time.Millisecond, time.Minute}[i], rt, stub.URL)
+		})
+		assert.Equal(t, 200, got[1].Status)
+		assert.Equal(t, 2, host.Count())
+	})
+}
+
 func TestAPanicUnderASharedRequestReachesItsLeader(t *testing.T) {
 	rt, _ := client(stub.Func(func(*http.Request) (*http.Response, error) { panic("boom") }), coalescing)
 	assert.PanicsWithValue(t, "boom", func() { stub.Get(t.Context(), rt, stub.URL) })
