@@ -148,10 +148,11 @@ func (t *Transport) newRoute(s *service, host *route, rule *rule) *route {
 	return r
 }
 
-// sameLimits reports whether a and b allow the same requests. A Store need not be comparable.
+// sameLimits reports whether a and b allow the same requests. Stores are compared
+// by address, since == would panic on one that is a function or a map.
 func sameLimits(a, b limiter.Config) bool {
 	return a.Rate == b.Rate && a.Burst == b.Burst && slices.Equal(a.Windows, b.Windows) &&
-		(a.Fleet.Store == nil) == (b.Fleet.Store == nil) && a.Fleet.LocalShare == b.Fleet.LocalShare && a.Fleet.Strict == b.Fleet.Strict
+		reflect.ValueOf(a.Fleet.Store) == reflect.ValueOf(b.Fleet.Store) && a.Fleet.LocalShare == b.Fleet.LocalShare && a.Fleet.Strict == b.Fleet.Strict
 }
 
 // routeStore keeps a route's count in a fleet's store apart from its host's.

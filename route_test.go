@@ -177,6 +177,7 @@ func TestEachLimiterSettingOfARouteHolds(t *testing.T) {
 		"a lower burst":                      {config{Rate: 0.001, Burst: 8}, func(c *config) { c.Burst = 3 }, 3},
 		"a rate that is off for the host":    {config{Rate: 0.001, Disabled: true}, func(c *config) { c.Disabled = false }, 1},
 		"a fleet":                            {hourly(limiter.Fleet{}), func(c *config) { c.Fleet.Store = spent }, 0},
+		"another fleet":                      {hourly(limiter.Fleet{Store: countingStore{}}), func(c *config) { c.Fleet.Store = spent }, 0},
 		"a strict fleet":                     {hourly(limiter.Fleet{Store: down}), func(c *config) { c.Fleet.Strict = true }, 0},
 		"a smaller local share":              {hourly(limiter.Fleet{Store: down, LocalShare: 1}), func(c *config) { c.Fleet.LocalShare = 0.5 }, 4},
 		"FollowServer":                       {config{}, func(c *config) { c.FollowServer = true }, 1},
