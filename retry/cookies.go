@@ -1,6 +1,7 @@
 package retry
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 	"slices"
@@ -25,7 +26,7 @@ func withRenewedCookies(req *http.Request, resp *http.Response) *http.Request {
 	for _, c := range set {
 		i := slices.IndexFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, c.Name+"=") })
 		switch {
-		case i < 0, !strings.HasPrefix(req.URL.Path+"/", c.Path):
+		case i < 0, !pathMatches(req.URL.Path, c.Path):
 		case c.MaxAge < 0, c.MaxAge == 0 && !c.Expires.IsZero() && c.Expires.Before(time.Now()):
 			pairs = slices.Delete(pairs, i, i+1)
 		default:
@@ -38,4 +39,10 @@ func withRenewedCookies(req *http.Request, resp *http.Response) *http.Request {
 		renewed.Header.Set("Cookie", strings.Join(pairs, "; "))
 	}
 	return &renewed
+}
+
+// pathMatches reports whether a cookie's Path covers path (RFC 6265, 5.1.4).
+// "/item" covers "/item/7" but not "/items", and an empty Path covers any.
+func pathMatches(path, cookiePath string) bool {
+	return path == cookiePath || strings.HasPrefix(cmp.Or(path, "/"), strings.TrimSuffix(cookiePath, "/")+"/")
 }

@@ -1,12 +1,14 @@
 package retry_test
 
 import (
+	"context"
 	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
@@ -33,7 +35,6 @@ func newHedged(t *testing.T, edit func(*resilienthttp.Policy)) hedged {
 }
 
 func TestHedge(t *testing.T) {
-	type policy = resilienthttp.Policy
 	for name, tc := range map[string]struct {
 		edit   func(*policy)
 		script []stub.Func
@@ -47,6 +48,20 @@ func TestHedge(t *testing.T) {
 		"covers a first that then fails": {nil, []stub.Func{stub.After(40*ms, unavailable), quick}, "quick", 50 * ms, transport.ReasonWon},
 		"keeps to a fixed delay": {
 			func(p *policy) { p.Retry.Hedge.Delay = 100 * ms }, []stub.Func{straggler, quick}, "quick", 120 * ms, transport.ReasonWon,
+		},
+		"goes under an attempt timeout too": {
+			func(p *policy) { p.Timeout.Attempt = 5 * s }, []stub.Func{straggler, quick}, "quick", 50 * ms, transport.ReasonWon,
+		},
+		"does not count against MaxAttempts": {
+			func(p *policy) { p.Retry.MaxAttempts, p.Retry.BaseDelay, p.Retry.Hedge.Delay = 2, 0, 30*ms },
+			[]stub.Func{stub.After(40*ms, unavailable), stub.After(20*ms, stub.Status(500)), stub.Reply(200, "retry")}, "retry", 50 * ms, transport.ReasonLost,
+		},
+		"keeps to a fixed delay among endpoints": {
+			func(p *policy) { p.Retry.Hedge.Delay, p.Balance.Endpoints = 300*ms, endpoints[:2] },
+			[]stub.Func{straggler, quick}, "quick", 320 * ms, transport.ReasonWon,
+		},
+		"that is withheld is followed by a rescue": {
+			func(p *policy) { p.Retry.BaseDelay = 0 }, []stub.Func{unavailable, stub.Hang(), quick}, "quick", s + 20*ms, transport.ReasonFailing,
 		},
 		"needs a slot": {
 			func(p *policy) { p.Bulkhead.MaxConcurrent = 1 }, []stub.Func{straggler, quick}, "straggler", s, transport.ReasonBulkheadFull,
@@ -83,6 +98,8 @@ func TestOnlyReadsAndMarkedRequestsAreHedged(t *testing.T) {
 		assert.Equal(t, "straggler", send(stub.Request(t.Context(), "PUT", stub.URL, "x")))
 		assert.Equal(t, "straggler", send(stub.Request(t.Context(), "POST", stub.URL, "x", "Idempotency-Key", "k")))
 		assert.Equal(t, "straggler", send(stub.Request(resilienthttp.WithMaxAttempts(t.Context(), 1), "GET", stub.URL, "")))
+		assert.Equal(t, "straggler", send(stub.Request(t.Context(), "GET", stub.URL+"?wait=60s", "")))
+		assert.Equal(t, "quick", send(stub.Request(t.Context(), "HEAD", stub.URL, "")))
 		assert.Equal(t, "quick", send(resilienthttp.SafeToRepeat(stub.Request(t.Context(), "POST", stub.URL, "query"))))
 		assert.Equal(t, "query", h.host.Seen()[h.host.Count()-1].Content)
 	})
@@ -106,6 +123,28 @@ func TestHedgesStopWhileTheHostIsFailing(t *testing.T) {
 		assert.Equal(t, "straggler", stub.Get(t.Context(), h, stub.URL).Content)
 		assert.Equal(t, []transport.Reason{transport.ReasonFailing}, h.events.Reasons(transport.KindHedge))
 	})
+}
+
+func TestHedgeDelayIsKept(t *testing.T) {
+	for name, event := range map[string]func(*testing.T, hedged){
+		"when callers give up early": func(t *testing.T, h hedged) {
+			for range 64 {
+				ctx, cancel := context.WithCancel(t.Context())
+				time.AfterFunc(ms, cancel)
+				stub.Get(ctx, h, stub.URL)
+			}
+		},
+		"over a reload": func(t *testing.T, h hedged) {
+			require.NoError(t, h.Reload(resilienthttp.WithDefault(func(p *policy) { p.Retry.Hedge.Enabled = true })))
+		},
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			h := newHedged(t, nil)
+			event(t, h)
+			h.host.Play(straggler, quick)
+			assert.Equal(t, 50*ms, stub.Get(t.Context(), h, stub.URL).Took)
+		})
+	}
 }
 
 func TestHedgeLoserIsNoFailure(t *testing.T) {
