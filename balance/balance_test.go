@@ -30,13 +30,25 @@ type fleet struct {
 }
 
 func withFleet(t *testing.T, name string, test func(*testing.T, *fleet)) {
+	withSome(t, name, "abc", "z", test)
+}
+
+func urls(letters string) (all []string) {
+	for _, letter := range letters {
+		all = append(all, "http://"+string(letter))
+	}
+	return all
+}
+
+// withSome is withFleet with other endpoints and backups, each given by its letter.
+func withSome(t *testing.T, name, endpoints, backups string, test func(*testing.T, *fleet)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			f := &fleet{a: stub.NewHost(well), b: stub.NewHost(well), c: stub.NewHost(well), z: stub.NewHost(well)}
 			hosts := map[string]*stub.Host{"a": f.a, "b": f.b, "c": f.c, "z": f.z}
 			f.Transport = resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) { return hosts[req.URL.Host].RoundTrip(req) }),
 				resilienthttp.WithObserver(&f.events), resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
-					p.Balance.Endpoints, p.Balance.Backup = []string{"http://a", "http://b", "http://c"}, []string{"http://z"}
+					p.Balance.Endpoints, p.Balance.Backup = urls(endpoints), urls(backups)
 					p.Retry.MaxAttempts, p.Breaker.Disabled = 4, true
 				}))
 			f.drive(time.Second, "GET")
@@ -190,7 +202,7 @@ func TestBadEndpointFailsAtConstruction(t *testing.T) {
 		"": "must begin with", "10.0.0.1:8080": "must begin with", "ftp://a": "must begin with",
 		"http://": "one host", "http://a:0": "port from 1", "http://a:70000": "port from 1", "http://a,b": "one host",
 		"http://a:x": "invalid port", "http://a b": "invalid character", "http://ann:secret@a": "no user name",
-		"http://a/v1": "no path", "http://a?x=1": "no path",
+		"http://a/v1": "no path", "http://a?x=1": "no path", "http://a#x": "no path", "http://2001:db8::1": "must",
 	} {
 		err := resilienthttp.Validate(resilienthttp.WithHost("catalog", func(p *resilienthttp.Policy) { p.Balance.Backup = []string{"http://a", text} }))
 		require.ErrorContains(t, err, reason, text)

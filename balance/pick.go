@@ -116,7 +116,7 @@ func (g *group) lessBusy(candidates []int) int {
 // hasUntried reports whether an endpoint outside tried shows no sign of trouble, so that a retry needs no backoff.
 func (g *group) hasUntried(tried stack.Endpoints) bool {
 	for i, e := range g.endpoints {
-		if tried&stack.Endpoint(i) == 0 && !e.resting && e.streak == 0 {
+		if tried&stack.Endpoint(i) == 0 && e.streak == 0 { // a resting endpoint always has a streak
 			return true
 		}
 	}

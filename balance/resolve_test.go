@@ -21,7 +21,7 @@ import (
 // pinning stands for our base in virtual time. It answers with the address that it was asked to use.
 type pinning struct {
 	mu      sync.Mutex
-	addrs   []string // with none, a lookup fails after 5 s
+	addrs   []string // with none, a lookup fails after 20 s
 	lookups int
 }
 
@@ -48,7 +48,7 @@ func (p *pinning) Pins(*http.Request) (pins []dial.Pin, err error) {
 	}
 	p.mu.Unlock()
 	if pins == nil {
-		time.Sleep(5 * time.Second)
+		time.Sleep(20 * time.Second)
 		err = errors.New("no name server answers")
 	}
 	return pins, err
@@ -115,5 +115,48 @@ func TestHealthOutlastsAConfig(t *testing.T) {
 		}
 		balance.Layer(balance.Config{Endpoints: []string{"http://c", "http://a", "http://A/"}}, &state, base)
 		assert.Equal(t, []transport.EndpointStatus{{Endpoint: "http://c"}, {Endpoint: "http://a", Resting: true}}, state.Status(""))
+	})
+}
+
+func TestHealthOutlastsALookup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var state balance.State
+		base := &pinning{addrs: []string{"a", "dead"}}
+		cfg := balance.Config{Spread: true, Endpoints: []string{"http://a.test"}}
+		route := stack.Alone(stack.Over(base), stack.Pair(nil, balance.Layer(cfg, &state, base)))
+		for range 60 {
+			stub.Get(t.Context(), route, stub.URL)
+		}
+		time.Sleep(2 * time.Second)
+		stub.Do(route, stub.Request(t.Context(), "POST", stub.URL, ""))
+		synctest.Wait()
+		assert.Equal(t, 2, base.set())
+		assert.Equal(t, []transport.EndpointStatus{{Endpoint: "a"}, {Endpoint: "dead", Resting: true}}, state.Status(""))
+
+		cfg.Spread = false
+		balance.Layer(cfg, &state, base)
+		assert.Equal(t, []transport.EndpointStatus{{Endpoint: "http://a.test"}}, state.Status(""), "the addresses go with Spread")
+	})
+}
+
+func TestEndpointCanBecomeABackup(t *testing.T) {
+	var state balance.State
+	balance.Layer(balance.Config{Endpoints: urls("a"), Backup: urls("b")}, &state, well)
+	balance.Layer(balance.Config{Endpoints: urls("b"), Backup: urls("a")}, &state, well)
+	assert.Equal(t, []transport.EndpointStatus{{Endpoint: "http://b"}, {Endpoint: "http://a", Backup: true}}, state.Status(""))
+}
+
+func TestBackupIsLookedUpAloneAndNotWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := new(pinning)
+		rt := balance.New(base, func(c *balance.Config) {
+			c.Spread, c.Endpoints, c.Backup = true, []string{"http://192.0.2.1"}, []string{"http://z.test"}
+		})
+		for range 2 {
+			assert.Zero(t, stub.Get(t.Context(), rt, stub.URL).Took)
+			time.Sleep(12 * time.Second)
+		}
+		assert.Equal(t, 1, base.set(), "none for an address, and none beside one that is running")
+		time.Sleep(time.Minute) // for the lookup to fail
 	})
 }

@@ -71,6 +71,7 @@ func TestWhatGetsNoRescue(t *testing.T) {
 	}{
 		"a keyed write":           {"POST", "", []string{"Idempotency-Key", "k"}, nil},
 		"a long poll":             {"GET", "?wait=60s", nil, nil},
+		"an upgrade":              {"GET", "", []string{"Upgrade", "websocket"}, nil},
 		"the last attempt":        {"GET", "", nil, func(p *resilienthttp.Policy) { p.Retry.MaxAttempts = 1 }},
 		"one with an Attempt set": {"GET", "", nil, func(p *resilienthttp.Policy) { p.Timeout.Attempt = time.Minute }},
 		"one with no slot free":   {"GET", "", nil, func(p *resilienthttp.Policy) { p.Bulkhead.MaxConcurrent = 1 }},
