@@ -124,6 +124,14 @@ func TestWhichEndpointRests(t *testing.T) {
 		time.Sleep(time.Second)
 		assert.Empty(t, f.resting())
 	})
+	withSome(t, "not the last before the backup, for being slow", "ab", "z", func(t *testing.T, f *fleet) {
+		f.a.Play(stub.Hang())
+		f.b.Play(down)
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(90*ms, cancel)
+		stub.Together(40, func(int) stub.Result { return stub.Get(ctx, f, stub.URL) })
+		assert.Equal(t, urls("b"), f.resting())
+	})
 	withSome(t, "none for holding long polls", "ab", "", func(t *testing.T, f *fleet) {
 		f.a.Play(stub.After(time.Second, well))
 		stub.Together(4, func(int) stub.Result { return stub.Get(t.Context(), f, stub.URL+"?wait=60s") })
@@ -167,10 +175,19 @@ func TestHowARestEnds(t *testing.T) {
 			resp, err := well(req)
 			resp.Body = io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))
 			return resp, err
-		}, well)
+		}, stub.After(70*ms, well), well)
 		f.until(f.a, 1)
-		require.Equal(t, urls("a"), f.resting())
+		f.until(f.a, 1)
+		require.Equal(t, urls("a"), f.resting(), "a slow one will not do")
 		f.oneByOne(1, time.Second, "GET")
+		assert.Empty(t, f.resting())
+	})
+	withSome(t, "soon, if a probe was slow while its peer had gone quiet", "ab", "", func(t *testing.T, f *fleet) {
+		f.putToRest(f.a, stub.After(70*ms, well), well)
+		f.b.Play(well, stub.Hang(), well)
+		f.burst(1, "POST")
+		f.start(t, 1, "POST")
+		f.oneByOne(2, 300*ms, "GET")
 		assert.Empty(t, f.resting())
 	})
 	withSome(t, "for a backup while it is needed, but after the others", "a", "bc", func(t *testing.T, f *fleet) {

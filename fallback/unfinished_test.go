@@ -3,6 +3,7 @@ package fallback_test
 import (
 	"io"
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -10,15 +11,17 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // declaring answers with content, under a Content-Length that need not be true.
 func declaring(length int64, content string) stub.Func {
 	return func(req *http.Request) (*http.Response, error) {
 		resp, err := stub.Reply(200, content)(req)
-		resp.ContentLength = length
+		resp.ContentLength, resp.Body = length, io.NopCloser(strings.NewReader(content))
 		return resp, err
 	}
 }
@@ -52,13 +55,15 @@ func TestBodyThatBeliesItsLengthIsNotStored(t *testing.T) {
 
 func TestAnswerOutdatedWhileItIsReadIsNotStored(t *testing.T) {
 	t.Run("by a write just before its end", func(t *testing.T) {
-		r := newRig()
-		body := r.open(t, declaring(-1, "old"), stub.URL)
-		_, err := io.ReadFull(body, make([]byte, 3))
-		require.NoError(t, err)
-		r.send(t, stub.Status(200), "PUT", stub.URL)
-		_, _ = io.ReadAll(body)
-		assert.False(t, r.covers(stub.URL))
+		for _, content := range []string{"old", ""} {
+			r := newRig()
+			body := r.open(t, declaring(-1, content), stub.URL)
+			_, err := io.ReadFull(body, make([]byte, len(content)))
+			require.NoError(t, err)
+			r.send(t, stub.Status(200), "PUT", stub.URL)
+			_, _ = io.ReadAll(body)
+			assert.False(t, r.covers(stub.URL))
+		}
 	})
 	t.Run("by a 404 whose caller is not identified", func(t *testing.T) {
 		r := newRig(byDefault)
@@ -95,4 +100,16 @@ func TestRespondersEmptyBodyHasLengthZero(t *testing.T) {
 		c.Respond = func(*http.Request, fallback.Cause) *http.Response { return &http.Response{Body: http.NoBody} }
 	})
 	assert.Zero(t, r.get(unavailable, stub.URL).Resp.ContentLength)
+}
+
+func TestOutdatedEmptyAnswerIsReported(t *testing.T) {
+	events := new(stub.Events)
+	rt := resilienthttp.New(declaring(-1, ""), resilienthttp.WithObserver(events),
+		resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Fallback.MaxStale = time.Minute }))
+	resp, err := rt.RoundTrip(stub.Request(t.Context(), "GET", stub.URL, ""))
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	stub.Do(rt, stub.Request(t.Context(), "PUT", stub.URL, ""))
+	_, _ = io.ReadAll(resp.Body)
+	assert.Equal(t, []transport.Reason{transport.ReasonSuperseded}, events.Reasons(transport.KindNotStored))
 }

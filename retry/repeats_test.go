@@ -156,6 +156,14 @@ func TestUnsafeIsTheFirstReasonToWithholdARetry(t *testing.T) {
 	assert.Equal(t, []transport.Reason{transport.ReasonUnsafe}, events.Reasons(transport.KindRetryWithheld))
 }
 
+func TestRetryThatTimesOutUnsentIsPutDownToTheDeadline(t *testing.T) {
+	rt, events := client(unavailable, nil)
+	req := stub.Request(t.Context(), "PUT", stub.URL, "content")
+	req.GetBody = func() (io.ReadCloser, error) { return nil, os.ErrDeadlineExceeded }
+	assert.Equal(t, 503, stub.Do(rt, req).Status)
+	assert.Equal(t, []transport.Reason{transport.ReasonDeadline}, events.Reasons(transport.KindRetryWithheld))
+}
+
 func TestWhatDoesNotFailOver(t *testing.T) {
 	for name, tc := range map[string]struct {
 		reply stub.Func
@@ -241,5 +249,12 @@ func TestIdempotentMustBeOneOfTheSets(t *testing.T) {
 		cfg := retry.DefaultConfig()
 		cfg.Idempotent = set
 		assert.ErrorContains(t, cfg.Validate(), "Retry.Idempotent")
+	}
+}
+
+func TestEmptyKeyDoesNotHideAnother(t *testing.T) {
+	for range 100 { // the headers are visited in no fixed order
+		req := stub.Request(t.Context(), "POST", stub.URL, "pay", "Idempotency-Key", "k", "X-Idempotency-Key", `""`)
+		require.Equal(t, 200, stub.Do(retry.New(stub.NewHost(stub.Reset(), ok), noDelay), req).Status)
 	}
 }

@@ -50,7 +50,6 @@ func TestOnlySafeRequestsAreResent(t *testing.T) {
 		"POST with a lower-case key":   {"POST", http.Header{"idempotency-key": {"k"}}, 3},
 		"POST with a blank key":        {"POST", stub.Header("Idempotency-Key", " "), 1},
 		"POST with an empty quotation": {"POST", stub.Header("Idempotency-Key", `""`), 1},
-		"POST with a key and a blank":  {"POST", stub.Header("Idempotency-Key", "k", "Idempotency-Key", ""), 3},
 		"PUT with If-Match":            {"PUT", stub.Header("If-Match", `"1"`), 1},
 		"PUT with if-none-match":       {"PUT", http.Header{"if-none-match": {"*"}}, 1},
 		"DELETE with a date":           {"DELETE", stub.Header("If-Unmodified-Since", "x"), 1},
