@@ -2,8 +2,10 @@ package breaker_test
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -24,6 +26,13 @@ const (
 
 var ok, unavailable = stub.Status(200), stub.Status(503)
 
+// broken answers 200 with a body that fails.
+func broken(req *http.Request) (*http.Response, error) {
+	resp, err := ok(req)
+	resp.Body = io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))
+	return resp, err
+}
+
 type rig struct {
 	*breaker.Transport
 	host *stub.Host
@@ -34,10 +43,10 @@ func newRig(edits ...func(*breaker.Config)) rig {
 	return rig{breaker.New(host, edits...), host}
 }
 
-// play makes a call for each letter: s succeeds, f is a 503, e a 500 and t a
-// 429. A dot lets a second pass.
+// play makes a call for each letter: s succeeds, f is a 503, e a 500, t a 429,
+// and b a 200 whose body breaks. A dot lets a second pass.
 func (r rig) play(calls string) {
-	replies := map[rune]stub.Func{'s': ok, 'f': unavailable, 'e': stub.Status(500), 't': stub.Status(429)}
+	replies := map[rune]stub.Func{'s': ok, 'f': unavailable, 'e': stub.Status(500), 't': stub.Status(429), 'b': broken}
 	for _, letter := range calls {
 		if letter == '.' {
 			time.Sleep(s)
@@ -73,23 +82,27 @@ func TestWhenItOpens(t *testing.T) {
 		calls string // the last of which decides
 		want  transport.BreakerState
 	}{
-		"not at failures within a second":        {nil, "s.ffffffffff", closed},
-		"at five that span a second":             {nil, many + "ffff.f", open},
-		"at five in a row, however rare":         {nil, "f...........f...........f...........f...........f", open},
-		"not within eight of its usual gaps":     {nil, "s..s..s..f..f..f..f..f..f..f", closed},
-		"after eight of its usual gaps":          {nil, "s..s..s..f..f..f..f..f..f..f..f", open},
-		"never by ratio":                         {nil, "sfff.fsfff.fsfff.fsfff.f", closed},
-		"never at 429s":                          {nil, "ttttt.ttttt", closed},
-		"429s do not break a run":                {nil, many + "fftftf.f", open},
-		"with a ratio, not within a second":      {byRatio, "sffffffffff", closed},
-		"with a ratio, at five in a row":         {byRatio, many + ".fffff", open},
-		"with a ratio, not in its first Window":  {byRatio, "sffsffsffsff", closed},
-		"with a ratio, after that":               {byRatio, "..........sffsffsf", open},
-		"with a ratio, not by older failures":    {byRatio, "..........sffsff...........sffsff", closed},
-		"with Failures, at that many in a row":   {textbook, many + "eeeee", open},
-		"with Failures, by ratio":                {textbook, "ffsffsf", open},
-		"with Failures, not at the ratio itself": {textbook, "sfsfsfsfsfsf", closed},
-		"never when disabled":                    {func(c *breaker.Config) { c.Disabled = true }, ".ffffffff", closed},
+		"not at failures within a second":         {nil, "s.ffffffffff", closed},
+		"at five that span a second":              {nil, many + "ffff.f", open},
+		"at five in a row, however rare":          {nil, "f...........f...........f...........f...........f", open},
+		"not within eight of its usual gaps":      {nil, "s..s..s..f..f..f..f..f..f..f", closed},
+		"after eight of its usual gaps":           {nil, "s..s..s..f..f..f..f..f..f..f..f", open},
+		"a gap with a failure in it is usual":     {nil, "s..fs..fs..f..f..f..f..f", closed},
+		"an outage is no usual gap":               {nil, many + "ffff.f..........sffff.f", open},
+		"never by ratio":                          {nil, "sfff.fsfff.fsfff.fsfff.f", closed},
+		"never at 429s":                           {nil, "ttttt.ttttt", closed},
+		"429s do not break a run":                 {nil, many + "fftftf.f", open},
+		"with a ratio, not within a second":       {byRatio, "sffffffffff", closed},
+		"with a ratio, at five in a row":          {byRatio, many + ".fffff", open},
+		"with a ratio, not in its first Window":   {byRatio, "sffsffsffsff", closed},
+		"with a ratio, after that":                {byRatio, "..........sffsffsf", open},
+		"with a ratio, not by older failures":     {byRatio, "..........sffsff...........sffsff", closed},
+		"with Failures, at that many in a row":    {textbook, many + "eeeee", open},
+		"with Failures, by ratio":                 {textbook, "ffsffsf", open},
+		"with Failures, not at the ratio itself":  {textbook, "sfsfsfsfsfsf", closed},
+		"with Failures, not by a ratio of 429s":   {textbook, "ttttsf", closed},
+		"with Failures, at as many broken bodies": {textbook, "bbbbb", open},
+		"never when disabled":                     {func(c *breaker.Config) { c.Disabled = true }, ".ffffffff", closed},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

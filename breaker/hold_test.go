@@ -135,3 +135,65 @@ func TestSlowAnswersFromBeforeAHangDoNotHideIt(t *testing.T) {
 		assert.Less(t, lost(results), 450, "of the 500 that came during the hang")
 	})
 }
+
+func TestHowLongABlipHoldsACall(t *testing.T) {
+	for name, tc := range map[string]struct {
+		edit        func(*breaker.Config)
+		calls, path string
+		want        time.Duration
+	}{
+		"for half its time":                {nil, "ffffff", "/items", 75 * ms},
+		"no longer under MaxWait":          {patient, "ffffff", "/items", 75 * ms},
+		"not if it is unlike the failures": {nil, "ffffff", "/orders", 0},
+		"not within eight usual gaps":      {nil, "s..s..sffffff", "/items", 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(tc.edit)
+				r.play(tc.calls)
+				assert.Equal(t, stub.Result{Status: 503, Took: tc.want}, statusOf(stub.GetWithin(150*ms, r, "https://api.test"+tc.path)))
+			})
+		})
+	}
+}
+
+func TestCallsToAHostThatMayOnlyHaveSlowedAreNotHeld(t *testing.T) {
+	for name, tc := range map[string]struct {
+		answers  int
+		deadline time.Duration
+	}{
+		"with no time to spare":            {20, 5 * s},
+		"with too few answers to judge by": {3, time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig()
+				r.host.Play(stub.After(200*ms, ok))
+				r.offer(tc.answers, s, s)
+				r.host.Play(stub.After(4*s, ok))
+				for _, got := range r.offer(100, 30*ms, tc.deadline) {
+					assert.Equal(t, stub.Result{Status: 200, Took: 4 * s}, statusOf(got))
+				}
+			})
+		})
+	}
+}
+
+func TestNewRouteIsNotHeldBackByOneThatHasHung(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(20*ms, ok))
+		r.offer(20, s, s)
+		r.host.Play(stub.After(time.Minute, ok))
+		go r.offer(50, 100*ms, time.Hour)
+		time.Sleep(6 * s)
+		r.host.Play(stub.After(3*s, ok))
+		for _, got := range stub.Together(5, func(i int) stub.Result {
+			time.Sleep(time.Duration(i) * ms)
+			return r.get("/reports")
+		}) {
+			assert.Equal(t, 3*s, got.Took)
+		}
+		time.Sleep(time.Hour)
+	})
+}
