@@ -116,3 +116,52 @@ func TestSmallBurstOfSteadyCallersIsNoLoop(t *testing.T) {
 		}
 	})
 }
+
+func TestProbeIsNotHeldBackFromASilentHost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(300*ms, ok))
+		stub.Together(20, func(int) stub.Result { return r.get("/items") })
+		for range 8 { // which make the host silent from 1.2 s
+			r.begin(stub.After(5*s, ok))
+		}
+		r.play("ffff.f")
+		time.Sleep(150 * ms)
+		r.play("f")
+		time.Sleep(50 * ms)
+		r.get("/items?page=2") // after which other calls are held for 100 ms
+		time.Sleep(50 * ms)
+		assert.Equal(t, stub.Result{Status: 503}, statusOf(r.get("/items")))
+		time.Sleep(time.Minute)
+	})
+}
+
+func TestCallWithNoTimeLeftForAnAnswerIsNoProbe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(400*ms, ok))
+		time.AfterFunc(2*s, func() { r.host.Play(stub.After(20*ms, unavailable)) })
+		r.loop(time.Minute, 1200*ms)
+		for _, seen := range r.host.Seen() {
+			deadline, _ := seen.Context().Deadline()
+			require.GreaterOrEqual(t, deadline.Sub(seen.At), 400*ms)
+		}
+	})
+}
+
+func TestLoopThatItsDeadlinesSlowIsProbedOftenAndLetsNoBurstThrough(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(20*ms, ok))
+		time.AfterFunc(200*ms, func() { r.host.Play(stub.Hang()) })
+		time.AfterFunc(10*s, func() {
+			for range 20 {
+				time.Sleep(100 * ms)
+				assert.Less(t, r.cooldown(), 350*ms)
+			}
+			stub.Together(100, func(int) stub.Result { return stub.GetWithin(400*ms, r, stub.URL+"/1") })
+		})
+		r.loop(13*s, 400*ms)
+		assert.Less(t, r.host.Peak(), 30)
+	})
+}
