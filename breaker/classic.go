@@ -76,14 +76,14 @@ func (k *classic) newMachine() (machine *gobreaker.TwoStepCircuitBreaker[struct{
 }
 
 func (k *classic) enter(state gobreaker.State) {
-	if state == gobreaker.StateOpen && k.state == gobreaker.StateHalfOpen {
-		k.why = transport.Rule{Name: transport.RuleProbeFailed}
-	}
-	k.state, k.entered, k.probes = state, mono.Now(), nil
+	now := mono.Now()
 	if state == gobreaker.StateClosed {
 		k.why = transport.Rule{Name: transport.RuleRecovered}
-		k.successes, k.failures, k.lastSuccess = window.New(k.cfg.Window), window.New(k.cfg.Window), k.entered
+		k.successes, k.failures, k.lastSuccess = window.New(k.cfg.Window), window.New(k.cfg.Window), now
+	} else if k.state == gobreaker.StateHalfOpen {
+		k.why = transport.Rule{Name: transport.RuleProbeFailed}
 	}
+	k.state, k.entered, k.probes = state, now, nil
 }
 
 func (k *classic) shouldOpen(counts gobreaker.Counts) bool {

@@ -109,7 +109,7 @@ func (l *layers) await(c *stack.Call, denied *denial, t *ticket) stack.Result {
 	for ; denied != nil && !denied.observed; denied = l.ask(c, true, t) {
 		now := cmp.Or(denied.at, mono.Now()) // or c would sleep through a probe that has come due since
 		until := l.waitEnds(c, denied, now)
-		if ok = until > now || denied.onlyHolds; ok {
+		if ok = until > now; ok {
 			since = cmp.Or(since, now)
 			ok = c.Sleep(until.Sub(now), denied.changed)
 		}

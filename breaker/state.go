@@ -43,7 +43,7 @@ type circuit interface {
 	bodyFailed(req *http.Request, o outcome, counted bool)
 	// troubled reports whether a call has failed since the last success.
 	troubled() bool
-	// status returns the state, and when the next probe is due if it is not closed.
+	// status returns the state, and when the next probe is due, which is never if it is closed.
 	status() (transport.BreakerState, mono.Time)
 	// rule returns why the circuit is not closed, or else why it last closed.
 	rule() transport.Rule
@@ -99,7 +99,7 @@ func (s *State) Status() (state transport.BreakerState, nextProbe time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	state, at := s.circuit.status()
-	if state != transport.BreakerClosed && at != mono.Never {
+	if at != mono.Never {
 		nextProbe = time.Now().Add(mono.Until(at))
 	}
 	return state, nextProbe

@@ -121,7 +121,7 @@ func (c *controller) seekProof(s sample) {
 // if the host has answered nothing for too long, given the slowest answer to expect.
 func (c *controller) grow(demand int, slowest time.Duration) bool {
 	now := mono.Now()
-	if c.proven() && now.Sub(c.needed) >= proofLasts {
+	if now.Sub(c.needed) >= proofLasts {
 		c.provenBy = nil
 	}
 	if c.proven() || c.limit >= c.most {

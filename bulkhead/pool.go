@@ -50,10 +50,11 @@ func (p *pool) tryAcquire(polls bool) bool {
 	return p.take(polls)
 }
 
-// take takes a slot if one is free and nobody is waiting. A long poll keeps the
-// host no busier than an idle connection does, so under an automatic limit it needs only a free slot.
+// take takes a slot if one is free. While calls wait, dispatch leaves none under the limit.
+// A long poll keeps the host no busier than an idle connection does, so under an automatic
+// limit it needs only a free slot.
 func (p *pool) take(polls bool) bool {
-	free := !p.full() && (polls && p.fixed == 0 || p.queue.Len() == 0 && p.awaiting < p.control.limit)
+	free := !p.full() && (polls && p.fixed == 0 || p.awaiting < p.control.limit)
 	if free {
 		p.awaiting++
 	}

@@ -44,7 +44,7 @@ func (h *shedding) prove(s sample) (limit int) {
 		return 0
 	}
 	h.count, h.fewestAhead, h.mostAhead = h.count+1, min(h.fewestAhead, s.ahead), max(h.mostAhead, s.ahead)
-	if h.mostAhead-h.fewestAhead > h.mostAhead/8 || h.count == 1 {
+	if h.mostAhead-h.fewestAhead > h.mostAhead/8 {
 		h.count, h.fewestAhead, h.mostAhead = 1, s.ahead, s.ahead
 	}
 	if h.count < leastSheds || h.fewestAhead < 1 || s.ended < h.pausedUntil {
