@@ -3,6 +3,8 @@ package bulkhead_test
 import (
 	"context"
 	"io"
+	"net/http"
+	"os"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -223,5 +225,22 @@ func TestReloadThatTurnsOnAdaptiveStartsAfresh(t *testing.T) {
 		require.NoError(t, rt.Reload(resilienthttp.WithDefault(func(p *resilienthttp.Policy) { adaptive(&p.Bulkhead) })))
 		rush(rt, 1, time.Minute)
 		assert.Equal(t, 96, rt.Hosts()[0].Slots)
+	})
+}
+
+func TestCanceledCallsProveNoLimitWhateverTheirError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.at(10, 4, taking(650*ms))
+		r.begin(11, stub.Hang())
+		for range 12 {
+			cancel := r.begin(1, func(req *http.Request) (*http.Response, error) {
+				<-req.Context().Done()
+				return nil, os.ErrDeadlineExceeded // as from a transport that cancels by a socket's deadline
+			})
+			time.Sleep(s)
+			cancel()
+		}
+		assert.Equal(t, 96, r.Stats().Slots)
 	})
 }
