@@ -120,7 +120,7 @@ func (l *layers) await(c *stack.Call, denied *denial, t *ticket) stack.Result {
 	}
 	c.Waited(since, transport.ReasonBreakerOpen, waitedFor)
 	switch {
-	case !ok && since != 0 && c.Req.Context().Err() != nil:
+	case !ok && c.Req.Context().Err() != nil:
 		return c.Stopped()
 	case !ok:
 		return c.Refuse(ErrOpen, transport.ReasonBreakerOpen, denied.rule, denied.retryAfter())

@@ -1,6 +1,7 @@
 package breaker_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -163,5 +164,13 @@ func TestLoopThatItsDeadlinesSlowIsProbedOftenAndLetsNoBurstThrough(t *testing.T
 		})
 		r.loop(13*s, 400*ms)
 		assert.Less(t, r.host.Peak(), 30)
+	})
+}
+
+func TestCallThatIsAlreadyCanceledGetsItsOwnErrorAndNoRefusal(t *testing.T) {
+	onEachKind(t, func(t *testing.T, r rig) {
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		assert.Equal(t, stub.Result{Err: context.Canceled}, stub.Get(ctx, r, stub.URL))
 	})
 }
