@@ -1,8 +1,10 @@
 package breaker_test
 
 import (
+	"net/http"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -73,5 +75,28 @@ func TestCallsThatWereOnlyObservedLeaveRoomForALoopToWait(t *testing.T) {
 		require.NoError(t, rt.Reload(policy(func(*breaker.Config) {})))
 		host.Play(ok)
 		assert.Equal(t, 200, stub.Get(t.Context(), rt, stub.URL).Status)
+	})
+}
+
+func TestResumedDownloadIsOneFailureThoughOtherBodiesEndWellMeanwhile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		download := func(req *http.Request) (*http.Response, error) {
+			resp, err := broken(req)
+			resp.Header.Set("ETag", `"v1"`)
+			return resp, err
+		}
+		host := stub.NewHost(download, stub.After(20*ms, download), ok)
+		rt := resilienthttp.New(host, resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Breaker.Failures = 2 }))
+		time.AfterFunc(10*ms, func() {
+			for range 8 {
+				stub.Get(t.Context(), rt, stub.URL)
+			}
+		})
+		got := stub.Get(t.Context(), rt, "https://api.test/file")
+		require.Error(t, got.Err)
+		require.GreaterOrEqual(t, got.Took, 20*ms, "it was resumed")
+		host.Play(stub.Status(500))
+		stub.Do(rt, stub.Request(t.Context(), "POST", stub.URL, "x"))
+		assert.Equal(t, closed, rt.Hosts()[0].Breaker)
 	})
 }
