@@ -149,7 +149,7 @@ func TestConsulWatchersSeeEachChangeAndHoldUpNoOtherCall(t *testing.T) {
 func TestACutLinkToConsulEndsALockAndFailsEachPollUntilItIsMended(t *testing.T) {
 	addr := startConsul(t)
 	sideBySide(t, func(t *testing.T, s side) {
-		l, key := linkTo(t, addr), "watched/"+t.Name()
+		l, key := linkTo(t, "http", addr), "watched/"+t.Name()
 		c := consulClient(t, s, l.url)
 		lost, err := newLock(t, c).Lock(nil)
 		require.NoError(t, err)
@@ -181,7 +181,7 @@ func TestACutLinkToConsulEndsALockAndFailsEachPollUntilItIsMended(t *testing.T) 
 func TestAConsulCommandWhoseAnswerIsLostRunsOnce(t *testing.T) {
 	addr := startConsul(t)
 	sideBySide(t, func(t *testing.T, s side) {
-		l := linkTo(t, addr)
+		l := linkTo(t, "http", addr)
 		l.poison("limit_data", `"bytes": 0`)
 		_, _, err := consulClient(t, s, l.url).Session().Create(&consul.SessionEntry{Name: t.Name()}, nil) // a PUT
 		assert.Error(t, err)

@@ -151,7 +151,7 @@ func TestACutDownloadFromMinIOGivesOnlyTrueBytes(t *testing.T) {
 	m := startMinIO(t)
 	want := m.content[:1<<20]
 	behindCutLink := func(t *testing.T, s side) *minio.Client {
-		l := linkTo(t, m.addr)
+		l := linkTo(t, "http", m.addr)
 		l.poison("limit_data", `"bytes": 300000`)
 		return minioClient(t, s, l.proxy.Listen)
 	}

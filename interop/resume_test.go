@@ -12,8 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/Shopify/toxiproxy/v2"
-	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -63,10 +61,7 @@ func overEachCutLink(t *testing.T, test func(t *testing.T, d *download)) {
 			config := writeFile(t, "nginx.conf", fmt.Appendf(nil, fileServerConfig, behind+p.listen, certificateFile(t, trusted), filepath.Dir(d.path)))
 			program.Start(t, behind, nginx, "-e", "stderr", "-p", filepath.Dir(config), "-c", config)
 
-			addr, api := program.FreeAddr(t), toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
-			d.link = &link{t: t, url: p.scheme + "://" + addr, proxy: toxiproxy.NewProxy(api, "link", addr, behind)}
-			require.NoError(t, d.proxy.Start())
-			t.Cleanup(d.proxy.Stop)
+			d.link = linkTo(t, p.scheme, behind)
 			d.poison("limit_data", `"bytes": 300000`)
 			d.rt = newTransport(t, trusted, resilienthttp.WithObserver(&d.events))
 			test(t, d)

@@ -9,12 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/Shopify/toxiproxy/v2"
-	"github.com/rs/zerolog"
-	"github.com/stretchr/testify/require"
-
 	"github.com/resilienthttp/resilienthttp"
-	"github.com/resilienthttp/resilienthttp/internal/testkit/program"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -43,15 +38,6 @@ func sideBySide(t *testing.T, test func(t *testing.T, s side)) {
 		wg.Go(func() { t.Run(string(s), func(t *testing.T) { test(t, s) }) })
 	}
 	wg.Wait()
-}
-
-// linkTo starts a Toxiproxy in front of a real server.
-func linkTo(t *testing.T, server string) *link {
-	addr, api := program.FreeAddr(t), toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
-	l := &link{t: t, url: "http://" + addr, proxy: toxiproxy.NewProxy(api, "link", addr, server)}
-	require.NoError(t, l.proxy.Start())
-	t.Cleanup(l.proxy.Stop)
-	return l
 }
 
 // mockURL is where an SDK finds its mock. No socket is opened to it.

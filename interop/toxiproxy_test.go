@@ -38,22 +38,33 @@ func overEachLink(t *testing.T, test func(t *testing.T, l *link)) {
 	t.Run("HTTP2", func(t *testing.T) { test(t, newLink(t, true)) })
 }
 
+// linkTo starts a Toxiproxy in front of a real server.
+func linkTo(t *testing.T, scheme, server string) *link {
+	l := new(link)
+	l.start(t, scheme, server)
+	return l
+}
+
 func newLink(t *testing.T, http2 bool) *link {
-	l, addr := &link{t: t}, program.FreeAddr(t)
+	l, scheme := new(link), "http"
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		l.book.note(r)
 		_, _ = io.WriteString(w, page)
 	})
 	if http2 {
-		l.server, l.url = serveHTTP2(t, handler), "https://"+addr
+		l.server, scheme = serveHTTP2(t, handler), "https"
 	} else {
-		l.server, l.url = serve(t, handler), "http://"+addr
+		l.server = serve(t, handler)
 	}
-	api := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
-	l.proxy = toxiproxy.NewProxy(api, "link", addr, l.server.Listener.Addr().String())
+	l.start(t, scheme, l.server.Listener.Addr().String())
+	return l
+}
+
+func (l *link) start(t *testing.T, scheme, server string) {
+	addr, api := program.FreeAddr(t), toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
+	l.t, l.url, l.proxy = t, scheme+"://"+addr, toxiproxy.NewProxy(api, "link", addr, server)
 	require.NoError(t, l.proxy.Start())
 	t.Cleanup(l.proxy.Stop)
-	return l
 }
 
 // poison adds a toxic to the data that goes to the client.

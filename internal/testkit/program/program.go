@@ -3,12 +3,10 @@ package program
 
 import (
 	"context"
-	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -45,22 +43,6 @@ func find(t testing.TB, name, howToInstall string) string {
 		missing("%s is not on PATH; %s", name, howToInstall)
 	}
 	return path
-}
-
-// FreeAddr returns a loopback address, as host:port, that nothing listens on.
-// The port is below those that the kernel hands out, so no other socket is given
-// it while a program starts or is down.
-func FreeAddr(t testing.TB) string {
-	t.Helper()
-	for range 100 {
-		addr := net.JoinHostPort("127.0.0.1", strconv.Itoa(12_000+rand.N(20_000)))
-		if l, err := net.Listen("tcp", addr); err == nil {
-			require.NoError(t, l.Close())
-			return addr
-		}
-	}
-	t.Fatal("no free loopback port")
-	return ""
 }
 
 // Process is a program that a test has started.
