@@ -43,7 +43,7 @@ func (a *automatic) admit(c stack.Call, again bool) (t ticket, denied *denial) {
 	}
 	t.passed = a.outage != nil && a.outage.open
 	if t.passed {
-		t.probe, denied = a.outage.admit(&c, again)
+		t.probe, denied = a.outage.admit(&c, again, a.inFlight)
 	}
 	if denied == nil && !t.probe {
 		denied = a.holdBack(&c)
@@ -58,7 +58,7 @@ func (a *automatic) admit(c stack.Call, again bool) (t ticket, denied *denial) {
 // holdBack returns a denial if c should wait for more evidence. A call that has a fallback answer never waits.
 func (a *automatic) holdBack(c *stack.Call) (denied *denial) {
 	// A run of plain 500s adds nothing to the failure streak, since it more often means bad requests than an outage.
-	if ongoing := a.outage; ongoing != nil && !ongoing.open && a.stopped(mono.Now()) && ongoing.failedPart(c) != nil &&
+	if ongoing := a.outage; ongoing != nil && a.stopped(mono.Now()) && ongoing.failedPart(c) != nil &&
 		c.Service.Evidence.Host().Streak >= leastFailures {
 		denied = a.hold.forBlip(c, ongoing)
 	}

@@ -62,11 +62,10 @@ func (k *callers) arrive() {
 
 // enqueue counts c among the waiting calls of a loop. It returns when the wait ends, and the
 // counter to decrement afterwards, which is nil if c is not to wait.
-func (k *callers) enqueue(c *stack.Call, now mono.Time) (until mono.Time, queue *atomic.Int32) {
-	until = min(c.Start.Add(loopWait), c.LastMoment())
-	if !k.looping || now >= until || k.waiting.Load() >= k.mostWaiting {
+func (k *callers) enqueue(c *stack.Call) (until mono.Time, queue *atomic.Int32) {
+	if !k.looping || k.waiting.Load() >= k.mostWaiting {
 		return 0, nil
 	}
 	k.waiting.Add(1)
-	return until, &k.waiting
+	return min(c.Start.Add(loopWait), c.LastMoment()), &k.waiting
 }

@@ -197,3 +197,19 @@ func TestNewRouteIsNotHeldBackByOneThatHasHung(t *testing.T) {
 		time.Sleep(time.Hour)
 	})
 }
+
+func TestSilenceFromBeforeTheFirstAnswerHoldsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(3*s, ok))
+		go r.offer(12, ms, time.Hour)
+		time.Sleep(100 * ms)
+		r.host.Play(stub.Status(http.StatusNotFound)) // a sign of life, but no measure of the work
+		r.offer(1, 0, s)
+		time.Sleep(2 * s)
+		r.host.Play(stub.After(3*s, ok))
+		for _, got := range r.offer(100, 30*ms, time.Hour) {
+			assert.Equal(t, stub.Result{Status: 200, Took: 3 * s}, statusOf(got))
+		}
+	})
+}

@@ -63,8 +63,9 @@ func (o *outage) add(req *http.Request, failure outcome) {
 	o.probing, o.newestFailure = false, max(o.newestFailure, failure.sent)
 }
 
-// admit decides on c while the breaker is open. With no denial c passes, as a probe or as an ordinary call.
-func (o *outage) admit(c *stack.Call, again bool) (probe bool, denied *denial) {
+// admit decides on c while the breaker is open, and so many admitted calls have not yet ended.
+// With no denial c passes, as a probe or as an ordinary call.
+func (o *outage) admit(c *stack.Call, again bool, admitted int64) (probe bool, denied *denial) {
 	now, part := mono.Now(), o.failedPart(c)
 	if !again && part != nil {
 		o.callers.arrive()
@@ -75,7 +76,7 @@ func (o *outage) admit(c *stack.Call, again bool) (probe bool, denied *denial) {
 		return true, nil
 	case part == nil, o.mayBeWorking(now):
 		return false, nil
-	case o.callers.looping && o.onlyDeadlines && o.inFlight.Len() < int(o.callers.mostWaiting):
+	case o.callers.looping && o.onlyDeadlines && admitted < int64(o.callers.mostWaiting):
 		return false, nil // a loop whose calls hang until their deadline is slowed by that, and gains nothing by waiting here
 	}
 	if !again {
@@ -146,7 +147,7 @@ func (o *outage) deny(c *stack.Call, now mono.Time) *denial {
 	if c.HasFallbackAnswer() {
 		return denied
 	}
-	denied.waitUntil, denied.queue = o.callers.enqueue(c, now)
+	denied.waitUntil, denied.queue = o.callers.enqueue(c)
 	if denied.queue != nil {
 		o.nextProbe = min(o.nextProbe, now.Add(loopProbe))
 		denied.nextProbe = o.nextProbe

@@ -166,7 +166,7 @@ func TestLoopThatItsDeadlinesSlowIsProbedOftenAndLetsNoBurstThrough(t *testing.T
 			})
 		})
 		r.loop(13*s, 400*ms)
-		assert.Less(t, r.host.Peak(), 60, "16 may be in flight, and the calls that wait may wake together")
+		assert.LessOrEqual(t, r.host.Peak(), 16+3, "twice the workers, and the probes of one deadline")
 	})
 }
 
