@@ -27,15 +27,19 @@ type Courier struct {
 	base     http.RoundTripper
 	direct   bool // base is net/http itself, so nothing else looks at the request
 	noResend bool // base is a Safe transport
+	// mayUseH2C says that base may speak HTTP/2 without TLS, even after a response
+	// over HTTP/1: it is set up for that, or it is a wrapper whose settings are hidden.
+	mayUseH2C bool
 	// http1 records that the latest response did not come over HTTP/2.
 	http1 atomic.Bool
 }
 
 // NewCourier returns a Courier over base.
 func NewCourier(base http.RoundTripper) *Courier {
-	_, direct := base.(*http.Transport)
+	t, direct := base.(*http.Transport)
 	_, safe := base.(interface{ resendsSafely() })
-	return &Courier{base: base, direct: direct, noResend: safe}
+	noH2C := direct && (t.Protocols == nil || !t.Protocols.UnencryptedHTTP2())
+	return &Courier{base: base, direct: direct, noResend: safe, mayUseH2C: !safe && !noH2C}
 }
 
 // Terms say how one request is to be sent.

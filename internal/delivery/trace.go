@@ -25,7 +25,7 @@ type tracer struct {
 	req        http.Request // as it is sent
 	hooks      httptrace.ClientTrace
 	scope      Scope
-	maybeHTTP2 bool // a connection without TLS may speak HTTP/2
+	maybeHTTP2 bool // a connection without TLS is taken to speak HTTP/2
 
 	mu                sync.Mutex
 	resends           int  // still allowed
@@ -54,9 +54,12 @@ func (c *Courier) trace(req *http.Request, terms Terms, scope Scope) (*http.Resp
 		GotFirstResponseByte: func() { t.update(func() { t.latest.answered = true }) },
 		Got1xxResponse:       t.gotInterim, // the host may have moved to HTTP/2 since its last answer
 	}
-	// Each hook costs an allocation, and HTTP/1 has no use for this one.
-	if t.maybeHTTP2 {
+	// These hooks cost allocations, and a request that is sure to use HTTP/1 needs neither.
+	switch {
+	case t.maybeHTTP2:
 		t.hooks.WroteHeaders = func() { t.update(func() { t.latest.written = true }) }
+	case c.mayUseH2C && req.URL.Scheme == "http":
+		t.hooks.WroteHeaderField = t.wroteField
 	}
 	t.Context = httptrace.WithClientTrace(req.Context(), &t.hooks)
 
@@ -85,6 +88,13 @@ func (t *tracer) gotInterim(int, textproto.MIMEHeader) error {
 	t.update(func() { t.latest.answered = false }) // the stream can still be reset
 	t.scope.Interim()
 	return nil
+}
+
+// wroteField tells the protocol of a connection without TLS: only HTTP/2 has the field ":method".
+func (t *tracer) wroteField(name string, _ []string) {
+	if name == ":method" {
+		t.update(func() { t.latest.http2 = true })
+	}
 }
 
 // gotConn runs before anything is written, so it can still stop the new try.

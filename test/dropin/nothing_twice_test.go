@@ -237,7 +237,7 @@ func TestResendingOfAPostThatWasNotTakenGoesOn(t *testing.T) {
 	bubble(t, "past idle connections that have died", func(t *testing.T) {
 		s := serve(t, http1, after(time.Second, reply(200, "ok")))
 		s.plain.MaxIdleConnsPerHost = 8
-		for _, rt := range []http.RoundTripper{tuned(s.base(), allOff), s.ours(), resilienthttp.New(s.plain)} {
+		for _, rt := range []http.RoundTripper{tuned(s.base(), allOff), s.ours(), resilienthttp.New(s.plain), resilienthttp.New(stub.Func(s.plain.RoundTrip))} {
 			stub.Together(8, func(int) stub.Result { return get(t, rt, s.url) })
 			synctest.Wait()
 			s.eachLink(func(l *link) { l.broken.Store(true) })
