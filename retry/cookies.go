@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
+	"net/http/cookiejar"
 	"slices"
 	"strings"
-	"time"
 )
 
 // withRenewedCookies returns req with the new value of each of its cookies that
@@ -19,30 +19,47 @@ func withRenewedCookies(req *http.Request, resp *http.Response) *http.Request {
 	if len(sent) == 0 || len(set) == 0 {
 		return req
 	}
-	pairs := strings.Split(strings.Join(sent, ";"), ";")
-	for i := range pairs {
-		pairs[i] = strings.TrimSpace(pairs[i])
-	}
-	for _, c := range set {
-		i := slices.IndexFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, c.Name+"=") })
-		switch {
-		case i < 0, !pathMatches(req.URL.Path, c.Path):
-		case c.MaxAge < 0, c.MaxAge == 0 && !c.Expires.IsZero() && c.Expires.Before(time.Now()):
-			pairs = slices.Delete(pairs, i, i+1)
-		default:
-			pairs[i] = (&http.Cookie{Name: c.Name, Value: c.Value, Quoted: c.Quoted}).String()
+	replaced, renewed := askJar(req, set)
+	var pairs []string
+	for pair := range strings.SplitSeq(strings.Join(sent, ";"), ";") {
+		pair = strings.TrimSpace(pair)
+		name, _, _ := strings.Cut(pair, "=")
+		if take(&replaced, name) == nil {
+			pairs = append(pairs, pair)
+		} else if c := take(&renewed, name); c != nil {
+			pairs = append(pairs, c.String())
 		}
 	}
-	renewed := *req
-	renewed.Header = maps.Clone(req.Header)
-	if delete(renewed.Header, "Cookie"); len(pairs) > 0 {
-		renewed.Header.Set("Cookie", strings.Join(pairs, "; "))
+	next := *req
+	next.Header = maps.Clone(req.Header)
+	if delete(next.Header, "Cookie"); len(pairs) > 0 {
+		next.Header.Set("Cookie", strings.Join(pairs, "; "))
 	}
-	return &renewed
+	return &next
 }
 
-// pathMatches reports whether a cookie's Path covers path (RFC 6265, 5.1.4).
-// "/item" covers "/item/7" but not "/items", and an empty Path covers any.
-func pathMatches(path, cookiePath string) bool {
-	return path == cookiePath || strings.HasPrefix(cmp.Or(path, "/"), strings.TrimSuffix(cookiePath, "/")+"/")
+// askJar returns the cookies for req that set would replace in a jar, and those
+// that the jar would send afterwards. A request does not show the Domain and Path
+// of its cookies, so they are taken to be the same as in set.
+func askJar(req *http.Request, set []*http.Cookie) (replaced, renewed []*http.Cookie) {
+	u := *req.URL
+	u.Host = cmp.Or(req.Host, u.Host) // as http.Client does
+	jar, _ := cookiejar.New(nil)      // it never fails
+	for _, c := range set {
+		jar.SetCookies(&u, []*http.Cookie{{Name: c.Name, Domain: c.Domain, Path: c.Path}})
+	}
+	replaced = jar.Cookies(&u)
+	jar.SetCookies(&u, set)
+	return replaced, jar.Cookies(&u)
+}
+
+// take removes the first cookie with that name and returns it, or nil if there is none.
+func take(cookies *[]*http.Cookie, name string) *http.Cookie {
+	for i, c := range *cookies {
+		if c.Name == name {
+			*cookies = slices.Delete(*cookies, i, i+1)
+			return c
+		}
+	}
+	return nil
 }
