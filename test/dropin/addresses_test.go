@@ -113,17 +113,17 @@ func TestSpreadKeepsTheNameOnEveryAddress(t *testing.T) {
 
 func TestSpreadFallsBackToTheOtherIPFamily(t *testing.T) {
 	set := replicas.Start(t, 2, false, sayWhich)
-	six, err := net.Listen("tcp", strings.Replace(set.Addr(0), set.Addrs[0].String(), "[::1]", 1))
-	if err != nil {
-		t.Skip("needs the IPv6 loopback address")
-	}
-	defer six.Close() //nolint:errcheck // it only holds the port
-	set.Set(0, append([]netip.Addr{netip.IPv6Loopback()}, set.Addrs...)...)
+	// A name is spread only if it has two addresses in the preferred family. Both of these mean this machine.
+	set.Set(0, append([]netip.Addr{netip.IPv6Loopback(), netip.IPv6Unspecified()}, set.Addrs...)...)
 	dialer := set.Dialer()
-	dialer.Control = func(network, _ string, _ syscall.RawConn) error {
-		return map[string]error{"tcp6": syscall.ENETUNREACH}[network]
+	dialer.Control = func(_, addr string, _ syscall.RawConn) error {
+		return map[bool]error{false: syscall.ENETUNREACH}[addr == set.Addr(0) || addr == set.Addr(1)]
 	}
-	assert.NotEmpty(t, answerers(t, tuned(transport.NewBase(&http.Transport{DialContext: dialer.DialContext}, 8), spread), set.URL, 20))
+	rt := tuned(transport.NewBase(&http.Transport{DialContext: dialer.DialContext}, 8), spread)
+	assert.Len(t, answerers(t, rt, set.URL, 100), 2)
+	if !strings.HasPrefix(rt.Hosts()[0].Endpoints[0].Endpoint, "[") {
+		t.Skip("needs a machine that prefers its IPv6 loopback address")
+	}
 }
 
 func TestSpreadDrainsARemovedAddress(t *testing.T) {
