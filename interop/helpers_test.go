@@ -56,7 +56,7 @@ func newTransport(t *testing.T, s *httptest.Server, opts ...resilienthttp.Option
 
 // limit is a timeout that a test can afford to outlast, and that a healthy call
 // meets on a busy machine.
-const limit = time.Second
+const limit = 2 * time.Second
 
 var shortLimits = resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
 	p.Timeout.Total, p.Timeout.Attempt, p.Timeout.BodyIdle = limit, limit, limit

@@ -4,8 +4,37 @@ import (
 	"context"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"sync"
+	"testing"
+	"time"
 )
+
+// serveInMemory is serve for a bubble. Only the server's own Client reaches it.
+func serveInMemory(t *testing.T, h http.HandlerFunc) *httptest.Server {
+	return startInMemory(t, h, (*httptest.Server).Start)
+}
+
+// serveTLSInMemory is the same with TLS, over either protocol.
+func serveTLSInMemory(t *testing.T, h http.Handler, http2 bool) *httptest.Server {
+	return startInMemory(t, h, func(s *httptest.Server) {
+		s.EnableHTTP2 = http2
+		s.StartTLS()
+	})
+}
+
+func startInMemory(t *testing.T, h http.Handler, start func(*httptest.Server)) *httptest.Server {
+	listener := &memory{conns: make(chan net.Conn)}
+	s := &httptest.Server{Listener: listener, Config: &http.Server{Handler: h}}
+	start(s)
+	s.Client().Transport.(*http.Transport).DialContext = listener.dial
+	t.Cleanup(func() {
+		time.Sleep(time.Hour) // so that handlers and our timers end
+		s.Close()
+	})
+	return s
+}
 
 // memory is a listener and its dialer. Unlike a socket, it lets the clock of a synctest bubble run.
 type memory struct {

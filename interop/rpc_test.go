@@ -36,8 +36,7 @@ var rpcProtocols = map[string]connect.ClientOption{
 }
 
 func TestConnectStreamGoesBothWaysAndOutlivesEveryTimeout(t *testing.T) {
-	t.Parallel()
-	server := serveHTTP2(t, connect.NewBidiStreamHandler(procedure, func(_ context.Context, s *connect.BidiStream[text, text]) error {
+	handler := connect.NewBidiStreamHandler(procedure, func(_ context.Context, s *connect.BidiStream[text, text]) error {
 		for {
 			msg, err := s.Receive()
 			if errors.Is(err, io.EOF) {
@@ -47,22 +46,25 @@ func TestConnectStreamGoesBothWaysAndOutlivesEveryTimeout(t *testing.T) {
 				return err
 			}
 		}
-	}))
+	})
 	for name, protocol := range rpcProtocols {
 		t.Run(name, func(t *testing.T) {
-			client := &http.Client{Transport: newTransport(t, server, shortLimits)}
-			stream := connect.NewClient[text, text](client, server.URL+procedure, protocol).CallBidiStream(t.Context())
-			for _, pause := range []time.Duration{0, limit * 3 / 2} {
-				time.Sleep(pause)
-				require.NoError(t, stream.Send(wrapperspb.String(pause.String())))
-				echo, err := stream.Receive()
-				require.NoError(t, err)
-				assert.Equal(t, pause.String(), echo.GetValue())
-			}
-			require.NoError(t, stream.CloseRequest())
-			_, err := stream.Receive()
-			assert.EqualError(t, err, "aborted: goodbye")
-			assert.NoError(t, stream.CloseResponse())
+			synctest.Test(t, func(t *testing.T) {
+				server := serveTLSInMemory(t, handler, true)
+				client := &http.Client{Transport: newTransport(t, server, shortLimits)}
+				stream := connect.NewClient[text, text](client, server.URL+procedure, protocol).CallBidiStream(t.Context())
+				for _, pause := range []time.Duration{0, limit * 3 / 2} {
+					time.Sleep(pause)
+					require.NoError(t, stream.Send(wrapperspb.String(pause.String())))
+					echo, err := stream.Receive()
+					require.NoError(t, err)
+					assert.Equal(t, pause.String(), echo.GetValue())
+				}
+				require.NoError(t, stream.CloseRequest())
+				_, err := stream.Receive()
+				assert.EqualError(t, err, "aborted: goodbye")
+				assert.NoError(t, stream.CloseResponse())
+			})
 		})
 	}
 }

@@ -1,13 +1,10 @@
 package interop
 
 import (
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"sync"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -61,20 +58,11 @@ func againstMocks(t *testing.T, test func(t *testing.T, s side, start mockServer
 }
 
 func (s side) mockClient(t *testing.T, h http.Handler, http2 bool) *http.Client {
-	listener := &memory{conns: make(chan net.Conn)}
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: h}, EnableHTTP2: http2}
-	server.StartTLS()
-	base := server.Client().Transport.(*http.Transport)
-	base.DialContext = listener.dial
+	base := serveTLSInMemory(t, h, http2).Client().Transport.(*http.Transport)
 	c := &http.Client{Transport: base}
 	if s == ourSide {
 		c.Transport = resilienthttp.New(transport.NewBase(base, 64))
 	}
-	t.Cleanup(func() {
-		time.Sleep(time.Hour) // so that handlers and our timers end
-		c.CloseIdleConnections()
-		server.Close()
-	})
 	return c
 }
 

@@ -113,7 +113,7 @@ func TestAStalledLinkTimesOutAndIsCoveredByAStaleAnswer(t *testing.T) {
 		rt := newTransport(t, l.server)
 		require.NoError(t, stub.Get(t.Context(), rt, l.url+"/known").Err)
 		l.poison("timeout", `"timeout": 0`)
-		ctx := resilienthttp.WithTotalTimeout(t.Context(), limit/4)
+		ctx := resilienthttp.WithTotalTimeout(t.Context(), limit/8)
 
 		known := stub.Get(ctx, rt, l.url+"/known")
 		assert.True(t, fallback.IsStale(known.Resp))
@@ -127,7 +127,7 @@ func TestAStalledLinkTimesOutAndIsCoveredByAStaleAnswer(t *testing.T) {
 
 func TestADownloadOnASlowLinkOutlastsEveryTimeout(t *testing.T) {
 	overEachLink(t, func(t *testing.T, l *link) {
-		l.poison("bandwidth", `"rate": 100`) // kB a second
+		l.poison("bandwidth", `"rate": 70`) // kB a second
 		got := stub.Get(t.Context(), newTransport(t, l.server, shortLimits), l.url)
 		require.NoError(t, got.Err)
 		assert.Len(t, got.Content, len(page))

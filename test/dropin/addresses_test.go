@@ -68,19 +68,20 @@ func TestCallsStayWithOneAddressUntilItFails(t *testing.T) {
 
 func TestConnectLeavesRoomForTheLookupAndEveryAddress(t *testing.T) {
 	t.Parallel()
-	const limit = 500 * time.Millisecond
-	set := replicas.Start(t, 4, false, sayWhich)
+	const limit = time.Second
+	const last = 4 // addresses are tried 300 ms apart, so this one's turn comes after the limit
+	set := replicas.Start(t, last+1, false, sayWhich)
 	client := func(from *http.Transport) http.RoundTripper {
 		return tuned(transport.NewBase(from, 1), func(p *policy) { p.Timeout.Connect, p.Retry.Disabled = limit, true })
 	}
 	silent := set.Dialer()
 	silent.ControlContext = func(ctx context.Context, _, addr string, _ syscall.RawConn) error {
-		if addr != set.Addr(3) {
+		if addr != set.Addr(last) {
 			<-ctx.Done()
 		}
 		return ctx.Err()
 	}
-	assertAnswer(t, get(t, client(&http.Transport{DialContext: silent.DialContext}), set.URL), 200, "3")
+	assertAnswer(t, get(t, client(&http.Transport{DialContext: silent.DialContext}), set.URL), 200, strconv.Itoa(last))
 
 	set.Set(limit+100*time.Millisecond, set.Addrs[0])
 	assertAnswer(t, get(t, client(set.Transport()), set.URL), 200, "0")

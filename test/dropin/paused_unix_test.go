@@ -4,6 +4,7 @@ package dropin_test
 
 import (
 	"bytes"
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -32,24 +33,37 @@ func TestPauseOfOurOwnProcessCutsNothing(t *testing.T) {
 		return
 	}
 	t.Parallel()
-	arrived, answer := make(chan struct{}, 10*calls), make(chan struct{})
-	host := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+	arrived, answered := make(chan struct{}, 10*calls), make(chan struct{}, 10*calls)
+	held, answer := context.WithCancel(t.Context())
+	host := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		arrived <- struct{}{}
-		<-answer
+		<-held.Done()
+		w.Header().Set("Content-Length", "0")
+		w.(http.Flusher).Flush()
+		answered <- struct{}{}
 	}))
 	defer host.Close()
+	defer answer()
 
 	var output bytes.Buffer
 	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 	child.Env, child.Stdout = append(os.Environ(), pausedURL+"="+host.URL), &output
 	require.NoError(t, child.Start())
+	exited := make(chan error, 1)
+	go func() { exited <- child.Wait() }()
 	for range calls {
-		<-arrived
+		select {
+		case <-arrived:
+		case err := <-exited:
+			t.Fatalf("the child ended before its calls had arrived: %v\n%s", err, &output)
+		}
 	}
 	assert.NoError(t, child.Process.Signal(syscall.SIGSTOP))
 	time.Sleep(limit + 2*time.Second)
-	close(answer)
-	time.Sleep(100 * time.Millisecond) // the answers now wait in the child's sockets
+	answer()
+	for range calls {
+		<-answered // and now waits in the child's socket
+	}
 	assert.NoError(t, child.Process.Signal(syscall.SIGCONT))
-	assert.NoError(t, child.Wait(), output.String())
+	assert.NoError(t, <-exited, "%s", &output)
 }
