@@ -261,13 +261,17 @@ func TestProxyThatFailsToConnectIsRetried(t *testing.T) {
 }
 
 func TestSocketsCloseOnceTheClientIsCollected(t *testing.T) {
+	sets := map[protocol]*replicas.Set{}
 	for _, p := range protocols {
 		set := replicas.Start(t, 1, p == http2, sayWhich)
 		replaceDefaultTransport(t, set.Transport())
 		for range 20 {
 			assertAnswer(t, get(t, resilienthttp.New(nil), set.URL), 200, "0")
 		}
-		assert.Eventually(t, func() bool { runtime.GC(); return set.Open.Load() == 0 }, time.Minute, 10*time.Millisecond, p)
+		sets[p] = set
+	}
+	for p, set := range sets { // timers keep a client for a few seconds, and each collection is costly
+		assert.Eventually(t, func() bool { runtime.GC(); return set.Open.Load() == 0 }, time.Minute, 500*time.Millisecond, p)
 	}
 	bubble(t, "but never from outside their bubble", func(t *testing.T) {
 		s := serve(t, http1, briefly)

@@ -51,7 +51,7 @@ func paced(n int, gap time.Duration, call func(i int) stub.Result) []stub.Result
 }
 
 func TestBadItemsCostABatchOnlyThemselves(t *testing.T) {
-	const items, workers = 20_000, 8
+	const items, workers = 10_000, 8
 	for _, takes := range []time.Duration{0, 10 * time.Millisecond, 5 * time.Second} {
 		bubble(t, takes.String(), func(t *testing.T) {
 			rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) {

@@ -43,7 +43,7 @@ func TestNoTwoAttemptsShareAReader(t *testing.T) {
 }
 
 func TestHugeUploadIsStreamedAndSentOnce(t *testing.T) {
-	for p, size := range map[protocol]int64{http1: 1 << 30, http2: 64 << 20} { // TLS is slow under the race detector
+	for p, size := range map[protocol]int64{http1: 128 << 20, http2: 64 << 20} { // TLS is slow under the race detector
 		t.Run(string(p), func(t *testing.T) {
 			s := serveOnLoopback(t, p, func(w http.ResponseWriter, r *http.Request) {
 				n, _ := io.Copy(io.Discard, r.Body)

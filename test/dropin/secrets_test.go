@@ -99,7 +99,8 @@ func TestNumberOfSeriesIsFixed(t *testing.T) {
 		}
 		return scrape(t, m)
 	}
-	early, late := callRange(0, 1000), callRange(1000, 50_000)
+	// The early calls use up the 100 host labels. The late ones bring new hosts, methods and statuses.
+	early, late := callRange(0, 200), callRange(200, 1000)
 	assert.LessOrEqual(t, len(late), len(early))
 	assert.Less(t, len(late), 9000)
 }

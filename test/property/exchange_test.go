@@ -36,9 +36,11 @@ type reply struct {
 	Gzip, Flush, Announce bool // Announce names the trailers in advance
 }
 
+const largest = 1<<20 + 1
+
 var (
 	// Sizes lie on both sides of the limits for tracking, holding and storing a body.
-	sizes = rapid.OneOf(rapid.IntRange(0, 5000), rapid.SampledFrom([]int{64 << 10, 64<<10 + 1, 1<<20 + 1}))
+	sizes = rapid.OneOf(rapid.IntRange(0, 5000), rapid.SampledFrom([]int{64 << 10, 64<<10 + 1, largest}))
 
 	ownFields = rapid.Custom(func(t *rapid.T) [2]string {
 		return [2]string{
@@ -95,17 +97,17 @@ func drawExchange(t *rapid.T) exchange {
 	}
 }
 
-// content returns size bytes in which a lost, doubled or moved piece shows.
-func content(size int) []byte {
-	b := make([]byte, size)
+// noise is bytes in which a lost, doubled or moved piece shows. Every body is a prefix of it.
+var noise = func() []byte {
+	b := make([]byte, largest)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(b) // it never fails
 	return b
-}
+}()
 
 func (e exchange) request(ctx context.Context, base string) *http.Request {
 	var text []byte
 	if e.Body != "nil" && e.Body != "NoBody" {
-		text = content(e.Size)
+		text = noise[:e.Size]
 	}
 	req := stub.Request(ctx, e.Method, base+e.Target, string(text))
 	req.Method, req.Host, req.Header, req.Close = e.Method, e.Host, e.Header.Clone(), e.Close
@@ -134,7 +136,7 @@ func (e exchange) answer(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	maps.Copy(h, e.Reply.Header)
-	text := content(e.Reply.Size)
+	text := noise[:e.Reply.Size]
 	if e.Reply.Gzip {
 		h.Set("Content-Encoding", "gzip")
 		text = gzipped(text)
