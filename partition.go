@@ -94,7 +94,7 @@ func (t *Transport) compileFor(s *service, r *route, own *partition) *stack.Rout
 	for _, l := range r.limits {
 		mine := own.scopeOf(l.key)
 		paceCalls, paceAttempts := limiter.Share(l.pace, &l.scope.limiter, &mine.limiter)
-		l.paceCalls, l.paceAttempts = stack.Nest(paceCalls, l.paceCalls), stack.Nest(paceAttempts, l.paceAttempts)
+		l.paceCalls, l.paceAttempts = stack.Nest(paceCalls, l.paceCalls), append(paceAttempts, l.paceAttempts...)
 		l.slots = stack.Nest(bulkhead.Share(l.room, &l.scope.bulkhead, &mine.bulkhead), l.slots)
 		shares = append(shares, l)
 	}

@@ -47,8 +47,9 @@ type limits struct {
 	pace  limiter.Config
 	room  bulkhead.Config
 
-	paceCalls, slots          stack.CallLayer
-	paceAttempts, measureLoad stack.AttemptLayer
+	paceCalls, slots stack.CallLayer
+	paceAttempts     []limiter.Limit
+	measureLoad      stack.AttemptLayer
 }
 
 // allLimits is the limits that a call must pass. It lends the slots for a hedge or a rescue.

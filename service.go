@@ -11,6 +11,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/hosttable"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/resume"
 	"github.com/resilienthttp/resilienthttp/retry"
 	"github.com/resilienthttp/resilienthttp/timeout"
@@ -54,10 +55,11 @@ func (t *Transport) compile(s *service, r *route, gate *breaker.State, limits al
 	circuit, watchFirst := breaker.Layers(p.Breaker, gate)
 	gate.SetMode(s.mode)
 	var queues stack.CallLayer
-	var paceAttempts, measureLoad stack.AttemptLayer
+	var paceAttempts []limiter.Limit
+	var measureLoad stack.AttemptLayer
 	for _, l := range limits { // a route's come first, so that its flood spends nothing of the host's
 		queues = stack.Nest(queues, l.paceCalls, l.slots) // waiting for a token holds no slot
-		paceAttempts, measureLoad = stack.Nest(paceAttempts, l.paceAttempts), stack.Nest(measureLoad, l.measureLoad)
+		paceAttempts, measureLoad = append(paceAttempts, l.paceAttempts...), stack.Nest(measureLoad, l.measureLoad)
 	}
 
 	chain := stack.Chain{
@@ -74,8 +76,8 @@ func (t *Transport) compile(s *service, r *route, gate *breaker.State, limits al
 		},
 		Adapter: retry.Layer(p.Retry, &s.retry, gate, limits),
 		Attempts: []stack.AttemptLayer{
-			watchFirst,   // turns back a call whose breaker opened while it was queued
-			paceAttempts, // keeps retries, and calls that leave a queue together, to the rate
+			watchFirst,                        // turns back a call whose breaker opened while it was queued
+			limiter.Attempts(paceAttempts...), // keeps retries, and calls that leave a queue together, to the rate
 			measureLoad,
 			r.balance,                  // after the waits, which are no endpoint's doing
 			deadline.Layer(p.Deadline), // after every wait, so that the time left is current

@@ -32,15 +32,31 @@ type State struct {
 	used   *usage // by all the partitions of a host
 }
 
-// Layers makes s adopt cfg, and returns its call layer and its attempt layer. Both
+// Limit is one of the limits that each attempt must pass. Package resilienthttp gives them to [Attempts].
+type Limit = pace.Limit
+
+// Attempts returns the layer that keeps attempts within all of limits at the moment
+// when they leave, or nil if there are none. A route's limits must come before its host's.
+func Attempts(limits ...Limit) stack.AttemptLayer { return pace.Attempts(limits...) }
+
+// Layers makes s adopt cfg, and returns its call layer and its limits on attempts. Both
 // are nil if cfg limits nothing.
 //
 // Layers built earlier over s may still be in use. They keep their MaxWait, QuotaKey
 // and Store, but their requests are counted against cfg's limits from now on. So a
 // state serves one set of limits at a time. Do not call this function concurrently for one state.
-func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.AttemptLayer) {
+func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts []Limit) {
 	if cfg.Disabled {
 		return nil, nil
+	}
+	add := func(layer stack.CallLayer, limit Limit) {
+		calls, attempts = stack.Nest(calls, layer), append(attempts, limit)
+	}
+	if cfg.FollowServer { // first, so that a call whose quota is empty spends nothing of the host's limits
+		if s.follow == nil {
+			s.follow = follow.NewState(&s.shared().quotas)
+		}
+		add(follow.Layers(cfg.QuotaKey, cfg.MaxWait, s.follow))
 	}
 	switch {
 	case cfg.Rate == 0 && len(cfg.Windows) == 0:
@@ -48,20 +64,12 @@ func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.Attempt
 		if s.fleet == nil {
 			s.fleet = fleet.NewState(&s.shared().bookings)
 		}
-		calls, attempts = fleet.Layers(cfg.fleet(), s.fleet)
+		add(fleet.Layers(cfg.fleet(), s.fleet))
 	default:
 		if s.local == nil {
 			s.local = pace.NewState(nil)
 		}
-		calls, attempts = pace.Layers(cfg.limits(), cfg.MaxWait, s.local)
-	}
-	if cfg.FollowServer {
-		if s.follow == nil {
-			s.follow = follow.NewState(&s.shared().quotas)
-		}
-		// The server's quotas come first, so that a call whose quota is empty spends nothing of the host's limits.
-		quotaCalls, quotaAttempts := follow.Layers(cfg.QuotaKey, cfg.MaxWait, s.follow)
-		calls, attempts = stack.Nest(quotaCalls, calls), stack.Nest(quotaAttempts, attempts)
+		add(pace.Layers(cfg.limits(), cfg.MaxWait, s.local))
 	}
 	return calls, attempts
 }

@@ -17,7 +17,8 @@ import (
 
 // over returns a transport with cfg's layers over s, as a swap of policy builds it.
 func over(s *State, cfg Config, base http.RoundTripper) http.RoundTripper {
-	return stack.Alone(stack.Over(base), stack.Pair(Layers(cfg, s)))
+	calls, attempts := Layers(cfg, s)
+	return stack.Alone(stack.Over(base), stack.Pair(calls, Attempts(attempts...)))
 }
 
 func answers(rt http.RoundTripper) bool {

@@ -27,7 +27,8 @@ type Transport struct {
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	cfg, d := config.Build(DefaultConfig(), edits), stack.Over(next)
-	return &Transport{d, stack.Alone(d, stack.Pair(Layers(cfg, new(State))))}
+	calls, attempts := Layers(cfg, new(State))
+	return &Transport{d, stack.Alone(d, stack.Pair(calls, Attempts(attempts...)))}
 }
 
 // RoundTrip sends req when its turn comes, or fails with the context's cause or

@@ -129,7 +129,7 @@ func TestRetryThatIsNeverSentAddsNothingToABurst(t *testing.T) {
 		rt := resilienthttp.New(host, limited(follow), resilienthttp.WithRoute("api.test", "/", func(p *policy) { p.Limiter.Rate = 1 }))
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(2100*ms, cancel)
-		go stub.Get(ctx, rt, stub.URL, "Api-Key", "a") // its retry takes the route's token at 1 s, and waits for the quota
+		go stub.Get(ctx, rt, stub.URL, "Api-Key", "a") // its retry waits for the quota
 		time.Sleep(2 * time.Second)
 		require.Equal(t, http.StatusOK, stub.Get(t.Context(), rt, stub.URL, "Api-Key", "b").Status)
 		assertWithinRate(t, host.Seen(), 1, 1)

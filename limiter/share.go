@@ -9,13 +9,13 @@ import (
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
-// Share returns the layers that keep one partition to its share of the limits which
+// Share returns what keeps one partition to its share of the limits which
 // whole has under cfg. Package resilienthttp uses it for Policy.Partition. Do not
 // call it concurrently for one state.
 //
 // A partition may use four fifths of what the others leave, and always a hundredth.
 // Of 100 requests a second, one flood gets 80 and two get 44 each, so a newcomer finds room.
-func Share(cfg Config, whole, own *State) (stack.CallLayer, stack.AttemptLayer) {
+func Share(cfg Config, whole, own *State) (stack.CallLayer, []Limit) {
 	if cfg.Disabled || cfg.Rate == 0 && len(cfg.Windows) == 0 {
 		return nil, nil
 	}
@@ -33,7 +33,8 @@ func Share(cfg Config, whole, own *State) (stack.CallLayer, stack.AttemptLayer) 
 	s.whole.set(s.limits)
 	s.used.set(s.limits)
 	calls, attempts := pace.Layers(s.limits.Part(s.fraction), cfg.MaxWait, s.meters)
-	return stack.Nest(s.resize, calls), stack.Nest(attempts, s.measure)
+	attempts.Sending, attempts.Narrow = s.measure, true
+	return stack.Nest(s.resize, calls), []Limit{attempts}
 }
 
 // share is one partition's part of some limits.
@@ -80,16 +81,10 @@ func (s *share) resize(next stack.Caller) stack.Caller {
 func (s *share) measure(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) stack.Result {
 		s.mu.Lock() // or fair could see a request in one count only, and take it for another partition's
-		inWhole, inOwn := s.whole.add(), s.used.add()
+		s.whole.add()
+		s.used.add()
 		s.mu.Unlock()
-		r := next(a)
-		if r.Sends == 0 {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.whole.forget(inWhole)
-			s.used.forget(inOwn)
-		}
-		return r
+		return next(a)
 	}
 }
 
@@ -114,19 +109,11 @@ func (u *usage) set(limits pace.Limits) {
 	u.windows.Set(time.Now(), pace.Limits{Windows: limits.Windows})
 }
 
-// add counts a request, and returns the time by which forget finds it.
-func (u *usage) add() time.Time {
+// add counts a request.
+func (u *usage) add() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	now := u.fade(1)
-	u.windows.Record(now)
-	return now
-}
-
-func (u *usage) forget(added time.Time) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.windows.Forget(added)
+	u.windows.Record(u.fade(1))
 }
 
 // spent returns the part of the Rate that is in use, and then of each window.

@@ -21,12 +21,14 @@ type Config struct {
 	MaxWait    time.Duration
 }
 
-// Layers makes s adopt cfg's limits, and returns the layers that keep calls and
-// attempts within them. The attempt layer works only under the call layer.
-func Layers(cfg Config, s *State) (stack.CallLayer, stack.AttemptLayer) {
+// Layers makes s adopt cfg's limits, and returns what keeps calls and
+// attempts within them. The Limit works only under the call layer.
+func Layers(cfg Config, s *State) (stack.CallLayer, pace.Limit) {
 	s.set(cfg)
 	l := &layers{s, cfg.Store, cfg.MaxWait}
-	return l.call, l.attempt
+	return l.call, pace.Limit{Await: func(a stack.Attempt) (*pace.Holds, time.Duration, *stack.Result) {
+		return nil, 0, l.admit(&a)
+	}}
 }
 
 // layers is also the context key of its tickets.
@@ -55,15 +57,6 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 		t.waitLeft = mono.Until(cutoff)
 		c.Req = c.Req.WithContext(context.WithValue(c.Req.Context(), l, t))
 		return next(c)
-	}
-}
-
-func (l *layers) attempt(next stack.Sender) stack.Sender {
-	return func(a stack.Attempt) stack.Result {
-		if refusal := l.admit(&a); refusal != nil {
-			return *refusal
-		}
-		return next(a)
 	}
 }
 

@@ -17,12 +17,13 @@ const (
 )
 
 // account is what is known of one owner's quota in one scope. It is the
-// [pace.Meter] behind its own gate, whose lock guards every field below the gate.
+// [pace.Meter] behind its own gate and holds. The gate's lock guards every field below the gate.
 type account struct {
 	key   accountKey
 	users int // calls that hold the account; guarded by the Table's lock
 
 	gate       pace.Gate
+	holds      pace.Holds
 	allowances []*allowance // oldest first
 	pause      pause
 	inFlight   inFlight
@@ -31,7 +32,8 @@ type account struct {
 
 func newAccount(key accountKey) *account {
 	a := &account{key: key}
-	a.gate.Init(transport.ReasonQuota, a)
+	a.holds = pace.Holds{Limit: a, Queue: &a.gate.Attempts, Wake: a.gate.Wake}
+	a.gate.Init(transport.ReasonQuota, &a.holds)
 	return a
 }
 

@@ -19,11 +19,11 @@ const maxRetryWait = 10 * time.Second
 // errTurnLost sends a call back from the attempt layer to the call layer.
 var errTurnLost = errors.New("limiter: the quota ran out on the way to the wire")
 
-// Layers returns the layers that keep calls and attempts within the quotas in s. If quotaKey
-// is nil, requests go by their credentials. The attempt layer works only under the call layer.
-func Layers(quotaKey func(*http.Request) string, maxWait time.Duration, s *State) (stack.CallLayer, stack.AttemptLayer) {
+// Layers returns what keeps calls and attempts within the quotas in s. If quotaKey
+// is nil, requests go by their credentials. The Limit works only under the call layer.
+func Layers(quotaKey func(*http.Request) string, maxWait time.Duration, s *State) (stack.CallLayer, pace.Limit) {
 	l := &layers{s, quotaKey, maxWait}
-	return l.call, l.attempt
+	return l.call, pace.Limit{Await: l.await, Sending: l.sending, Narrow: true}
 }
 
 // layers is also the context key of its tickets.
@@ -63,39 +63,33 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 	}
 }
 
-// attempt charges one request to its quota, and learns from the response.
-func (l *layers) attempt(next stack.Sender) stack.Sender {
-	return func(a stack.Attempt) (r stack.Result) {
-		t := a.Req.Context().Value(l).(*ticket)
-		delay, refusal := l.admit(&a, t)
-		if refusal != nil {
-			return *refusal
-		}
-		sent := time.Now()
-		defer func() { l.finish(a.Req, t.account, sent, r.Resp) }() // also after a panic
-		t.account.gate.Attempts.Report(a.Call, delay)
-		return next(a)
-	}
-}
-
-// admit charges an attempt to t's account, unless it refuses the attempt.
-func (l *layers) admit(a *stack.Attempt, t *ticket) (delay time.Duration, refusal *stack.Result) {
+// await holds a turn for an attempt in its call's account, unless it refuses the attempt.
+func (l *layers) await(a stack.Attempt) (held *pace.Holds, delay time.Duration, refusal *stack.Result) {
+	t := a.Req.Context().Value(l).(*ticket)
 	t.account.pauseUntil(l.table.globalPause(t.account.key.owner))
-	gate := &t.account.gate
-	switch {
-	case t.Redeem(a): // the first attempt
-		if !gate.TakeReserved() {
-			return 0, &stack.Result{Err: errTurnLost}
+	switch gate := &t.account.gate; {
+	case a.Number == 1:
+		if !t.Redeem(&a) || !gate.TakeReserved() {
+			refusal = &stack.Result{Err: errTurnLost}
 		}
 	case a.Beside: // a hedge, which gets only room that no call is waiting for
 		if !gate.TakeSurplus() {
-			return 0, &stack.Result{Err: &transport.RejectedError{Err: pace.ErrLimited}}
+			refusal = &stack.Result{Err: &transport.RejectedError{Err: pace.ErrLimited}}
 		}
 	default: // a retry
 		gate.Reserve()
-		return gate.Charge(a.Call, min(l.maxWait, maxRetryWait), nil)
+		delay, refusal = gate.Charge(a.Call, min(l.maxWait, maxRetryWait), nil)
 	}
-	return 0, nil
+	return &t.account.holds, delay, refusal
+}
+
+// sending learns from the response to an attempt that has been charged.
+func (l *layers) sending(next stack.Sender) stack.Sender {
+	return func(a stack.Attempt) (r stack.Result) {
+		t, sent := a.Req.Context().Value(l).(*ticket), time.Now()
+		defer func() { l.finish(a.Req, t.account, sent, r.Resp) }() // also after a panic
+		return next(a)
+	}
 }
 
 // finish takes an attempt out of flight, and learns from resp unless resp is nil. If

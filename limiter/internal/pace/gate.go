@@ -94,7 +94,7 @@ func (g *Gate) release() {
 	g.calls.wake()
 }
 
-// TakeReserved ends a reservation, and charges its request if the limit still has room.
+// TakeReserved ends a reservation, and takes a turn for its request if the limit still has room.
 func (g *Gate) TakeReserved() bool {
 	g.Lock()
 	defer g.Unlock()
@@ -102,7 +102,7 @@ func (g *Gate) TakeReserved() bool {
 	return g.takeIfRoomFor(1)
 }
 
-// TakeSurplus charges a request if the limit has room beyond all reservations and waiting calls.
+// TakeSurplus takes a turn if the limit has room beyond all reservations and waiting calls.
 func (g *Gate) TakeSurplus() bool {
 	g.Lock()
 	defer g.Unlock()

@@ -20,17 +20,20 @@ import (
 // before they take a bulkhead slot. Counting attempts keeps retries, and calls that
 // leave the bulkhead's queue together, within the limits on the wire.
 type State struct {
-	mu              sync.Mutex
-	calls, attempts Queue
-	refresh         func() bool
+	mu                  sync.Mutex
+	calls, attempts     Queue
+	ofCalls, ofAttempts Meters
+	holds               Holds // of ofAttempts
+	refresh             func() bool
 }
 
 // NewState returns a State with nothing spent. Limits that change by themselves need
 // a refresh, which is called while requests wait and reports whether it has called [State.Set].
 func NewState(refresh func() bool) *State {
 	s := &State{refresh: refresh}
-	s.calls = Queue{reason: transport.ReasonRateLimited, mu: &s.mu, meter: new(Meters)}
-	s.attempts = Queue{reason: transport.ReasonRateLimited, mu: &s.mu, meter: new(Meters)}
+	s.calls = Queue{reason: transport.ReasonRateLimited, mu: &s.mu, meter: callMeter{s}}
+	s.attempts = Queue{reason: transport.ReasonRateLimited, mu: &s.mu, meter: &s.holds}
+	s.holds = Holds{Limit: &s.ofAttempts, Queue: &s.attempts, Wake: s.attempts.wake}
 	return s
 }
 
@@ -38,54 +41,64 @@ func NewState(refresh func() bool) *State {
 func (s *State) Set(limits Limits) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, q := range []*Queue{&s.calls, &s.attempts} {
-		q.meter.(*Meters).Set(time.Now(), limits)
-		q.wake()
-	}
+	s.ofCalls.Set(time.Now(), limits)
+	s.ofAttempts.Set(time.Now(), limits)
+	s.calls.wake()
+	s.attempts.wake()
 }
 
-// Layers makes s adopt limits, and returns the layers that keep calls and attempts within them.
-func Layers(limits Limits, maxWait time.Duration, s *State) (stack.CallLayer, stack.AttemptLayer) {
+// callMeter is the Meter of State.calls. It admits no call while attempts wait in line, or
+// calls could come faster than attempts leave, and pile up in the bulkhead's slots.
+type callMeter struct{ *State }
+
+func (m callMeter) Wait(now time.Time, nth int) time.Duration {
+	wait := m.ofCalls.Wait(now, nth)
+	if ahead := m.attempts.Waiting(); ahead > 0 {
+		wait = max(wait, m.holds.Wait(now, ahead))
+	}
+	return wait
+}
+
+func (m callMeter) Take(now time.Time) bool { return m.ofCalls.Take(now) }
+
+// Layers makes s adopt limits, and returns what keeps calls and attempts within them.
+func Layers(limits Limits, maxWait time.Duration, s *State) (stack.CallLayer, Limit) {
 	s.Set(limits)
 	calls := func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) stack.Result {
-			return s.pass(&s.calls, c, maxWait, func() stack.Result { return next(c) })
+			delay, refusal := s.calls.await(c, maxWait, s.refresh)
+			if refusal != nil {
+				return *refusal
+			}
+			admitted := time.Now()
+			s.calls.Report(c, delay)
+			r := next(c)
+			if r.Sends == 0 {
+				s.refund(admitted)
+			}
+			return r
 		}
 	}
-	attempts := func(next stack.Sender) stack.Sender {
-		return func(a stack.Attempt) stack.Result {
-			return s.pass(&s.attempts, a.Call, maxWait, func() stack.Result { return next(a) })
+	return calls, Limit{Await: func(a stack.Attempt) (*Holds, time.Duration, *stack.Result) {
+		delay, refusal := s.attempts.await(a.Call, maxWait, s.refresh)
+		if refusal != nil { // the line is shorter, and calls may be waiting for that
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.calls.wake()
 		}
-	}
-	return calls, attempts
+		return &s.holds, delay, refusal
+	}}
 }
 
-// pass calls next once c has its turn in q.
-func (s *State) pass(q *Queue, c stack.Call, maxWait time.Duration, next func() stack.Result) stack.Result {
-	delay, refusal := q.await(c, maxWait, s.refresh)
-	if refusal != nil {
-		return *refusal
-	}
-	admitted := time.Now()
-	q.Report(c, delay)
-	r := next()
-	if r.Sends == 0 {
-		s.refund(q, admitted)
-	}
-	return r
-}
-
-// refund gives back what a request took from q, if a later layer kept it from being sent.
-func (s *State) refund(q *Queue, admitted time.Time) {
+// refund gives back what a call took, if a later layer kept it from being sent.
+func (s *State) refund(admitted time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m := q.meter.(*Meters)
-	m.Forget(admitted)
-	// An attempt keeps its token, since the bucket may have refilled meanwhile and the wire
-	// would see more than Burst. So does a call while others wait: they would each take
+	s.ofCalls.Forget(admitted)
+	// The call keeps its token while others wait: they would each take
 	// the token at once, only to be refused by the same full bulkhead.
-	if m.bucket != nil && q == &s.calls && q.Waiting() == 0 {
-		m.bucket.ReserveN(time.Now(), -1)
+	if bucket := s.ofCalls.bucket; bucket != nil && s.calls.Waiting() == 0 {
+		bucket.ReserveN(time.Now(), -1)
 	}
-	q.wake()
+	s.calls.wake()
 }
