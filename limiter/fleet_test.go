@@ -239,7 +239,7 @@ func TestStrictFleetRefusesWhileTheStoreFails(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var events stub.Events
 		s, host := &store{fault: hangs}, stub.NewHost(stub.Status(200))
-		rt := whole(host, &events, shared(s), rate(100, 100), func(c *limiter.Config) { c.Fleet.Strict = true })
+		rt := whole(host, &events, shared(s), rate(100, 100), strict)
 		for _, r := range offer(rt, 100, time.Second) {
 			require.ErrorIs(t, r.Err, limiter.ErrLimited)
 			require.ErrorContains(t, r.Err, "the fleet's store is failing (timeout)")
@@ -264,7 +264,7 @@ func TestStrictFleetWaitsLongerForTheStoreButNotPastTheDeadline(t *testing.T) {
 				return nil, 0, hangs(ctx)
 			}
 			return s.Book(ctx, b)
-		})), rate(100, 100), func(c *limiter.Config) { c.Fleet.Strict = true })
+		})), rate(100, 100), strict)
 		assert.NoError(t, stub.Get(t.Context(), rt, stub.URL).Err)
 		assert.Equal(t, 200*ms, stub.GetWithin(200*ms, rt, stub.URL).Took)
 	})
@@ -367,7 +367,7 @@ func TestRetryInAFleetHasTheWholeMaxWait(t *testing.T) {
 func TestStrictRefusalNamesTheStoreHoweverMuchWasSent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := new(store)
-		rt := limiter.New(stub.Status(200), shared(s), windows(hourly(100)...), func(c *limiter.Config) { c.Fleet.Strict = true })
+		rt := limiter.New(stub.Status(200), shared(s), windows(hourly(100)...), strict)
 		work(rt, 1, 50)
 		s.set(fails(syscall.ECONNREFUSED))
 		assert.ErrorContains(t, stub.Get(t.Context(), rt, stub.URL).Err, "the fleet's store is failing")

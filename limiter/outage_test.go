@@ -350,6 +350,38 @@ func TestStoreThatCannotWriteDoesNotSeemToResume(t *testing.T) {
 	})
 }
 
+func strict(c *limiter.Config) { c.Fleet.Strict = true }
+
+func TestStrictProbeAsksForATurnHoweverMuchWasSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var events stub.Events
+		s, readOnly := new(store), false
+		rt := whole(stub.Status(200), &events, windows(hourly(100)...), strict, shared(storeFunc(func(ctx context.Context, b limiter.Booking) ([]time.Duration, time.Duration, error) {
+			if readOnly && b.Count > 0 {
+				return nil, 0, syscall.EROFS
+			}
+			return s.Book(ctx, b)
+		})))
+		work(rt, 1, 50) // twice the local share
+		readOnly = true
+		offer(rt, 5, 5*time.Second)
+		assert.Len(t, events.Of(transport.KindFleet), 1, "the store never seems to resume")
+	})
+}
+
+func TestProbeWithNothingToReportIsOneRoundTrip(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &store{latency: 10 * ms, fault: fails(syscall.ECONNREFUSED)}
+		rt := limiter.New(stub.Status(200), shared(s), rate(100, 100), strict)
+		require.Zero(t, work(rt, 1, 1))
+		s.set(nil)
+		time.Sleep(time.Second)
+		got := stub.Get(t.Context(), rt, stub.URL)
+		require.NoError(t, got.Err)
+		assert.Equal(t, s.latency, got.Took)
+	})
+}
+
 func TestStoreThatLosesItsDataIsToldTheWindowsCount(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := new(store)

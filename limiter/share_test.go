@@ -132,7 +132,7 @@ func TestSharesFollowAReload(t *testing.T) {
 func TestRequestThatTheFleetRefusesSpendsNoShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &store{fault: hangs}
-		rt := resilienthttp.New(stub.Status(200), byTenant(windows(hourly(100)...), shared(s), func(c *limiter.Config) { c.Fleet.Strict = true }))
+		rt := resilienthttp.New(stub.Status(200), byTenant(windows(hourly(100)...), shared(s), strict))
 		require.Zero(t, callsAs(rt, "a", 80))
 		s.set(nil)
 		time.Sleep(2 * time.Second)
