@@ -50,7 +50,7 @@ func (s *State) set(cfg Config) {
 	s.share.set(now, cfg.Limits, cfg.LocalShare)
 	// Let enough calls wait for a booking to keep the whole rate going through
 	// a slow round trip: at 1,000 a second and 50 ms, that is 50 calls.
-	s.gate.Overbook = int(min(max(cfg.Limits.Rate*storeTimeout.Seconds(), 1), maxBatch))
+	s.gate.Reserved.Overbook = int(min(max(cfg.Limits.Rate*storeTimeout.Seconds(), 1), maxBatch))
 }
 
 // Wait implements [pace.Meter].

@@ -17,13 +17,13 @@ const (
 )
 
 // account is what is known of one owner's quota in one scope. It is the
-// [pace.Meter] behind its own gate and holds. The gate's lock guards every field below the gate.
+// [pace.Meter] behind its own gate, whose lock guards every field below the gate.
 type account struct {
 	key   accountKey
 	users int // calls that hold the account; guarded by the Table's lock
 
 	gate       pace.Gate
-	holds      pace.Holds
+	holds      pace.Holds   // turns of attempts that are waiting for other limits
 	allowances []*allowance // oldest first
 	pause      pause
 	inFlight   inFlight

@@ -94,29 +94,3 @@ func charge(turns []*Holds) bool {
 	}
 	return room
 }
-
-// Holds is a [Meter] that keeps turns for attempts which are yet to leave. Nobody
-// else can have a held turn, but Limit counts it only once its attempt is charged.
-type Holds struct {
-	Limit Meter
-	Queue *Queue // where attempts wait for Limit; its lock guards the Holds
-	Wake  func() // tells all that wait for Limit to look again; called with the lock held
-	count int
-}
-
-// Wait implements [Meter].
-func (h *Holds) Wait(now time.Time, nth int) time.Duration { return h.Limit.Wait(now, h.count+nth) }
-
-// Take implements [Meter]. It holds the turn.
-func (h *Holds) Take(time.Time) bool {
-	h.count++
-	return true
-}
-
-// release gives up a turn that will not be used.
-func (h *Holds) release() {
-	h.Queue.mu.Lock()
-	defer h.Queue.mu.Unlock()
-	h.count--
-	h.Wake()
-}

@@ -16,36 +16,18 @@ import (
 // For example, if the limit has room for 5 requests and 3 are reserved, 2 more
 // calls get a reservation and the next call waits.
 type Gate struct {
-	// The lock guards both queues, the limit and Overbook.
+	// The lock guards both queues, the limit and Reserved.
 	sync.Mutex
 	calls, Attempts Queue
-	// Overbook is how many reservations may exist even while the limit has no room.
-	Overbook int
-
-	limit    Meter
-	reserved int // calls with a reservation, and retries, that are not yet charged
+	// Reserved holds a turn for each call with a reservation, and each retry, that is not yet charged.
+	Reserved Holds
 }
 
 // Init makes g guard limit. Waits and refusals are reported with reason.
 func (g *Gate) Init(reason transport.Reason, limit Meter) {
-	g.limit = limit
-	g.calls = Queue{reason: reason, mu: &g.Mutex, meter: reservations{g}}
+	g.Reserved = Holds{Limit: limit, Queue: &g.calls, Wake: g.calls.wake}
+	g.calls = Queue{reason: reason, mu: &g.Mutex, meter: &g.Reserved}
 	g.Attempts = Queue{reason: reason, mu: &g.Mutex, meter: charges{limit, g}}
-}
-
-// reservations is the Meter of Gate.calls: the limit, less what is reserved.
-type reservations struct{ gate *Gate }
-
-func (r reservations) Wait(now time.Time, nth int) time.Duration {
-	if nth += r.gate.reserved; nth > r.gate.Overbook {
-		return r.gate.limit.Wait(now, nth)
-	}
-	return 0
-}
-
-func (r reservations) Take(time.Time) bool {
-	r.gate.reserved++
-	return true
 }
 
 // charges is the Meter of Gate.Attempts. It ends a request's reservation as it charges
@@ -57,7 +39,7 @@ type charges struct {
 
 func (c charges) Take(now time.Time) (taken bool) {
 	if taken = c.Meter.Take(now); taken {
-		c.gate.release()
+		c.gate.Reserved.releaseLocked()
 	}
 	return taken
 }
@@ -67,7 +49,7 @@ func (g *Gate) Charge(c stack.Call, maxWait time.Duration, fetch func() bool) (d
 	var charged bool
 	defer func() {
 		if !charged { // also after a panic
-			g.Release()
+			g.Reserved.release()
 		}
 	}()
 	delay, refusal = g.Attempts.await(c, maxWait, fetch)
@@ -79,26 +61,14 @@ func (g *Gate) Charge(c stack.Call, maxWait time.Duration, fetch func() bool) (d
 func (g *Gate) Reserve() {
 	g.Lock()
 	defer g.Unlock()
-	g.reserved++
-}
-
-// Release ends a reservation whose request was not charged.
-func (g *Gate) Release() {
-	g.Lock()
-	defer g.Unlock()
-	g.release()
-}
-
-func (g *Gate) release() {
-	g.reserved--
-	g.calls.wake()
+	g.Reserved.count++
 }
 
 // TakeReserved ends a reservation, and takes a turn for its request if the limit still has room.
 func (g *Gate) TakeReserved() bool {
 	g.Lock()
 	defer g.Unlock()
-	g.release()
+	g.Reserved.releaseLocked()
 	return g.takeIfRoomFor(1)
 }
 
@@ -106,12 +76,12 @@ func (g *Gate) TakeReserved() bool {
 func (g *Gate) TakeSurplus() bool {
 	g.Lock()
 	defer g.Unlock()
-	return g.takeIfRoomFor(g.reserved + g.calls.Waiting() + 1)
+	return g.takeIfRoomFor(g.Reserved.count + g.calls.Waiting() + 1)
 }
 
 func (g *Gate) takeIfRoomFor(n int) bool {
-	now := time.Now()
-	return g.limit.Wait(now, n) == 0 && g.limit.Take(now)
+	now, limit := time.Now(), g.Reserved.Limit
+	return limit.Wait(now, n) == 0 && limit.Take(now)
 }
 
 // Wake tells the waiters that the limit has changed. The lock must be held.
@@ -152,6 +122,6 @@ func (t *Ticket) Redeem(a *stack.Attempt) bool {
 // Cancel ends the reservation if no attempt has redeemed it, as when the bulkhead refused the call.
 func (t *Ticket) Cancel() {
 	if t.gate != nil {
-		t.gate.Release()
+		t.gate.Reserved.release()
 	}
 }

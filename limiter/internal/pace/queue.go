@@ -120,11 +120,7 @@ func (q *Queue) waitInLine(c stack.Call, place *list.Element, cutoff mono.Time, 
 			nap = min(wait, fetchEvery)
 		}
 		delayed = delayed || wait > 0
-		select {
-		case <-time.After(nap):
-		case <-place.Value.(chan struct{}):
-		case <-ctx.Done():
-		}
+		c.Sleep(nap, place.Value.(chan struct{}))
 	}
 	return wait, false, delayed
 }
