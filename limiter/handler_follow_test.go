@@ -138,7 +138,9 @@ func TestOurClientRunsCloseToTheHandlersLimit(t *testing.T) {
 			jitter, latency time.Duration
 		}{{1, ms, 2 * ms}, {16, 5 * ms, 20 * ms}, {32, ms, 200 * ms}, {80, ms, 700 * ms}} {
 			t.Run(fmt.Sprintf("%s/%d workers/%v", name, load.workers, load.latency), func(t *testing.T) {
+				t.Parallel()
 				synctest.Test(t, func(t *testing.T) {
+					cfg := cfg // each load has a store of its own
 					if cfg.Fleet.Strict {
 						cfg.Fleet.Store = &store{latency: ms}
 					}
@@ -155,6 +157,7 @@ func TestOurClientRunsCloseToTheHandlersLimit(t *testing.T) {
 func TestOurClientRunsCloseToDrawnLimits(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
 				dice := rand.New(rand.NewPCG(seed, 1))
 				limit, count := oneOf(dice, 2.0, 7, 30, 120), oneOf(dice, 1, 2, 8, 40, 100)

@@ -54,6 +54,7 @@ func assertWithinShare(t *testing.T, seen []stub.Seen, cfg limiter.Config) {
 func TestEveryLimitHoldsOnTheWire(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
 				dice := rand.New(rand.NewPCG(seed, 2))
 				ofHost, ofRoute := drawLimits(dice, oneOf(dice, 10, 15)), drawLimits(dice, oneOf(dice, 3, 7))
