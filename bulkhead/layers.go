@@ -110,7 +110,7 @@ func kindOf(ctx context.Context, r *stack.Result) sampleKind {
 		return answered
 	case r.Status() == http.StatusServiceUnavailable:
 		return shed
-	case r.Sends > 0 && r.Err != nil && r.Class != transport.Abandoned && (neterr.IsTimeout(r.Err) || stack.Expired(ctx)):
+	case r.Err != nil && r.Class != transport.Abandoned && (neterr.IsTimeout(r.Err) || stack.Expired(ctx)):
 		return timedOut
 	}
 	return uninformative
