@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/cookiejar"
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -42,15 +43,26 @@ func withRenewedCookies(req *http.Request, resp *http.Response) *http.Request {
 // that the jar would send afterwards. A request does not show the Domain and Path
 // of its cookies, so they are taken to be the same as in set.
 func askJar(req *http.Request, set []*http.Cookie) (replaced, renewed []*http.Cookie) {
+	u := jarURL(req)
+	jar, _ := cookiejar.New(nil) // it never fails
+	for _, c := range set {
+		jar.SetCookies(u, []*http.Cookie{{Name: c.Name, Domain: c.Domain, Path: c.Path}})
+	}
+	replaced = jar.Cookies(u)
+	jar.SetCookies(u, set)
+	return replaced, jar.Cookies(u)
+}
+
+// jarURL returns the URL by which the caller's jar knows req. Only a request that a proxy
+// forwards has a RequestURI. Its jar is the browser's, which goes by the public name, and
+// whose Secure cookies pass through the proxy whether or not the last hop has TLS.
+func jarURL(req *http.Request) *url.URL {
 	u := *req.URL
 	u.Host = cmp.Or(req.Host, u.Host) // as http.Client does
-	jar, _ := cookiejar.New(nil)      // it never fails
-	for _, c := range set {
-		jar.SetCookies(&u, []*http.Cookie{{Name: c.Name, Domain: c.Domain, Path: c.Path}})
+	if req.RequestURI != "" {
+		u.Scheme, u.Host = "https", cmp.Or(req.Header.Get("X-Forwarded-Host"), u.Host)
 	}
-	replaced = jar.Cookies(&u)
-	jar.SetCookies(&u, set)
-	return replaced, jar.Cookies(&u)
+	return &u
 }
 
 // take removes the first cookie with that name and returns it, or nil if there is none.

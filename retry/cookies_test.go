@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"net/http"
 	"net/http/cookiejar"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -54,5 +57,35 @@ func TestRetryCarriesWhatTheCallersJarSendsNext(t *testing.T) {
 			assert.Equal(t, row.want, host.Seen()[2].Header.Get("Cookie"), "the retry")
 			assert.Equal(t, row.want, host.Seen()[3].Header.Get("Cookie"), "the jar")
 		})
+	}
+}
+
+func TestProxysRetryCarriesWhatTheBrowserSendsNext(t *testing.T) {
+	backend := &url.URL{Scheme: "http", Host: "backend.test"}
+	proxies := map[string]*httputil.ReverseProxy{
+		"Host kept": httputil.NewSingleHostReverseProxy(backend),
+		"Host rewritten": {Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetURL(backend)
+			r.SetXForwarded()
+		}},
+	}
+	for name, row := range map[string]struct{ set, want string }{
+		"Secure":            {"id=2; Secure", "id=2"},
+		"the public domain": {"id=2; Domain=shop.test", "id=2"},
+		"a foreign domain":  {"id=2; Domain=other.test", "id=1"},
+		"a deletion":        {"id=; Secure; Max-Age=0", ""},
+	} {
+		for kind, proxy := range proxies {
+			t.Run(name+", "+kind, func(t *testing.T) {
+				host := stub.NewHost(setting(503, row.set), ok)
+				proxy.Transport = retry.New(host, noDelay)
+				req := httptest.NewRequest(http.MethodGet, "/items/7", nil)
+				req.Host = "www.shop.test"
+				req.Header.Set("Cookie", "id=1")
+				proxy.ServeHTTP(httptest.NewRecorder(), req)
+				require.Len(t, host.Seen(), 2)
+				assert.Equal(t, row.want, host.Seen()[1].Header.Get("Cookie"))
+			})
+		}
 	}
 }
