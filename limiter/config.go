@@ -24,7 +24,9 @@ type Config struct {
 	Rate float64
 
 	// Burst is how many requests may go at once after a lull. Zero is one
-	// second's worth, and at least 1.
+	// second's worth, and at least 1. A request keeps its token while it waits
+	// for other limits, such as its host's fleet, so a route or a partition
+	// with room for a single token loses that time and falls short of its Rate.
 	Burst int
 
 	// Windows are limits of the form "N in any minute". All of them hold, and so does Rate.

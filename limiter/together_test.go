@@ -222,3 +222,64 @@ func TestWaitingRetryGetsTheTurnThatAnotherGivesUp(t *testing.T) {
 		assert.Equal(t, 5*time.Second, stub.Get(t.Context(), rt, routeURL).Took, "the route's next token comes at 8 s")
 	})
 }
+
+func TestCallBehindRetriesGetsATurnThatTheyGiveUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Status(200), stub.Status(200), stub.After(time.Second, stub.Status(503)), stub.Status(503), stub.Status(503), stub.Status(200))
+		rt := resilienthttp.New(host, limited(windows(per(5, 10*time.Second)...)), onRoute(func(c *limiter.Config) { c.Rate, c.Burst, c.Windows = 0.05, 5, nil }))
+		work(rt, 1, 2)
+		go stub.Get(t.Context(), rt, routeURL) // its retry waits in the route's line
+		synctest.Wait()
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(6*time.Second, cancel)
+		go stub.Together(2, func(int) stub.Result { return stub.Get(ctx, rt, routeURL) }) // their retries hold the route's last two tokens
+		time.Sleep(5 * time.Second)
+		assert.Equal(t, 5*time.Second, stub.Get(t.Context(), rt, routeURL).Took, "the host has room at 10 s, and the route's next token comes at 20 s")
+	})
+}
+
+// The retry waits from 5 s to 10 s for a token, and then finds a pause that began at 7 s.
+func TestRetryThatLosesItsTurnToAPauseKeepsToMaxWait(t *testing.T) {
+	for name, tc := range map[string]struct {
+		pause string
+		fleet bool
+		rival bool
+	}{
+		"the pause lasts until 15 s":        {pause: "8"},
+		"another caller takes the token":    {pause: "4", rival: true},
+		"the fleet's next turn is for 15 s": {pause: "4", fleet: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				host := stub.NewHost(stub.After(7*time.Second, stub.Status(429, "Retry-After", tc.pause)), stub.Status(503), stub.Status(200))
+				rt := whole(host, nil, follow, rate(0.2, 1), maxWait(7*time.Second), func(c *limiter.Config) {
+					if tc.fleet {
+						c.Fleet.Store = new(store)
+					}
+				})
+				go stub.Get(resilienthttp.WithMaxAttempts(t.Context(), 1), rt, stub.URL)
+				if tc.rival {
+					time.AfterFunc(10500*ms, func() { stub.Get(t.Context(), rt, stub.URL, "Api-Key", "b") })
+				}
+				time.Sleep(5 * time.Second)
+				got := stub.Get(t.Context(), rt, stub.URL)
+				assert.Equal(t, http.StatusServiceUnavailable, got.Status)
+				assert.Less(t, got.Took, 7*time.Second)
+			})
+		})
+	}
+}
+
+func TestShareThatShrinksWastesNoTurnOfTheFleet(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := resilienthttp.New(stub.Status(200), byTenant(shared(&store{latency: 40 * ms}), windows(hourly(10)...)))
+		require.Equal(t, 4, callsAs(rt, "a", 4))
+		for range 3 {
+			require.NoError(t, callAs(rt, "b").Err)
+		}
+		go callAs(rt, "b") // once this is sent, at 40 ms, the share of "a" falls from 5 to 4
+		time.Sleep(20 * ms)
+		time.AfterFunc(40*ms, func() { callAs(rt, "a") }) // applies the new share
+		assert.NoError(t, callAs(rt, "a").Err, "its turn is booked from 40 to 80 ms")
+	})
+}

@@ -26,8 +26,8 @@ type Config struct {
 func Layers(cfg Config, s *State) (stack.CallLayer, pace.Limit) {
 	s.set(cfg)
 	l := &layers{s, cfg.Store, cfg.MaxWait}
-	return l.call, pace.Limit{Await: func(a stack.Attempt) (*pace.Holds, time.Duration, *stack.Result) {
-		return nil, 0, l.admit(&a)
+	return l.call, pace.Limit{Await: func(a stack.Attempt, waited time.Duration) (*pace.Holds, time.Duration, *stack.Result) {
+		return nil, 0, l.admit(&a, waited)
 	}}
 }
 
@@ -61,7 +61,7 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 }
 
 // admit returns nil once the attempt has its turn.
-func (l *layers) admit(a *stack.Attempt) (refusal *stack.Result) {
+func (l *layers) admit(a *stack.Attempt, waited time.Duration) (refusal *stack.Result) {
 	c, t := a.Call, a.Req.Context().Value(l).(*ticket)
 	before, _ := l.report(c, false)
 	maxWait := t.waitLeft
@@ -69,7 +69,7 @@ func (l *layers) admit(a *stack.Attempt) (refusal *stack.Result) {
 		l.gate.Reserve()
 		maxWait = l.maxWait
 	}
-	delay, refusal := l.gate.Charge(c, maxWait, func() bool { return l.fetch(c) || l.probe(c) })
+	delay, refusal := l.gate.Charge(c, maxWait-waited, func() bool { return l.fetch(c) || l.probe(c) })
 	after, strict := l.report(c, refusal != nil)
 	if after.fault != "" {
 		c.Note(transport.Event{Kind: transport.KindFleetBypassed, Reason: after.fault})

@@ -32,7 +32,7 @@ type account struct {
 
 func newAccount(key accountKey) *account {
 	a := &account{key: key}
-	a.holds = pace.Holds{Limit: a, Queue: &a.gate.Attempts, Wake: a.gate.Wake}
+	a.holds = pace.Holds{Limit: a, Queue: &a.gate.Attempts, Wake: a.gate.Wake, Revocable: true}
 	a.gate.Init(transport.ReasonQuota, &a.holds)
 	return a
 }

@@ -64,11 +64,11 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 }
 
 // await holds a turn for an attempt in its call's account, unless it refuses the attempt.
-func (l *layers) await(a stack.Attempt) (held *pace.Holds, delay time.Duration, refusal *stack.Result) {
+func (l *layers) await(a stack.Attempt, waited time.Duration) (held *pace.Holds, delay time.Duration, refusal *stack.Result) {
 	t := a.Req.Context().Value(l).(*ticket)
 	t.account.pauseUntil(l.table.globalPause(t.account.key.owner))
 	switch gate := &t.account.gate; {
-	case a.Number == 1:
+	case a.Number == 1: // a first attempt never waits here; if it has lost its turn, its call waits without a slot
 		if !t.Redeem(&a) || !gate.TakeReserved() {
 			refusal = &stack.Result{Err: errTurnLost}
 		}
@@ -78,7 +78,7 @@ func (l *layers) await(a stack.Attempt) (held *pace.Holds, delay time.Duration, 
 		}
 	default: // a retry
 		gate.Reserve()
-		delay, refusal = gate.Charge(a.Call, min(l.maxWait, maxRetryWait), nil)
+		delay, refusal = gate.Charge(a.Call, min(l.maxWait, maxRetryWait)-waited, nil)
 	}
 	return &t.account.holds, delay, refusal
 }

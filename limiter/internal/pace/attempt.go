@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
@@ -11,11 +12,13 @@ import (
 type Limit struct {
 	// Await blocks until a has its turn, and returns where that turn is held and how long the limit
 	// delayed a. A fleet's turn is spent once it is booked, so a fleet returns no Holds.
-	Await func(a stack.Attempt) (held *Holds, delay time.Duration, refusal *stack.Result)
+	// If a has lost a turn and started over, waited is the part of MaxWait that it has already used.
+	Await func(a stack.Attempt, waited time.Duration) (held *Holds, delay time.Duration, refusal *stack.Result)
 	// Sending, if set, runs around the sending of an attempt that has been charged.
 	Sending stack.AttemptLayer
 	// Narrow says that the limit is for only some of the callers, as a tenant's share is. Attempts wait
-	// at narrow limits first, so that they hold no turn meanwhile which another caller could use.
+	// at narrow limits first, so that they hold no turn meanwhile which another caller could use. The
+	// price is that an attempt which waits for a slow route keeps a turn from its own tenant's other routes.
 	Narrow bool
 }
 
@@ -41,8 +44,9 @@ func Attempts(limits ...Limit) stack.AttemptLayer {
 	return func(next stack.Sender) stack.Sender {
 		next = sending(next)
 		return func(a stack.Attempt) stack.Result {
-			for {
-				switch charged, refusal := pass(a, limits); {
+			began := mono.Now()
+			for waited := time.Duration(0); ; waited = mono.Now().Sub(began) {
+				switch charged, refusal := pass(a, limits, waited); {
 				case refusal != nil:
 					return *refusal
 				case charged:
@@ -54,7 +58,7 @@ func Attempts(limits ...Limit) stack.AttemptLayer {
 }
 
 // pass waits for a turn at each limit, and then charges a to all of them or to none.
-func pass(a stack.Attempt, limits []Limit) (charged bool, refusal *stack.Result) {
+func pass(a stack.Attempt, limits []Limit, waited time.Duration) (charged bool, refusal *stack.Result) {
 	turns := make([]*Holds, 0, 5) // room for a quota, a route, a host and a share of both
 	defer func() {
 		if !charged { // also after an observer's panic
@@ -64,7 +68,7 @@ func pass(a stack.Attempt, limits []Limit) (charged bool, refusal *stack.Result)
 		}
 	}()
 	for _, l := range limits {
-		held, delay, refusal := l.Await(a)
+		held, delay, refusal := l.Await(a, waited)
 		if refusal != nil {
 			return false, refusal
 		}
@@ -76,15 +80,15 @@ func pass(a stack.Attempt, limits []Limit) (charged bool, refusal *stack.Result)
 	return charge(turns), nil
 }
 
-// charge spends the turns in one step. It spends none, and reports false, if a limit has
-// lost its room since the turn was held, as when the server has asked for a pause meanwhile.
+// charge spends the turns in one step. It spends none, and reports false, if a
+// revocable turn is gone, as when the server has asked for a pause since the turn was held.
 // All attempts meet their limits in the same order, so the locks cannot deadlock.
 func charge(turns []*Holds) bool {
 	for _, h := range turns {
 		h.Queue.mu.Lock()
 	}
 	now := time.Now()
-	room := !slices.ContainsFunc(turns, func(h *Holds) bool { return h.Limit.Wait(now, 1) > 0 })
+	room := !slices.ContainsFunc(turns, func(h *Holds) bool { return h.Revocable && h.Limit.Wait(now, 1) > 0 })
 	for _, h := range turns {
 		if room {
 			h.count--

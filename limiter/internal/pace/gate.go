@@ -13,6 +13,8 @@ import (
 // sent. But by then the call holds a bulkhead slot, so the long wait comes earlier:
 // a call waits for a reservation, and its attempt is charged in the queue Attempts.
 //
+// If the limit is itself a [Holds], the gate's charge only holds a turn there, which [Attempts] spends.
+//
 // For example, if the limit has room for 5 requests and 3 are reserved, 2 more
 // calls get a reservation and the next call waits.
 type Gate struct {

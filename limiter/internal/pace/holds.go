@@ -10,6 +10,10 @@ type Holds struct {
 	Wake  func() // tells those that wait for Limit to look again; called with the lock held
 	// Overbook is how many turns may be held even while Limit has no room.
 	Overbook int
+	// Revocable says that a held turn is lost if Limit has no room when the request is charged, as
+	// with a server's quota. Other turns stand even if Limit is lowered, as a tenant's share often
+	// is, because the request may meanwhile have spent a fleet's turn.
+	Revocable bool
 
 	count int
 }

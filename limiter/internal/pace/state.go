@@ -33,7 +33,7 @@ func NewState(refresh func() bool) *State {
 	s := &State{refresh: refresh}
 	s.calls = Queue{reason: transport.ReasonRateLimited, mu: &s.mu, meter: callMeter{s}}
 	s.attempts = Queue{reason: transport.ReasonRateLimited, mu: &s.mu, meter: &s.holds}
-	s.holds = Holds{Limit: &s.ofAttempts, Queue: &s.attempts, Wake: s.attempts.wake}
+	s.holds = Holds{Limit: &s.ofAttempts, Queue: &s.attempts, Wake: s.wake}
 	return s
 }
 
@@ -43,6 +43,11 @@ func (s *State) Set(limits Limits) {
 	defer s.mu.Unlock()
 	s.ofCalls.Set(time.Now(), limits)
 	s.ofAttempts.Set(time.Now(), limits)
+	s.wake()
+}
+
+// wake tells both queues that the limits have more room, or less. The lock must be held.
+func (s *State) wake() {
 	s.calls.wake()
 	s.attempts.wake()
 }
@@ -79,8 +84,8 @@ func Layers(limits Limits, maxWait time.Duration, s *State) (stack.CallLayer, Li
 			return r
 		}
 	}
-	return calls, Limit{Await: func(a stack.Attempt) (*Holds, time.Duration, *stack.Result) {
-		delay, refusal := s.attempts.await(a.Call, maxWait, s.refresh)
+	return calls, Limit{Await: func(a stack.Attempt, waited time.Duration) (*Holds, time.Duration, *stack.Result) {
+		delay, refusal := s.attempts.await(a.Call, maxWait-waited, s.refresh)
 		if refusal != nil { // the line is shorter, and calls may be waiting for that
 			s.mu.Lock()
 			defer s.mu.Unlock()
