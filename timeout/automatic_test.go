@@ -31,13 +31,15 @@ func TestAutomaticTotal(t *testing.T) {
 		each         time.Duration // how long those took
 		limit        time.Duration
 	}{
-		"a read":                    {"GET", "/a", 0, 0, 30 * s},
-		"a read of a quick kind":    {"GET", "/a", 1, s / 2, 30 * s},
-		"a read of a slow kind":     {"GET", "/a", 1, 5 * s, 150 * s},
-		"a write":                   {"POST", "/a", 0, 0, 15 * minute},
-		"a write of a quick kind":   {"POST", "/a", 50, s / 2, 15 * minute},
-		"a poll that says how long": {"GET", "/a?wait=2m", 10, s / 2, 150 * s},
-		"a poll that does not":      {"GET", "/a?index=7", 10, s / 2, 15 * minute},
+		"a read":                       {"GET", "/a", 0, 0, 30 * s},
+		"a read of a quick kind":       {"GET", "/a", 1, s / 2, 30 * s},
+		"a read of a slow kind":        {"GET", "/a", 1, 5 * s, 150 * s},
+		"a write":                      {"POST", "/a", 0, 0, 15 * minute},
+		"a write of a quick kind":      {"POST", "/a", 50, s / 2, 15 * minute},
+		"a poll that says how long":    {"GET", "/a?wait=2m", 10, s / 2, 150 * s},
+		"a write with a timeout":       {"POST", "/a?timeout=5s", 0, 0, 15 * minute},
+		"a write that asks for longer": {"POST", "/a?wait=20m", 0, 0, 20*minute + 30*s},
+		"a poll that does not":         {"GET", "/a?index=7", 10, s / 2, 15 * minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

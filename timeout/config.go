@@ -20,7 +20,8 @@ type Config struct {
 	// Zero is automatic. A caller's deadline is then the only limit. With no deadline,
 	// a read gets 30 s, or up to 15 minutes if its kind has been slow. A write gets 15
 	// minutes, however quick its kind has been, since a cut leaves its outcome unknown.
-	// A long poll gets what it asks for and 30 s more, and an RPC stream has no limit.
+	// A long poll gets what it asks for and 30 s more, though a write never gets less
+	// than 15 minutes. An RPC stream has no limit.
 	Total time.Duration
 
 	// Attempt limits one attempt until its response headers. Zero sets no limit; the

@@ -58,13 +58,14 @@ func (l *layers) least(limits stack.Limits) time.Duration {
 }
 
 func automaticTotal(c *stack.Call) time.Duration {
-	switch {
-	case c.Polls:
-		return timelimit.Poll(c.PollsFor)
-	case c.OnlyReads:
-		return timelimit.Read(c.Expected)
+	limit := timelimit.Read(c.Expected)
+	if c.Polls {
+		limit = timelimit.Poll(c.PollsFor)
 	}
-	return timelimit.Long // cutting a write leaves its outcome unknown
+	if !c.OnlyReads {
+		limit = max(limit, timelimit.Long) // cutting a write leaves its outcome unknown
+	}
+	return limit
 }
 
 // limitAttempt runs each attempt under a watchdog, which then stays with the response body.
