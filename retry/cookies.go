@@ -53,16 +53,14 @@ func askJar(req *http.Request, set []*http.Cookie) (replaced, renewed []*http.Co
 	return replaced, jar.Cookies(u)
 }
 
-// jarURL returns the URL by which the caller's jar knows req. Only a request that a proxy
-// forwards has a RequestURI. Its jar is the browser's, which goes by the public name, and
-// whose Secure cookies pass through the proxy whether or not the last hop has TLS.
+// jarURL returns the URL by which the caller's jar knows req. Secure is no bar to renewing
+// a cookie that req already carries, as it may on a hop without TLS behind a proxy.
 func jarURL(req *http.Request) *url.URL {
-	u := *req.URL
-	u.Host = cmp.Or(req.Host, u.Host) // as http.Client does
-	if req.RequestURI != "" {
-		u.Scheme, u.Host = "https", cmp.Or(req.Header.Get("X-Forwarded-Host"), u.Host)
+	host := cmp.Or(req.Host, req.URL.Host) // as http.Client does
+	if req.RequestURI != "" {              // a proxy is forwarding req, and the browser's jar goes by the public name
+		host = cmp.Or(req.Header.Get("X-Forwarded-Host"), host)
 	}
-	return &u
+	return &url.URL{Scheme: "https", Host: host, Path: req.URL.Path}
 }
 
 // take removes the first cookie with that name and returns it, or nil if there is none.

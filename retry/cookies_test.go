@@ -27,7 +27,7 @@ func setting(status int, lines string) stub.Func {
 }
 
 func TestRetryCarriesWhatTheCallersJarSendsNext(t *testing.T) {
-	for name, row := range map[string]struct{ url, host, held, set, want string }{
+	for name, row := range map[string]struct{ host, held, set, want string }{
 		"the default path":         {set: "id=2", want: "id=2"},
 		"a path that is not valid": {set: "id=2; Path=admin", want: "id=2"},
 		"a quoted value":           {set: `id="2"`, want: `id="2"`},
@@ -38,7 +38,6 @@ func TestRetryCarriesWhatTheCallersJarSendsNext(t *testing.T) {
 		"a foreign deletion":       {set: "id=; Domain=other.test; Max-Age=0", want: "id=1"},
 		"the domain in Host":       {host: "other.test", set: "id=2; Domain=other.test", want: "id=2"},
 		"Secure with TLS":          {set: "id=2; Secure", want: "id=2"},
-		"Secure without TLS":       {url: "http://www.shop.test/items/7", set: "id=2; Secure"},
 		"deleted and set again":    {set: "id=; Max-Age=0\nid=2", want: "id=2"},
 		"deleted on another path":  {set: "id=2\nid=; Path=/; Max-Age=0", want: "id=2"},
 		"one name on two paths":    {held: "id=1\nid=0; Path=/", set: "id=3; Path=/\nid=2", want: "id=2; id=3"},
@@ -48,7 +47,7 @@ func TestRetryCarriesWhatTheCallersJarSendsNext(t *testing.T) {
 			jar, _ := cookiejar.New(nil)
 			client := &http.Client{Transport: retry.New(host, noDelay), Jar: jar}
 			for range 3 {
-				req := stub.Request(t.Context(), http.MethodGet, cmp.Or(row.url, "https://www.shop.test/items/7"), "")
+				req := stub.Request(t.Context(), http.MethodGet, "https://www.shop.test/items/7", "")
 				req.Host = row.host
 				resp, err := client.Do(req)
 				require.NoError(t, err)
@@ -88,4 +87,13 @@ func TestProxysRetryCarriesWhatTheBrowserSendsNext(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestSecureCookieThatWasSentWithoutTLSIsRenewed(t *testing.T) {
+	host := stub.NewHost(setting(503, "id=2; Secure"), ok)
+	req := stub.Request(t.Context(), http.MethodGet, "http://backend.test/items/7", "")
+	req.Header.Set("Cookie", "id=1")
+	stub.Do(retry.New(host, noDelay), req)
+	require.Len(t, host.Seen(), 2)
+	assert.Equal(t, "id=2", host.Seen()[1].Header.Get("Cookie"))
 }
