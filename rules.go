@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/routetree"
@@ -32,7 +33,7 @@ type rule struct {
 	like  *rule  // for a route that is only named, the rule that its calls would have had without it
 
 	base   http.RoundTripper // what its attempts are given to
-	opaque bool              // base may add credentials
+	opaque func() bool       // whether base may add credentials; not asked before a call, since that makes the default base
 }
 
 // rules is what a client's options come to. A reload replaces it whole.
@@ -202,7 +203,7 @@ func (rs *rules) bind(base http.RoundTripper) error {
 				return r.blame(errors.New("WrapAttempt returned nil"))
 			}
 		}
-		r.opaque = stack.Opaque(r.base)
+		r.opaque = sync.OnceValue(func() bool { return stack.Opaque(r.base) })
 	}
 	return nil
 }

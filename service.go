@@ -49,7 +49,7 @@ func (t *Transport) newService(addr hostname.Addr) *service {
 // switched off is nil, and left out.
 func (t *Transport) compile(s *service, r *route, gate *breaker.State, limits allLimits) *stack.Route {
 	p := &r.policy
-	respond, stale := fallback.Layers(p.Fallback, &t.cache, r.opaque)
+	respond, stale := fallback.Layers(p.Fallback, &t.cache, r.opaque())
 	totalTimeout, attemptTimeout := timeout.Layers(p.Timeout, p.longestWait())
 	resumeFrom, resumeBodies := resume.Layers(p.Resume, p.Retry.Repeats(), &s.retry)
 	circuit, watchFirst := breaker.Layers(p.Breaker, gate)
@@ -69,7 +69,7 @@ func (t *Transport) compile(s *service, r *route, gate *breaker.State, limits al
 			t.controls.shed(p.Priority),
 			resumeFrom,   // where a request for the rest of a body starts: it gets no fallback
 			totalTimeout, // its time includes the waits below
-			coalesce.Layer(p.Coalesce, &s.coalesce, fallback.Callers(p.Fallback, r.opaque)), // a call that joins another spends nothing below
+			coalesce.Layer(p.Coalesce, &s.coalesce, fallback.Callers(p.Fallback, r.opaque())), // a call that joins another spends nothing below
 			resumeBodies,
 			circuit, // so that no call queues for a host that is down
 			queues,

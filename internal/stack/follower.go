@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"reflect"
+	"sync"
 	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
@@ -17,7 +18,7 @@ func DefaultBase(idle int) http.RoundTripper {
 	if !ok {
 		return belowOurs(http.DefaultTransport)
 	}
-	return &follower{Conduit: ConduitTo(transport.NewBase(plain, idle)), from: plain}
+	return &follower{from: plain, idle: idle}
 }
 
 // belowOurs looks past our own decorators, so that stacks never nest by accident.
@@ -34,7 +35,9 @@ func belowOurs(rt http.RoundTripper) http.RoundTripper {
 type follower struct {
 	Conduit
 	delivery.Safe
-	from *http.Transport
+	from   *http.Transport
+	idle   int
+	cloned sync.Once
 	// above is a replacement that has led back to us. It is a wrapper that callers
 	// reach us through, and should not see their requests a second time.
 	//
@@ -49,7 +52,7 @@ type detourKey struct{}
 func (f *follower) RoundTrip(req *http.Request) (*http.Response, error) {
 	replacement := f.replacement()
 	if replacement == nil || CameBack(f, req) {
-		return f.next.RoundTrip(req)
+		return f.underneath().RoundTrip(req)
 	}
 	sent := req.WithContext(context.WithValue(req.Context(), detourKey{}, f))
 	resp, err := replacement.RoundTrip(sent)
@@ -59,7 +62,16 @@ func (f *follower) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-func (f *follower) CloseIdleConnections() { (&http.Client{Transport: f.next}).CloseIdleConnections() }
+// underneath returns our base, which it makes when first asked. So a client in a package-level
+// variable still gets the proxy or the TLS roots that main sets on http.DefaultTransport.
+func (f *follower) underneath() http.RoundTripper {
+	f.cloned.Do(func() { f.next = transport.NewBase(f.from, f.idle) })
+	return f.next
+}
+
+func (f *follower) CloseIdleConnections() {
+	(&http.Client{Transport: f.underneath()}).CloseIdleConnections()
+}
 
 // replacement returns the transport to use in place of our base, or nil.
 func (f *follower) replacement() http.RoundTripper {

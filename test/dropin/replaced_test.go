@@ -1,7 +1,9 @@
 package dropin_test
 
 import (
+	"crypto/x509"
 	"net/http"
+	"net/url"
 	"testing"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/metrics"
 	"github.com/resilienthttp/resilienthttp/retry"
 )
 
@@ -44,6 +47,28 @@ func TestDefaultTransportMayBeReplacedLater(t *testing.T) {
 		assertAnswer(t, get(t, rt, stub.URL), 200, "ann's")
 		time.Sleep(time.Second)
 		assertAnswer(t, get(t, rt, stub.URL), 503, "down")
+	})
+}
+
+func TestDefaultTransportMayBeSetUpUntilTheFirstCall(t *testing.T) {
+	bubble(t, "with TLS roots", func(t *testing.T) {
+		s := serve(t, http2, reply(200, "trusted"))
+		roots := s.plain.TLSClientConfig.RootCAs
+		s.plain.TLSClientConfig.RootCAs = x509.NewCertPool()
+		replaceDefaultTransport(t, s.plain)
+		rt := resilienthttp.New(nil, resilienthttp.WithHost(s.url, spread), resilienthttp.WithObserver(metrics.New()))
+		s.plain.TLSClientConfig.RootCAs = roots
+		assertAnswer(t, get(t, rt, s.url), 200, "trusted")
+	})
+	bubble(t, "with a proxy that may go by the caller, whose answers are then not shared", func(t *testing.T) {
+		s := serve(t, http1, reply(200, "ann's", "Cache-Control", "max-age=60"))
+		replaceDefaultTransport(t, s.plain)
+		rt, asked := resilienthttp.New(nil), false
+		s.plain.Proxy = func(*http.Request) (*url.URL, error) { asked = true; return nil, nil }
+		assertAnswer(t, get(t, rt, s.url), 200, "ann's")
+		assert.True(t, asked)
+		s.play(reply(503, "down"))
+		assertAnswer(t, get(t, rt, s.url), 503, "down")
 	})
 }
 
