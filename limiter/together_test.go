@@ -109,7 +109,7 @@ func TestEveryLimitHoldsOnTheWire(t *testing.T) {
 					assertWithinShare(t, only(own, isRoute), ofRoute)
 				}
 				for _, began := range pauses {
-					assert.Zero(t, len(only(seen, func(s stub.Seen) bool { return s.At.After(began) && s.At.Sub(began) < time.Second })), "sent in a pause")
+					assert.Empty(t, only(seen, func(s stub.Seen) bool { return s.At.After(began) && s.At.Sub(began) < time.Second }), "sent in a pause")
 				}
 			})
 		})

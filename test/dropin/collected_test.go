@@ -29,8 +29,8 @@ func TestDroppedClientIsCollectedWhileItsObserverLives(t *testing.T) {
 			for range 3 {         // a sync.Pool keeps its items through one collection
 				runtime.GC()
 			}
-			assert.True(t, client.Value() == nil, "the client is kept")
-			assert.True(t, below.Value() == nil, "a route of the client is kept")
+			assert.Nil(t, client.Value(), "the client is kept")
+			assert.Nil(t, below.Value(), "a route of the client is kept")
 			runtime.KeepAlive(m)
 		})
 	}
