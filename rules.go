@@ -33,7 +33,7 @@ type rule struct {
 	like  *rule  // for a route that is only named, the rule that its calls would have had without it
 
 	base   http.RoundTripper // what its attempts are given to
-	opaque func() bool       // whether base may add credentials; not asked before a call, since that makes the default base
+	opaque func() bool       // whether base may add credentials; asked late, since asking copies http.DefaultTransport
 }
 
 // rules is what a client's options come to. A reload replaces it whole.

@@ -63,8 +63,8 @@ func (o *outage) add(req *http.Request, failure outcome) {
 	o.probing, o.newestFailure = false, max(o.newestFailure, failure.sent)
 }
 
-// admit decides on c while the breaker is open, and so many admitted calls have not yet ended.
-// With no denial c passes, as a probe or as an ordinary call.
+// admit decides on c while the breaker is open. Admitted is the number of calls that have
+// passed and not yet ended. With no denial c passes, as a probe or as an ordinary call.
 func (o *outage) admit(c *stack.Call, again bool, admitted int64) (probe bool, denied *denial) {
 	now, part := mono.Now(), o.failedPart(c)
 	if !again && part != nil {

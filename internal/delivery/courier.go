@@ -38,8 +38,11 @@ type Courier struct {
 func NewCourier(base http.RoundTripper) *Courier {
 	t, direct := base.(*http.Transport)
 	_, safe := base.(interface{ resendsSafely() })
-	noH2C := direct && (t.Protocols == nil || !t.Protocols.UnencryptedHTTP2())
-	return &Courier{base: base, direct: direct, noResend: safe, mayUseH2C: !safe && !noH2C}
+	mayUseH2C := !safe
+	if direct {
+		mayUseH2C = t.Protocols != nil && t.Protocols.UnencryptedHTTP2()
+	}
+	return &Courier{base: base, direct: direct, noResend: safe, mayUseH2C: mayUseH2C}
 }
 
 // Terms say how one request is to be sent.
