@@ -53,7 +53,7 @@ type Step struct {
 
 // Add appends a step, unless the waits and attempts say as much. Past 48 steps, it drops one from the middle.
 func (t *Timeline) Add(step Step) {
-	if step.Kind == transport.KindPaced || step.Kind == transport.KindRetry && step.Reason != transport.ReasonOverdue {
+	if step.Kind == transport.KindPaced || step.Kind == transport.KindRetry {
 		return
 	}
 	if len(t.Steps) == maxSteps {

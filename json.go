@@ -43,11 +43,10 @@ func (p *Policy) automatic(slots int) map[any]string {
 	least := timelimit.Least(p.Timeout.Attempt, p.longestWait())
 	note(&p.Timeout.Total, p.Timeout.Total == 0,
 		fmt.Sprintf("the caller's deadline, or from %v for a read to %v for a write", least, max(least, timelimit.Long)))
-	note(&p.Timeout.Attempt, p.Timeout.Attempt == 0, "an overdue read is joined by a second request")
 	note(&p.Timeout.BodyIdle, p.Timeout.BodyIdle == timeout.AutomaticIdle, timelimit.Short.String()+", or longer for a quiet stream")
 	note(&p.Limiter.Burst, p.Limiter.Burst == 0, "one second's worth")
 	note(&p.Limiter.Fleet.LocalShare, p.Limiter.Fleet.LocalShare == 0, "a quarter")
-	note(&p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxConcurrent == 0, "grows with demand")
+	note(&p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxConcurrent == 0, "10,000, until losses lower it")
 	note(&p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxConcurrent == 0 && slots > 0, fmt.Sprintf("now %d", slots))
 	note(&p.Breaker.Failures, p.Breaker.Failures == 0, "5, once nothing succeeds")
 	note(&p.Breaker.FailureRatio, p.Breaker.FailureRatio == 0, "half, if any of the breaker's numbers is set")

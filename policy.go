@@ -37,6 +37,17 @@ type Policy struct {
 	Resume   resume.Config
 	Coalesce coalesce.Config
 
+	// Patience is how long after its start a call would rather wait than fail, within its
+	// deadline. The default is 0, which fails fast. Set it for a batch job.
+	//
+	// Until then a call waits in place of each refusal: at an open breaker, for a slot, for
+	// a rate limit and for a Retry-After. While the host is down or throttling, a call that is
+	// safe to resend also goes past Retry.MaxAttempts. A call that gets a plain 500, or
+	// fails while others succeed, has only its usual attempts.
+	//
+	// A MaxAttempts, MaxRetryAfter or MaxWait that differs from its default wins for its own layer.
+	Patience time.Duration
+
 	// Classify says what the result of an attempt means to the layers. The
 	// default is [transport.Classify].
 	Classify transport.Classifier
@@ -85,6 +96,7 @@ func (p *Policy) validate() error {
 		p.Balance.Validate(),
 		p.Fallback.Validate(),
 		p.Deadline.Validate(),
+		config.Span("Patience", p.Patience),
 		config.Check(p.Classify != nil, "Classify", "nil", "a function"),
 		config.Check(p.Priority >= degrade.Optional && p.Priority <= degrade.Critical,
 			"Priority", p.Priority, "degrade.Optional, Standard or Critical"),

@@ -42,6 +42,12 @@ func WithMaxAttempts(ctx context.Context, n int) context.Context {
 	return stack.WithOptions(ctx, func(o *stack.Options) { o.MaxAttempts = max(n, 1) })
 }
 
+// WithPatience returns a context whose calls use d as [Policy.Patience]. A d that
+// is not positive makes them fail fast, whatever the policy says.
+func WithPatience(ctx context.Context, d time.Duration) context.Context {
+	return stack.WithOptions(ctx, func(o *stack.Options) { o.Patience = new(max(d, 0)) })
+}
+
 // WithoutFallback returns a context whose calls get neither a stale answer nor
 // that of Fallback.Respond.
 func WithoutFallback(ctx context.Context) context.Context {

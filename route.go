@@ -52,7 +52,7 @@ type limits struct {
 	measureLoad      stack.AttemptLayer
 }
 
-// allLimits is the limits that a call must pass. It lends the slots for a hedge or a rescue.
+// allLimits is the limits that a call must pass. It lends the slots for a hedge.
 type allLimits []limits
 
 func (all allLimits) TryAcquire() bool {

@@ -52,8 +52,9 @@ func (t *Transport) compile(s *service, r *route, gate *breaker.State, limits al
 	respond, stale := fallback.Layers(p.Fallback, &t.cache, r.opaque())
 	totalTimeout, attemptTimeout := timeout.Layers(p.Timeout, p.longestWait())
 	resumeFrom, resumeBodies := resume.Layers(p.Resume, p.Retry.Repeats(), &s.retry)
-	circuit, watchFirst := breaker.Layers(p.Breaker, gate)
+	paceRefusals, circuit, watchFirst := breaker.Layers(p.Breaker, gate)
 	gate.SetMode(s.mode)
+	persist, retries := retry.Layers(p.Retry, &s.retry, gate, limits)
 	var queues stack.CallLayer
 	var paceAttempts []limiter.Limit
 	var measureLoad stack.AttemptLayer
@@ -63,18 +64,21 @@ func (t *Transport) compile(s *service, r *route, gate *breaker.State, limits al
 	}
 
 	chain := stack.Chain{
-		Pattern: r.route.Text,
+		Pattern:  r.route.Text,
+		Patience: p.Patience,
 		Calls: []stack.CallLayer{
+			paceRefusals,   // slows only the refusals that no fallback has covered
 			respond, stale, // cover every failure and refusal below
 			t.controls.shed(p.Priority),
 			resumeFrom,   // where a request for the rest of a body starts: it gets no fallback
 			totalTimeout, // its time includes the waits below
 			coalesce.Layer(p.Coalesce, &s.coalesce, fallback.Callers(p.Fallback, r.opaque())), // a call that joins another spends nothing below
 			resumeBodies,
+			persist, // a call with patience passes the layers below for each attempt, so it holds no slot in between
 			circuit, // so that no call queues for a host that is down
 			queues,
 		},
-		Adapter: retry.Layer(p.Retry, &s.retry, gate, limits),
+		Adapter: retries,
 		Attempts: []stack.AttemptLayer{
 			watchFirst,                        // turns back a call whose breaker opened while it was queued
 			limiter.Attempts(paceAttempts...), // keeps retries, and calls that leave a queue together, to the rate

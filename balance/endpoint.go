@@ -51,7 +51,7 @@ func (e *endpoint) begin(now mono.Time, usual time.Duration) {
 }
 
 // stalled reports whether e has gone quiet with requests in flight. That shows a
-// hang long before any of them times out, which matters for writes: they cannot be rescued.
+// hang long before any of them times out, so few calls are lost to it.
 func (e *endpoint) stalled(now mono.Time) bool { return e.answerDue != 0 && now > e.answerDue }
 
 // startRest begins a rest. If escalate is set and the last rest was recent, the new rest is twice as long.

@@ -1,7 +1,6 @@
 package balance
 
 import (
-	"cmp"
 	"net/http"
 	"net/url"
 
@@ -33,9 +32,6 @@ func (g *group) layer(next stack.Sender) stack.Sender {
 		a.Req, a.Tried = t.endpoint.direct(logical), a.Tried|t.bit
 		if a.Followed() {
 			a.Endpoint = t.endpoint.name(a.Service.Name)
-		}
-		if t.hasPeer {
-			a.OverdueAfter = cmp.Or(a.OverdueWithPeer, a.OverdueAfter)
 		}
 		defer func() { r.Tried, r.Untried = a.Tried, g.finish(t, &a, &r) }() // r is zero after a panic
 		r = next(a)

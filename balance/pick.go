@@ -22,7 +22,6 @@ type ticket struct {
 	bit      stack.Endpoints
 	began    mono.Time
 	probe    bool // the endpoint was resting
-	hasPeer  bool // another endpoint is left that is untried, not resting and no backup
 }
 
 // An endpoint's rank is the sum of what speaks against it. The lowest rank is used.
@@ -61,7 +60,7 @@ func (g *group) pick(a *stack.Attempt) ticket {
 	}
 
 	best, candidates := 2*rankTried, g.candidates[:0] // worse than any rank
-	probe, well := -1, 0                              // the index of the endpoint to probe, and a count for hasPeer
+	probe := -1                                       // the index of the endpoint to probe
 	for i, e := range g.endpoints {                   // backups come last, so best is settled for the others by then
 		rank := e.rank(a.Tried&stack.Endpoint(i) != 0, now)
 		if rank < best {
@@ -69,9 +68,6 @@ func (g *group) pick(a *stack.Attempt) ticket {
 		}
 		if rank == best {
 			candidates = append(candidates, i)
-		}
-		if rank < rankBackup {
-			well++
 		}
 		if e.resting && a.Tried == 0 && probe < 0 && g.dueProbe(e, read, now) && (!e.source.backup || best >= rankBackup) {
 			probe = i
@@ -83,12 +79,12 @@ func (g *group) pick(a *stack.Attempt) ticket {
 	if probe >= 0 {
 		g.endpoints[i].restEnd = now.Add(longestRest) // so no other probe goes while this probe is in flight
 	} else {
-		i, well = g.lessBusy(candidates), well-1
+		i = g.lessBusy(candidates)
 	}
 	e := g.endpoints[i]
 	e.lastPick = g.picks
 	e.begin(now, a.Expected.Usual)
-	return ticket{endpoint: e, bit: stack.Endpoint(i), began: now, probe: e.resting, hasPeer: well > 0}
+	return ticket{endpoint: e, bit: stack.Endpoint(i), began: now, probe: e.resting}
 }
 
 func (g *group) dueProbe(e *endpoint, read bool, now mono.Time) bool {

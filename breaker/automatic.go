@@ -2,7 +2,6 @@ package breaker
 
 import (
 	"container/list"
-	"math"
 	"net/http"
 	"time"
 
@@ -24,51 +23,22 @@ const (
 // automatic is the circuit of a breaker with no numbers set. It refuses a call only
 // when the host has stopped answering, and the call is like those that have failed.
 type automatic struct {
-	calls    int64 // those in flight at the last success, and all that have come since
-	inFlight int64
-	// peakInFlight is the most calls that were lately in flight at a success. It fades by 0.1% with each.
-	peakInFlight float64
-
 	lastSuccess   mono.Time
 	newestSuccess mono.Time     // when the newest successful attempt was sent
 	gap           evidence.Mean // the usual time between two successes
 
-	hold   hold
 	outage *outage // nil unless a call has failed since the last success
 }
 
 func (a *automatic) admit(c stack.Call, again bool) (t ticket, denied *denial) {
-	if !again {
-		a.calls++
-	}
-	t.passed = a.outage != nil && a.outage.open
+	t.issuer, t.passed = a, a.outage != nil && a.outage.open
 	if t.passed {
-		t.probe, denied = a.outage.admit(&c, again, a.inFlight)
-	}
-	if denied == nil && !t.probe {
-		denied = a.holdBack(&c)
+		t.probe, denied = a.outage.admit(&c, again)
 	}
 	if denied != nil {
 		return ticket{}, denied
 	}
-	t.issuer, a.inFlight = a, a.inFlight+1
 	return t, nil
-}
-
-// holdBack returns a denial if c should wait for more evidence. A call that has a fallback answer never waits.
-func (a *automatic) holdBack(c *stack.Call) (denied *denial) {
-	// A run of plain 500s adds nothing to the failure streak, since it more often means bad requests than an outage.
-	if ongoing := a.outage; ongoing != nil && a.stopped(mono.Now()) && ongoing.failedPart(c) != nil &&
-		c.Service.Evidence.Host().Streak >= leastFailures {
-		denied = a.hold.forBlip(c, ongoing)
-	}
-	if denied == nil {
-		denied = a.hold.forSilence(c)
-	}
-	if denied != nil && c.HasFallbackAnswer() {
-		return nil
-	}
-	return denied
 }
 
 // stopped reports whether the host has stopped answering, in an outage that may be very young.
@@ -83,7 +53,6 @@ func (a *automatic) record(t ticket, o outcome) {
 	case o.verdict == neither && t.probe && ongoing != nil: // the probe proved nothing, so the next call may probe
 		ongoing.nextProbe, ongoing.lastProbe = min(ongoing.nextProbe, mono.Now()), 0
 	}
-	a.inFlight--
 }
 
 func (a *automatic) succeed(o outcome) {
@@ -91,8 +60,7 @@ func (a *automatic) succeed(o outcome) {
 		a.gap.Add(max(o.sent.Sub(a.newestSuccess), 0), 128)
 	}
 	a.lastSuccess, a.newestSuccess = max(a.lastSuccess, o.ended), max(a.newestSuccess, o.sent)
-	a.outage, a.calls = nil, a.inFlight-1 // inFlight still counts this call
-	a.peakInFlight = max(a.peakInFlight*(1-1.0/1024), float64(a.inFlight))
+	a.outage = nil
 }
 
 func (a *automatic) troubled() bool { return a.outage != nil }
@@ -120,28 +88,14 @@ func (a *automatic) bodyFailed(req *http.Request, o outcome, _ bool) { a.fail(re
 
 func (a *automatic) fail(req *http.Request, o outcome) {
 	if a.outage == nil {
-		a.outage = &outage{since: o.sent, onlyDeadlines: true}
+		a.outage = &outage{since: o.sent}
 	}
 	ongoing, now := a.outage, mono.Now()
 	ongoing.add(req, o)
 	down := now.Sub(ongoing.since)
 	if !ongoing.open && down >= leastSpan && a.stopped(now) {
 		ongoing.open, ongoing.nextProbe = true, now.Add(probeInterval(down))
-		ongoing.callers = newCallers(a.callRate(ongoing, down), a.peakInFlight)
 	}
-}
-
-// callRate returns how many calls a second would come if none were refused.
-func (a *automatic) callRate(ongoing *outage, down time.Duration) float64 {
-	calls := float64(a.calls)
-	perSecond := (calls + 2*math.Sqrt(calls)) / down.Seconds() // a small count may be low by chance
-	if ongoing.onlyDeadlines {                                 // the calls that are still in flight came within one deadline
-		perSecond = max(calls-float64(ongoing.failures), 1) / ongoing.slowest.Seconds()
-	}
-	if a.gap.Value > 0 {
-		perSecond = min(perSecond, 1/a.gap.Value.Seconds())
-	}
-	return perSecond
 }
 
 func (a *automatic) status() (transport.BreakerState, mono.Time) {

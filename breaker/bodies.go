@@ -53,7 +53,7 @@ func (l *layers) bodyFailed(body *stack.Tail, class transport.Class, counted boo
 	s := l.state
 	s.doubt.Add(class)
 	began, _ := body.LastRead()
-	o := outcome{verdict: failure, start: body.Start, sent: began, ended: mono.Now(), timedOut: stack.Expired(body.Req.Context())}
+	o := outcome{verdict: failure, start: body.Start, sent: began, ended: mono.Now()}
 	s.mu.Lock()
 	s.circuit.bodyFailed(body.Req, o, counted)
 	note(body.Service(), body.Req, s.unlock())

@@ -45,7 +45,8 @@ type Transport struct {
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	cfg, d, s := config.Build(DefaultConfig(), edits), stack.Over(next), new(State)
-	return &Transport{d, stack.Alone(d, stack.Pair(Layers(cfg, s))), s}
+	pace, admit, watchFirst := Layers(cfg, s)
+	return &Transport{d, stack.Alone(d, stack.Pair(stack.Nest(pace, admit), watchFirst)), s}
 }
 
 // RoundTrip sends req, or fails with a [*transport.RejectedError] around [ErrOpen].

@@ -104,7 +104,11 @@ func (k *classic) shouldOpen(counts gobreaker.Counts) bool {
 func (k *classic) rule() transport.Rule { return k.why }
 
 func (k *classic) admit(c stack.Call, _ bool) (ticket, *denial) {
-	if _, due := k.status(); k.probesFull() && due <= mono.Now() {
+	_, due := k.status()
+	if turn := turnToProbe(&c, due); turn != due && turn > mono.Now() {
+		return ticket{}, &denial{nextProbe: turn, probing: k.state == gobreaker.StateHalfOpen}
+	}
+	if k.probesFull() && due <= mono.Now() {
 		k.release(k.probes[0], neither) // a probe that hangs must not keep a recovered host shut
 	}
 	done, err := k.machine.Allow()

@@ -11,10 +11,10 @@ import (
 // Config says when a breaker opens and closes.
 //
 // With Failures, FailureRatio, Window, SlowCall, Cooldown and Probes at their defaults,
-// the breaker is automatic, and counts each call by its first attempt. It holds calls
-// back while the host looks down, opens when the host has stopped answering, refuses only
-// calls that are like those which failed, and makes a loop of workers wait rather than
-// burn through its work. Changing any of them makes it a classic breaker, which counts
+// the breaker is automatic, and counts each call by its first attempt. It opens when the
+// host has stopped answering, and refuses only calls that are like those which failed. A
+// refusal takes as long as those failures did, but no longer than the host's usual latency,
+// or than a second. Changing any of the six makes it a classic breaker, which counts
 // calls after their retries, and refuses every call at once while it is open.
 type Config struct {
 	// Disabled switches the breaker off.
@@ -43,8 +43,7 @@ type Config struct {
 	Probes int
 
 	// MaxWait is how long after its start any call may wait for the breaker. The
-	// default is 0. Set it for a batch job under a classic breaker, which would
-	// otherwise burn through its work list on refusals.
+	// default is 0, which leaves that to the call's patience.
 	MaxWait time.Duration
 
 	// ObserveOnly makes the breaker change state and report as usual, but refuse

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -22,6 +23,16 @@ const (
 	// A part of the host whose calls have missed this many probes gets a probe out of turn.
 	turnsMissed = 8
 )
+
+// longestRefusal is the longest that a call with no MaxWait or patience waits to be refused.
+const longestRefusal = time.Second
+
+// recentFailures is about how many failures tell how long the next would take.
+const recentFailures = 16
+
+// batchProbe is the longest that calls with patience wait for a probe after a plain 500. The
+// failures may be a run of bad items, and each of those holds up the batch until it has been a probe.
+const batchProbe = time.Second
 
 // unknownLatency is the longest latency that is assumed of a host that has never answered. Its
 // failures may have taken as long as a caller's whole deadline.
@@ -44,7 +55,8 @@ type outage struct {
 	suspects      suspects
 	newestFailure mono.Time     // when the newest failed attempt was sent
 	slowest       time.Duration // of the failures
-	onlyDeadlines bool          // every failure was a caller's deadline
+	usual         evidence.Mean // how long the recent failures took
+	plain500      bool          // the latest failure was one
 	inFlight      list.List     // when each first attempt in flight was sent, as a mono.Time, oldest first; none from before the outage
 
 	open      bool
@@ -52,48 +64,48 @@ type outage struct {
 	nextProbe mono.Time
 	lastProbe mono.Time
 	refusals  int // since that probe
-	callers   *callers
 }
 
 func (o *outage) add(req *http.Request, failure outcome) {
 	o.failures++
 	o.suspects.add(req, failure.status)
 	o.slowest = max(o.slowest, failure.ended.Sub(failure.sent))
-	o.onlyDeadlines = o.onlyDeadlines && failure.timedOut
+	o.usual.Add(failure.ended.Sub(failure.sent), recentFailures)
+	o.plain500 = failure.status == http.StatusInternalServerError
 	o.probing, o.newestFailure = false, max(o.newestFailure, failure.sent)
 }
 
-// admit decides on c while the breaker is open. Admitted is the number of calls that have
-// passed and not yet ended. With no denial c passes, as a probe or as an ordinary call.
-func (o *outage) admit(c *stack.Call, again bool, admitted int64) (probe bool, denied *denial) {
-	now, part := mono.Now(), o.failedPart(c)
-	if !again && part != nil {
-		o.callers.arrive()
-	}
+// admit decides on c while the breaker is open. With no denial c passes, as a probe or as an ordinary call.
+func (o *outage) admit(c *stack.Call, again bool) (probe bool, denied *denial) {
+	now, part := mono.Now(), o.suspects.condemned(c.Req)
 	switch {
-	case o.probeIsDue(part, now) && now <= c.Cutoff(mono.Never):
+	case o.probeIsDue(c, part, now) && now <= c.Cutoff(mono.Never):
 		o.probe(part, now)
 		return true, nil
-	case part == nil, o.mayBeWorking(now):
+	case part == nil:
 		return false, nil
-	case o.callers.looping && o.onlyDeadlines && admitted < int64(o.callers.mostWaiting):
-		return false, nil // a loop whose calls hang until their deadline is slowed by that, and gains nothing by waiting here
+	case o.mayBeWorking(now) && now >= c.PatientUntil(): // a call with patience can wait to be sure
+		return false, nil
 	}
 	if !again {
 		o.refusals++
 	}
-	return false, o.deny(c, now)
+	return false, o.deny(c, part, now)
 }
 
 // probeIsDue also gives a probe to a part of the host that has long had none. That
 // part may have recovered, and the rest may be failing only because we refuse it:
 // a server that calls back into this process does, as does a call that needs a login.
-func (o *outage) probeIsDue(part *suspect, now mono.Time) bool {
-	if part != nil && part.probed == 0 {
-		part.probed = now
+func (o *outage) probeIsDue(c *stack.Call, part *suspect, now mono.Time) bool {
+	var unprobed time.Duration
+	if part != nil {
+		part.probed = cmp.Or(part.probed, now)
+		unprobed = now.Sub(part.probed)
 	}
-	return now >= o.nextProbe || o.refusals >= refusalsPerProbe ||
-		part != nil && now.Sub(part.probed) >= turnsMissed*o.interval(now)
+	if turn := turnToProbe(c, o.nextProbe); turn != o.nextProbe { // c lets other calls go first
+		return now >= turn || unprobed >= 2*latestProbe
+	}
+	return now >= o.nextProbe || o.refusals >= refusalsPerProbe || unprobed >= turnsMissed*probeInterval(now.Sub(o.since))
 }
 
 func (o *outage) probe(part *suspect, now mono.Time) {
@@ -101,31 +113,11 @@ func (o *outage) probe(part *suspect, now mono.Time) {
 		part.probed = now
 	}
 	o.probing, o.refusals = true, 0
-	o.lastProbe, o.nextProbe = now, now.Add(o.interval(now))
-}
-
-// interval returns the time between two probes. A loop of workers loses an item to each failed
-// probe and none by waiting, so it probes less often: every 500 ms after 4 s, not every 100 ms.
-func (o *outage) interval(now mono.Time) time.Duration {
-	down := now.Sub(o.since)
-	if o.callers.looping && !o.onlyDeadlines {
-		return max(probeInterval(down), min(down/8, loopProbe))
-	}
-	return probeInterval(down)
+	o.lastProbe, o.nextProbe = now, now.Add(probeInterval(now.Sub(o.since)))
 }
 
 func (o *outage) rule(now mono.Time) transport.Rule {
 	return transport.Rule{Name: transport.RuleOutage, Count: o.failures, Span: now.Sub(o.since)}
-}
-
-// failedPart returns the failed part of the host that c is for, or nil if c may succeed. If
-// all failures were deadlines and c's kind has never been answered, that kind may just be
-// slow, which says nothing against a caller with twice as much time.
-func (o *outage) failedPart(c *stack.Call) *suspect {
-	if o.onlyDeadlines && c.Expected.Answers == 0 && c.Allowed() > 2*o.slowest {
-		return nil
-	}
-	return o.suspects.condemned(c.Req)
 }
 
 // mayBeWorking reports whether an attempt has been in flight for twice as long as the slowest failure. If
@@ -140,20 +132,22 @@ func (o *outage) mayBeWorking(now mono.Time) bool {
 	return false
 }
 
-// deny returns a denial that says how long c should wait, if at all, before it is refused. A call
-// of a loop waits for the host. Any other call waits only about as long as a probe's answer takes.
-func (o *outage) deny(c *stack.Call, now mono.Time) *denial {
-	denied := &denial{at: now, nextProbe: o.nextProbe, probing: o.probing}
-	if c.HasFallbackAnswer() {
-		return denied
+// deny returns the denial of c, which is for the given part of the host.
+//
+// The refusal takes as long as a failure would, so that workers who take the next item as soon as a call
+// ends go no faster than with a plain client. But it takes no longer than an answer would, so that
+// a server whose calls are refused needs no more workers than while the host is well.
+func (o *outage) deny(c *stack.Call, part *suspect, now mono.Time) *denial {
+	if o.plain500 && now < c.PatientUntil() {
+		o.nextProbe = min(o.nextProbe, now.Add(batchProbe))
 	}
-	denied.waitUntil, denied.queue = o.callers.enqueue(c)
-	if denied.queue != nil {
-		o.nextProbe = min(o.nextProbe, now.Add(loopProbe))
-		denied.nextProbe = o.nextProbe
-	} else if o.newestFailure < min(o.lastProbe, c.Start) { // the latest probe has not failed yet
-		usual := cmp.Or(c.Expected.Usual, c.Service.Evidence.Host().Latency, min(o.slowest, unknownLatency))
-		denied.waitUntil = c.Cutoff(min(o.lastProbe, c.Start).Add(usual * 5 / 4))
+	answerTakes := cmp.Or(c.Expected.Usual, c.Service.Evidence.Host().Latency, min(o.slowest, unknownLatency))
+	denied := &denial{at: now, nextProbe: turnToProbe(c, o.nextProbe), probing: o.probing, lines: &part.lines}
+	denied.notBefore = min(c.Start.Add(min(o.usual.Value, answerTakes, longestRefusal)), c.LastMoment())
+
+	// The latest probe may be about to close the breaker, so c waits for as long as that probe's answer should take.
+	if young := o.newestFailure < min(o.lastProbe, c.Start); young && !c.MayGetFallback() {
+		denied.waitUntil = c.Cutoff(min(o.lastProbe, c.Start).Add(min(answerTakes*5/4, longestRefusal)))
 	}
 	return denied
 }

@@ -25,7 +25,8 @@ type State struct {
 	circuit  circuit
 	state    transport.BreakerState // as the circuit last said
 	outdated bool                   // circuit is from an earlier Config, and is replaced when it closes
-	changed  chan struct{}          // closed when a waiting call should ask again; nil if none waits
+	lines    lines
+	changed  chan struct{} // closed when a waiting call should ask again; nil if none waits
 }
 
 // A circuit decides which calls pass. Its methods run under the State's lock.
@@ -66,13 +67,12 @@ type denial struct {
 	at        mono.Time // when the denial was made; may be zero
 	nextProbe mono.Time // when the next probe is due
 	probing   bool      // a probe, or an operator, may close the breaker sooner
-	// waitUntil, if set, is the end of a wait that the circuit itself asks for. For a call
-	// of a loop, queue counts the waiting calls, this call included.
-	waitUntil mono.Time
-	queue     *atomic.Int32
+	waitUntil mono.Time // if set, the end of a wait that the circuit itself asks for
+	notBefore mono.Time // if set, the earliest that the caller should get the refusal
+	lines     *lines    // where such calls wait, if they may wait for long; nil stands for the State's own
 	rule      transport.Rule
-	onlyHolds bool // the call will be let through in the end, and not refused
 
+	line     stack.Line      // the call's own among those lines, if it may wait for long
 	observed bool            // the denial is only to be reported
 	changed  <-chan struct{} // closed when the call should ask again
 }
@@ -83,7 +83,6 @@ type outcome struct {
 	start       mono.Time // of the call
 	sent, ended mono.Time // of its last attempt
 	status      int
-	timedOut    bool
 }
 
 type verdict uint8

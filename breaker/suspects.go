@@ -36,6 +36,7 @@ type suspects struct{ nodes map[uint64]*suspect }
 type suspect struct {
 	children, failures int
 	probed             mono.Time // when a request under it last went as a probe, or else was first refused
+	lines              lines     // of the calls under it that wait
 }
 
 func (s *suspects) add(req *http.Request, status int) {

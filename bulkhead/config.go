@@ -11,13 +11,13 @@ type Config struct {
 	// Disabled switches the bulkhead off.
 	Disabled bool
 
-	// MaxConcurrent is the number of slots. Zero is automatic: the limit grows with
-	// demand, up to 10,000, and comes down only when timeouts or 503s prove that the
-	// host cannot take so many.
+	// MaxConcurrent is the number of slots. Zero is automatic: the limit is 10,000, and
+	// comes down only when timeouts or 503s prove that the host cannot take so many. A host
+	// that has answered nothing for 30 s gets no more once 1,024 are in flight, but for probes.
 	MaxConcurrent int
 
 	// MaxQueue is the most calls that wait for a slot. Zero refuses at once. The
-	// default is 50,000.
+	// default is 50,000. A call with patience waits even if the queue is full.
 	MaxQueue int
 
 	// Adaptive lets the limit come down before any call is lost, to where the host is

@@ -9,11 +9,6 @@ import (
 )
 
 const (
-	firstLimit = 96
-	// longestSilence is how long the limit goes on growing for a host that answers nothing.
-	longestSilence = 30 * time.Second
-	// After that the limit gains a slot, for a probe, every thirtieth of the silence so far: every 4 s after 2 minutes.
-	probesPerSilence = 30
 	// A proven limit that no call has needed for this long says nothing of the host any more.
 	proofLasts = time.Minute
 	// soonestReview is the least time between two checks that a proven limit has not stalled.
@@ -38,6 +33,7 @@ const (
 	answered
 	timedOut
 	shed // a 503
+	otherResponse
 )
 
 func (s *sample) sent() mono.Time { return s.ended.Add(-s.took) }
@@ -50,7 +46,7 @@ type rule interface {
 }
 
 // controller sets the limit on calls that await their headers. Many calls in flight
-// are no sign of trouble, since a slow host needs them. So the limit grows with demand,
+// are no sign of trouble, since a slow host needs them. So the limit is the most allowed,
 // unless a rule has proved that the host cannot take more. The limit is then called proven.
 type controller struct {
 	limit, most int
@@ -61,17 +57,15 @@ type controller struct {
 	provenBy rule      // nil unless the limit is proven
 	needed   mono.Time // when a proven limit last held calls back
 
-	latency     time.Duration // a moving average over about 8 answers
-	answers     int           // since the last review
-	reviewed    mono.Time
-	silentSince mono.Time // when the limit first grew after the latest answer; zero if it has not
-	nextProbe   mono.Time // when a silent host may be given one more call
+	latency  time.Duration // a moving average over about 8 answers
+	answers  int           // since the last review
+	reviewed mono.Time
 }
 
 func (c *controller) configure(cfg Config, most int) {
 	if cfg.Adaptive != c.adaptive || most != c.most {
 		c.most, c.adaptive, c.provenBy = most, cfg.Adaptive, nil
-		c.limit, c.queueing = cmp.Or(cfg.MaxConcurrent, firstLimit), queueing{adaptive: cfg.Adaptive}
+		c.limit, c.queueing = most, queueing{adaptive: cfg.Adaptive}
 	}
 }
 
@@ -82,10 +76,7 @@ func (c *controller) observe(s sample, demand int) {
 	if s.kind == answered {
 		c.latency = cmp.Or(c.latency, s.took)
 		c.latency += (s.took - c.latency) / 8
-		if c.nextProbe != 0 && !c.proven() { // the silence is over
-			c.lift(demand)
-		}
-		c.answers, c.silentSince, c.nextProbe = c.answers+1, 0, 0
+		c.answers++
 	}
 	c.queueing.learn(s)
 	if !c.proven() {
@@ -99,14 +90,12 @@ func (c *controller) observe(s sample, demand int) {
 	if limit := c.provenBy.steer(s, c.limit, saturated); limit > 0 && limit < c.most && s.ended.Sub(c.needed) < proofLasts {
 		c.limit = limit
 	} else {
-		c.lift(demand)
+		c.lift()
 	}
 }
 
-// lift gives up any proof, and sets a limit with room for twice the demand.
-func (c *controller) lift(demand int) {
-	c.provenBy, c.limit = nil, min(max(2*demand, firstLimit), c.most)
-}
+// lift gives up any proof, and with it the lower limit.
+func (c *controller) lift() { c.provenBy, c.limit = nil, c.most }
 
 // seekProof asks each rule whether s completes its proof.
 func (c *controller) seekProof(s sample) {
@@ -117,25 +106,11 @@ func (c *controller) seekProof(s sample) {
 	}
 }
 
-// grow makes room for the demand and a quarter more, unless the limit is proven. It reports false
-// if the host has answered nothing for too long, given the slowest answer to expect.
-func (c *controller) grow(demand int, slowest time.Duration) bool {
-	now := mono.Now()
+// expire lifts a proven limit that no call has needed for a long time.
+func (c *controller) expire(now mono.Time) {
 	if now.Sub(c.needed) >= proofLasts {
-		c.provenBy = nil
+		c.lift()
 	}
-	if c.proven() || c.limit >= c.most {
-		return true
-	}
-	c.silentSince = cmp.Or(c.silentSince, now)
-	if now.Sub(c.silentSince) > max(longestSilence, 2*slowest) {
-		if now >= c.nextProbe { // hung calls may hold every slot, and only a new call can find the host back
-			c.limit, c.nextProbe = c.limit+1, now.Add(now.Sub(c.silentSince)/probesPerSilence)
-		}
-		return false
-	}
-	c.limit = min(max(c.limit, demand+demand/4), c.most)
-	return true
 }
 
 // maxWait returns how long a call may wait for a slot. Under an adaptive limit that has
@@ -161,14 +136,14 @@ func (c *controller) reviewAt() mono.Time {
 // reviewStall ends the period if that is due, and reports whether the proven limit has stalled.
 // In twice the latency, 40 slots should yield 80 answers. With under 20, the slots are
 // held by calls that hang, or that wait for calls of their own.
-func (c *controller) reviewStall(demand int) bool {
+func (c *controller) reviewStall() bool {
 	if mono.Now() < c.reviewAt() {
 		return false
 	}
 	stalled := 2*c.answers < c.limit
 	c.startReview()
 	if stalled && c.provenBy == &c.shedding {
-		c.lift(demand) // a mistake here costs only a few 503s
+		c.lift() // a mistake here costs only a few 503s
 	}
 	return stalled
 }

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -44,8 +45,8 @@ func (s *State) Rule() transport.Rule {
 	return s.pool.rule()
 }
 
-// TryAcquire takes a slot for a second request, if one is free and no call is waiting.
-func (s *State) TryAcquire() bool { return s.pool.tryAcquire(false) }
+// TryAcquire takes a slot for a hedge, if one is free and no call is waiting.
+func (s *State) TryAcquire() bool { return s.pool.tryAcquire(false, mono.Now()) }
 
 // Release gives back a slot from TryAcquire.
 func (s *State) Release() { s.pool.release() }
@@ -56,9 +57,11 @@ func (s *State) occupy(cfg Config) stack.CallLayer {
 	return func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) (r stack.Result) {
 			var waited delay
-			if !s.pool.tryAcquire(c.Polls) && !s.pool.await(&c, &waited) {
+			if !s.pool.tryAcquire(c.Polls, c.Start) && !s.pool.await(&c, &waited) {
 				waited.note(&c)
-				return c.GiveUp(ErrFull, transport.ReasonBulkheadFull, waited.rule, c.Latency().Usual)
+				r = c.GiveUp(ErrFull, transport.ReasonBulkheadFull, waited.rule, c.Latency().Usual)
+				r.HostDown = waited.rule.Name == transport.RuleSilence
+				return r
 			}
 			if rpc := c.Polls && body.IsRPC(c.Req); rpc || c.Polls && automatic {
 				l := s.pool.leaseUntilHeaders(rpc)
@@ -110,6 +113,8 @@ func kindOf(ctx context.Context, r *stack.Result) sampleKind {
 		return answered
 	case r.Status() == http.StatusServiceUnavailable:
 		return shed
+	case r.Resp != nil:
+		return otherResponse
 	case r.Err != nil && r.Class != transport.Abandoned && (neterr.IsTimeout(r.Err) || stack.Expired(ctx)):
 		return timedOut
 	}

@@ -25,6 +25,7 @@ type pool struct {
 	isShare  bool // the slots are one partition's part of another pool
 	maxQueue int
 	control  controller
+	silence  silence
 
 	awaiting int // calls that hold a slot and await their headers
 	leases   []*lease
@@ -44,22 +45,29 @@ func (p *pool) configure(cfg Config) {
 	p.dispatch()
 }
 
-func (p *pool) tryAcquire(polls bool) bool {
+func (p *pool) tryAcquire(polls bool, now mono.Time) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.take(polls)
+	return p.take(polls, now)
 }
 
 // take takes a slot if one is free. While calls wait, dispatch leaves none under the limit.
 // A long poll keeps the host no busier than an idle connection does, so under an automatic
 // limit it needs only a free slot.
-func (p *pool) take(polls bool) bool {
-	free := !p.full() && (polls && p.fixed == 0 || p.awaiting < p.control.limit)
-	if free {
-		p.awaiting++
+func (p *pool) take(polls bool, now mono.Time) bool {
+	if exempt := polls && p.fixed == 0; p.full() || !exempt && !p.hasRoom() {
+		return false
 	}
-	return free
+	if p.awaiting == 0 {
+		p.silence.since = now
+	}
+	p.awaiting++
+	return true
 }
+
+func (p *pool) hasRoom() bool { return p.underLimit() && !p.silent() }
+
+func (p *pool) underLimit() bool { return !p.full() && p.awaiting < p.control.limit }
 
 func (p *pool) full() bool { return p.awaiting+len(p.leases) >= p.most }
 
@@ -74,8 +82,13 @@ func (p *pool) release() {
 func (p *pool) observe(s sample) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if s.kind != timedOut {
+		p.silence = silence{since: s.ended}
+	}
 	wasProven := p.control.proven()
-	p.control.observe(s, p.awaiting+p.queue.Len())
+	if s.kind != otherResponse {
+		p.control.observe(s, p.awaiting+p.queue.Len())
+	}
 	p.dispatch()
 	if !wasProven && p.control.proven() {
 		p.control.startReview()
@@ -96,6 +109,8 @@ func (p *pool) rule() transport.Rule {
 	switch c := &p.control; {
 	case p.isShare:
 		name = transport.RuleShare
+	case p.heldBySilence():
+		return transport.Rule{Name: transport.RuleSilence, Count: silentCeiling, Span: mono.Now().Sub(p.silence.since)}
 	case c.provenBy == &c.queueing:
 		name = transport.RuleQueueing
 	case c.provenBy == &c.shedding:

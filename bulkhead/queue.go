@@ -9,18 +9,15 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// silentWait is how long a call waits for a slot at a host that has long been silent.
-const silentWait = time.Second
-
 // waiter is a call in the queue.
 type waiter struct {
 	joined  mono.Time
 	leaves  mono.Time // when it stops waiting
 	halfway mono.Time // halfway from the call's start to its cutoff
-	// patient keeps the call in the queue past its cutoff, when a usual answer would come too late. It is
+	// stays keeps the call in the queue past its cutoff, when a usual answer would come too late. It is
 	// set under an automatic limit, since a refusal that is quicker than a timeout only speeds up a loop of workers.
-	patient bool
-	rule    transport.Rule // the limit that it waits for
+	stays bool
+	rule  transport.Rule // the limit that it waits for
 
 	ready chan struct{} // closed when it has been given a slot
 	place *list.Element // nil once it has left the queue
@@ -54,32 +51,43 @@ func (p *pool) await(c *stack.Call, waited *delay) bool {
 	if !p.leave(w) {
 		return false
 	}
-	if c.Req.Context().Err() != nil || !w.patient && mono.Now() >= c.Cutoff(mono.Never) {
+	if c.Req.Context().Err() != nil || !w.stays && mono.Now() >= c.Cutoff(mono.Never) {
 		p.release() // the caller has left, or the host has slowed meanwhile
 		return false
 	}
 	return true
 }
 
-// join lets an unproven limit grow. It then takes a slot, or else a place in the queue if there is one.
+// join takes a slot, or else a place in the queue if there is one. A call with patience always gets a place.
 func (p *pool) join(c *stack.Call, cutoff mono.Time) (w *waiter, got bool) {
+	patientUntil, slowest := c.PatientUntil(), c.Latency().Slowest
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.sweep()
-	answering := p.control.grow(p.awaiting+p.queue.Len()+1, c.Latency().Slowest)
-	p.dispatch()
-	if got = p.take(c.Polls); got || p.queue.Len() >= p.maxQueue {
-		return nil, got
-	}
 	now := mono.Now()
-	w = &waiter{joined: now, halfway: c.Start.Add(cutoff.Sub(c.Start) / 2), patient: p.fixed == 0, rule: p.rule(), ready: make(chan struct{})}
+	p.sweep()
+	p.control.expire(now)
+	p.dispatch()
+	silent := p.heldBySilence()
 	switch {
-	case !answering: // a probe may be about to find the host back
+	case p.take(c.Polls, now):
+		return nil, true
+	case silent && (now.Sub(p.silence.since) < 2*slowest || p.silence.probe(now)): // such calls have been that slow before, or c is a probe
+		p.awaiting++
+		return nil, true
+	case p.queue.Len() >= p.maxQueue && now >= patientUntil:
+		return nil, false
+	}
+	w = &waiter{joined: now, halfway: c.Start.Add(cutoff.Sub(c.Start) / 2), stays: p.fixed == 0, rule: p.rule(), ready: make(chan struct{})}
+	switch {
+	case silent:
 		w.leaves = min(cutoff, now.Add(silentWait))
-	case w.patient:
+	case w.stays:
 		w.leaves = min(c.LastMoment(), now.Add(p.control.maxWait()))
 	default:
 		w.leaves = min(cutoff, now.Add(p.control.maxWait()))
+	}
+	if c.Patience > 0 {
+		w.leaves = max(min(w.leaves, c.Start.Add(c.Allowed())), patientUntil)
 	}
 	w.place = p.queue.PushBack(w)
 	if p.queue.Len() == 1 {
@@ -105,7 +113,7 @@ func (p *pool) leave(w *waiter) (got bool) {
 // is more work than the host can do, so once the oldest waiter is past halfway, the
 // newest go first: they can still be answered in time.
 func (p *pool) dispatch() {
-	for p.queue.Len() > 0 && !p.full() && p.awaiting < p.control.limit {
+	for p.queue.Len() > 0 && p.hasRoom() {
 		w := p.queue.Front().Value.(*waiter)
 		if p.control.proven() && mono.Now() > w.halfway {
 			w = p.queue.Back().Value.(*waiter)
@@ -131,7 +139,11 @@ func (p *pool) dequeue(w *waiter) {
 
 // scheduleReview sets a timer only while calls wait, so a healthy call pays for none.
 func (p *pool) scheduleReview() {
-	switch at := min(p.sweepAt, p.control.reviewAt()); {
+	at := min(p.sweepAt, p.control.reviewAt())
+	if p.heldBySilence() {
+		at = min(at, p.silence.nextProbe)
+	}
+	switch {
 	case p.queue.Len() == 0 || at == mono.Never:
 	case p.reviewer != nil:
 		p.reviewer.Reset(max(mono.Until(at), 1))
@@ -142,12 +154,13 @@ func (p *pool) scheduleReview() {
 
 // review runs on a timer, since no result may come to move the queue. It takes back the slots
 // of bodies that nobody reads. If a proven limit has stalled, it admits the newest waiter
-// over the limit: the calls in flight may be waiting for that very call.
+// over the limit: the calls in flight may be waiting for that very call. A silent host gets
+// that waiter as a probe.
 func (p *pool) review() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.sweep()
-	if p.queue.Len() > 0 && p.control.reviewStall(p.awaiting+p.queue.Len()) && !p.full() {
+	if p.queue.Len() > 0 && (p.control.reviewStall() && !p.full() || p.heldBySilence() && p.silence.probe(mono.Now())) {
 		p.admit(p.queue.Back().Value.(*waiter))
 	}
 	p.dispatch()

@@ -40,7 +40,8 @@ type State struct {
 type key struct {
 	layer               *layer // which stands for the policy
 	request, conditions identity.Digest
-	replaced            bool          // see stack.Origin
+	replaced            bool // see stack.Origin
+	patience            time.Duration
 	attempt, bodyIdle   time.Duration // these three are the caller's own options
 	maxAttempts         int
 }
@@ -68,7 +69,7 @@ func (l *layer) call(c stack.Call) stack.Result {
 	if !mayJoin(c, id) {
 		return l.next(c)
 	}
-	k := key{layer: l, request: l.callers.Key(id, c.Req), conditions: id.Conditions(), replaced: c.Replaced}
+	k := key{layer: l, request: l.callers.Key(id, c.Req), conditions: id.Conditions(), replaced: c.Replaced, patience: c.Patience}
 	k.attempt, k.bodyIdle, k.maxAttempts = c.Options.Attempt, c.Options.BodyIdle, c.Options.MaxAttempts
 	f, leads := l.join(c, k)
 	if leads {

@@ -60,16 +60,16 @@ func (d detached) Err() error {
 	return d.Context.Err()
 }
 
-// hasAnswer is what the leader's fallback said when the flight began.
-type hasAnswer bool
+// mayAnswer is what the leader's fallback said when the flight began.
+type mayAnswer bool
 
-func (h hasAnswer) HasAnswer() bool { return bool(h) }
+func (m mayAnswer) MayAnswer() bool { return bool(m) }
 
 // start sends a copy of the leader's call, which holds nothing that ends with that call.
 func (f *flight) start(c stack.Call) {
 	f.req = c.Req.Clone(f.ctx)
 	f.req.Cancel = nil //nolint:staticcheck // http.Client.Timeout sets it
-	c.Fallback = hasAnswer(c.Fallback != nil && c.Fallback.HasAnswer())
+	c.Fallback = mayAnswer(c.MayGetFallback())
 	route := c.Route()
 	go func() {
 		defer f.land()
@@ -160,7 +160,7 @@ func (f *flight) leave(leads bool, why error) bool {
 // await returns the result of c, whose request is id.
 func (f *flight) await(c stack.Call, id *identity.Identity, leads bool) stack.Result {
 	began := mono.Now()
-	c.Sleep(mono.Until(c.Deadline), f.done)
+	f.sleep(&c)
 	if !leads {
 		c.Waited(began, transport.ReasonShared, transport.Rule{})
 	}
@@ -174,12 +174,31 @@ func (f *flight) await(c stack.Call, id *identity.Identity, leads bool) stack.Re
 		return f.copyFor(c, f.result.Sends)
 	case leads:
 		return f.handOver(c)
-	case f.shared && f.variedIn(id) == f.varied:
+	case f.shared && f.variedIn(id) == f.varied && !f.gaveUpBefore(&c):
 		c.Note(transport.Event{Kind: transport.KindCoalesced, Reason: transport.ReasonShared})
 		return f.copyFor(c, 0)
 	}
 	c.Note(transport.Event{Kind: transport.KindCoalesced, Reason: transport.ReasonNotShared})
 	return f.next(c)
+}
+
+// sleep waits for the result, within the time limit of c. A shared request has no watchdog
+// that would know of an automatic limit, so it is here that such a limit gets its overtime.
+func (f *flight) sleep(c *stack.Call) {
+	var overtime stack.Overtime
+	defer overtime.End()
+	for c.Sleep(mono.Until(c.Deadline), f.done) && !f.landed() && c.Automatic > 0 {
+		longer := overtime.Ask(c.Origin, c.Total)
+		if longer == 0 {
+			return
+		}
+		c.Deadline, c.Total = c.Start.Add(longer), longer
+	}
+}
+
+// gaveUpBefore reports whether the request has failed while c would still rather wait than fail.
+func (f *flight) gaveUpBefore(c *stack.Call) bool {
+	return stack.MayPass(f.result.Class) && c.PatienceLeft() > 0
 }
 
 // variedIn returns a digest of the headers of the request id that the response's Vary names.

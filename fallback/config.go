@@ -12,7 +12,8 @@ import (
 // server offers it for reuse, by a freshness lifetime above zero (max-age,
 // s-maxage, Expires) or by stale-if-error. It may be served for its lifetime plus
 // its stale-if-error, or without that for one more lifetime, and at most 5 minutes
-// past its lifetime.
+// past its lifetime. That second lifetime covers only a host that fails or cannot be
+// reached, and not a 429 or a limit of our own.
 //
 // A transport underneath that is neither net/http's nor this module's may pick
 // credentials by context, and so may a Proxy function of your own. Over those the

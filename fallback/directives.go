@@ -15,6 +15,7 @@ const unlimited = time.Duration(math.MaxInt64 / 2)
 type directives struct {
 	noStore        bool
 	forbids        bool // no-store or no-cache
+	private        bool
 	mustRevalidate bool // never to be served once it is stale
 
 	maxAge, sharedMaxAge, staleIfError, maxStale time.Duration // unlimited if absent
@@ -36,6 +37,8 @@ func (d *directives) add(name, value string) {
 		d.noStore, d.forbids = true, true
 	case header.Is(name, "no-cache"):
 		d.forbids = true
+	case header.Is(name, "private"):
+		d.private = true
 	case header.Is(name, "must-revalidate"), header.Is(name, "proxy-revalidate"):
 		d.mustRevalidate = true
 	case header.Is(name, "max-age"):

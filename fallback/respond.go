@@ -52,10 +52,11 @@ func DropWrites() Responder {
 	}
 }
 
-// responder tells the layers below that a refused call will get an answer.
+// responder tells the layers below that a refused call may get an answer. Only the
+// Responder could say for sure, and it must not be asked about a call that may yet be sent.
 type responder struct{}
 
-func (responder) HasAnswer() bool { return true }
+func (responder) MayAnswer() bool { return true }
 
 func (respond Responder) layer(next stack.Caller) stack.Caller {
 	return func(c stack.Call) stack.Result {

@@ -24,6 +24,10 @@ func staleAnswer(e *cache.Entry, id *identity.Identity, failed *stack.Result, ma
 	if now >= terms.expiry(e, maxStale) || !accepts(id, age, lifetime) || e.Vary != id.Varied(terms.vary) {
 		return nil
 	}
+	// With nobody's leave, RFC 9111 (4.2.4) allows a stale answer only for a host that fails or cannot be reached.
+	if hasLeave := maxStale != AsServerAllows || terms.staleIfError != unlimited; age >= lifetime && !hasLeave && !hostFails(failed) {
+		return nil
+	}
 	// A conditional request gets only what the host answered to the same conditions.
 	// Its sender may hold a newer version than ours.
 	if conditions := id.Conditions(); conditions != (identity.Digest{}) && conditions != e.Conditions {
@@ -44,6 +48,9 @@ func staleAnswer(e *cache.Entry, id *identity.Identity, failed *stack.Result, ma
 		Uncompressed:  e.Uncompressed,
 	}
 }
+
+// hostFails reports whether the host has failed the call, or the call was refused because the host is down.
+func hostFails(r *stack.Result) bool { return stack.Blames(r.Class) || r.HostDown }
 
 // forwarding says whether the host was tried, and what came of it.
 func forwarding(failed *stack.Result) string {

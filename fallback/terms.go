@@ -59,12 +59,17 @@ func offersReuse(h http.Header) bool {
 	return t.offeredAge(t.lifetime(mono.Now())) > 0
 }
 
-// lifetime returns the freshness lifetime, which is 0 unless stated.
+// lifetime returns the freshness lifetime, which is 0 unless stated. A private answer
+// is not meant for the shared caches that s-maxage addresses, so there that can only shorten it.
 func (t *terms) lifetime(received mono.Time) time.Duration {
-	switch {
-	case t.sharedMaxAge != unlimited:
+	if t.sharedMaxAge != unlimited && !t.private {
 		return t.sharedMaxAge
-	case t.maxAge != unlimited:
+	}
+	return min(t.privateLifetime(received), t.sharedMaxAge)
+}
+
+func (t *terms) privateLifetime(received mono.Time) time.Duration {
+	if t.maxAge != unlimited {
 		return t.maxAge
 	}
 	expires, ok := header.Date(t.expires)

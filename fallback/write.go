@@ -52,10 +52,11 @@ func pathOnSameHost(target url.URL, host, location string) (string, bool) {
 }
 
 // saysNothingChanged reports whether a write was declined. A 404, 409, 410 or 412 does
-// not count, since it says that our copy is out of date already.
+// not count, since it says that our copy is out of date already. Nor does a 408,
+// which some servers send while the handler is still running.
 func saysNothingChanged(status int) bool {
 	switch status {
-	case http.StatusNotFound, http.StatusConflict, http.StatusGone, http.StatusPreconditionFailed:
+	case http.StatusNotFound, http.StatusConflict, http.StatusGone, http.StatusPreconditionFailed, http.StatusRequestTimeout:
 		return false
 	}
 	return status/100 == 4

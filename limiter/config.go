@@ -48,7 +48,7 @@ type Config struct {
 	// MaxWait is the longest that a request waits for its turn, before it has a
 	// bulkhead slot and again after. One whose turn would come later, or too late
 	// for an answer by its deadline, is refused at once. The default
-	// is 30 s; zero never waits.
+	// is 30 s, or the call's patience if that is longer; zero never waits.
 	MaxWait time.Duration
 }
 
@@ -58,7 +58,7 @@ type Config struct {
 type Window = pace.Window
 
 // DefaultConfig returns the Config that New starts from.
-func DefaultConfig() Config { return Config{MaxWait: 30 * time.Second} }
+func DefaultConfig() Config { return Config{MaxWait: pace.DefaultMaxWait} }
 
 // Validate reports each field that is out of range.
 func (c Config) Validate() error {

@@ -28,11 +28,11 @@ var possible = map[transport.Kind]map[transport.Kind]reasons{
 		transport.KindWait:        {transport.ReasonBulkheadFull},
 	},
 	transport.KindRetry: {
-		transport.KindRetry: slices.Concat(faults, reasons{transport.ReasonStatus, transport.ReasonThrottled, transport.ReasonOverdue}),
+		transport.KindRetry: slices.Concat(faults, reasons{transport.ReasonStatus, transport.ReasonThrottled}),
 		transport.KindRetryWithheld: {
 			transport.ReasonAttempts, transport.ReasonUnsafe, transport.ReasonBody, transport.ReasonBudget,
-			transport.ReasonDeadline, transport.ReasonRetryAfter, transport.ReasonBreakerOpen},
-		transport.KindWait: {transport.ReasonBackoff},
+			transport.ReasonFutile, transport.ReasonDeadline, transport.ReasonRetryAfter, transport.ReasonBreakerOpen},
+		transport.KindWait: {transport.ReasonBackoff, transport.ReasonBudget},
 	},
 	transport.KindResume:  {transport.KindResume: {transport.ReasonResumed, transport.ReasonBudget, transport.ReasonChanged, transport.ReasonError}},
 	transport.KindBreaker: {transport.KindRefusal: {transport.ReasonBreakerOpen}, transport.KindWait: {transport.ReasonBreakerOpen}},

@@ -6,6 +6,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -15,8 +16,30 @@ const (
 	holdWait  = 50 * time.Millisecond
 )
 
-// uploadWait is how long a retry waits for the attempt before it to let go of the request body.
-const uploadWait = time.Second
+// longestAdded is the most that a retry waits for any reason but its own backoff or the host's
+// wish. With the default of two retries, a call therefore waits for at most a second.
+const longestAdded = 500 * time.Millisecond
+
+// delay returns how long to wait before the next attempt, given the wait that the host asked for.
+//
+// The ceiling of the random part doubles with each failure of the call. The host's failure streak
+// raises it too, so that a lone failure is retried quickly and a blip is waited out.
+func (s *series) delay(asked time.Duration) time.Duration {
+	if s.failsOver() {
+		return 0
+	}
+	timeLeft := mono.Until(s.call.Deadline)
+	if s.stillRunning() && neterr.IsTimeout(s.history.first.Err) { // so slow an attempt will not end in a moment
+		asked = max(asked, min(timeLeft/3, s.cfg.MaxRetryAfter))
+	}
+	limit := ceiling(&s.cfg, s.number, timeLeft-asked)
+	// After a 429 with Retry-After, a longer delay would miss the start of the next quota window.
+	if asked == 0 || s.latest.Class != transport.Throttled {
+		streak := max(s.call.Service.Evidence.Host().Streak, 1)
+		limit = max(limit, min(ceiling(&s.cfg, streak, timeLeft-asked), longestAdded))
+	}
+	return asked + jitter(limit)
+}
 
 // ceiling returns the bound on the delay after a run of failures, which is at
 // least 1. It leaves half of timeLeft for the attempt itself.
@@ -53,16 +76,16 @@ func (s *series) backOff(delay time.Duration) (withheld transport.Reason) {
 	case !c.Sleep(mono.Until(began.Add(delay)), nil):
 		return stopped
 	}
-	return s.awaitUpload()
+	return s.awaitUpload(began.Add(longestAdded))
 }
 
 // awaitUpload waits until the transport has let go of the latest attempt's body.
 // GetBody may rewind a file that the two attempts would otherwise read together.
-func (s *series) awaitUpload() (withheld transport.Reason) {
+func (s *series) awaitUpload(until mono.Time) (withheld transport.Reason) {
 	upload, idle := s.latest.Upload, make(chan struct{})
 	switch {
 	case upload == nil || !upload.WhenIdle(func() { close(idle) }):
-	case !s.call.Sleep(min(uploadWait, mono.Until(s.call.Deadline)/2), idle):
+	case !s.call.Sleep(min(mono.Until(until), mono.Until(s.call.Deadline)/2), idle):
 		return stopped
 	case upload.Reading():
 		return transport.ReasonBody

@@ -1,12 +1,11 @@
 package retry
 
 import (
-	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/internal/window"
 )
 
@@ -19,13 +18,6 @@ const (
 	earningsHeld     = 10 * time.Second
 )
 
-// When the budget is spent, up to mostLate calls at a time may still retry, after
-// lateDelay or up to twice that.
-const (
-	mostLate  = 512
-	lateDelay = time.Second
-)
-
 // budget bounds the retries to one host, so that they cannot multiply the load
 // on a host that is already failing. The zero budget holds budgetStart.
 type budget struct {
@@ -33,8 +25,8 @@ type budget struct {
 	spent     float64   // budgetStart less the balance, which may be over the cap until the next spend
 	settled   mono.Time // when the balance last took in what time earns
 	successes window.Counter
-	late      atomic.Int32 // late retries that are waiting; they cost nothing
 	overload  overload
+	line      stack.Line // of the calls with patience that wait for the budget; nil until there is one
 }
 
 // earn takes in a success.
@@ -54,8 +46,8 @@ func (b *budget) allowShed() bool {
 	return b.overload.allow(mono.Now())
 }
 
-// spend pays for one retry, if it can.
-func (b *budget) spend() bool {
+// spend pays for one retry, if that leaves a balance of at least reserve.
+func (b *budget) spend(reserve float64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := mono.Now()
@@ -63,7 +55,7 @@ func (b *budget) spend() bool {
 	recent := earnedPerSuccess*float64(b.successes.Sum(now)) + earnedPerSecond*earningsHeld.Seconds()
 	b.spent = max(b.spent-earnedPerSecond*max(now.Sub(b.settled), 0).Seconds(), min(0, budgetStart-recent))
 	b.settled = now
-	if b.spent+1 > budgetStart {
+	if b.spent+1+reserve > budgetStart {
 		return false
 	}
 	b.spent++
@@ -82,32 +74,11 @@ func (b *budget) start(now mono.Time) {
 	}
 }
 
-// pay settles what the next retry costs, given the wait that the host asked for. It
-// returns the least delay that the retry must then keep.
-func (s *series) pay(asked, timeLeft time.Duration) (least time.Duration, affordable bool) {
-	if asked >= time.Second { // the host is pacing its clients itself
-		return 0, true
+func (b *budget) waiting() stack.Line {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.line == nil {
+		b.line = stack.NewLine()
 	}
-	if s.latest.Status() == http.StatusServiceUnavailable && !s.budget.allowShed() {
-		return 0, false
-	}
-	s.paid = s.budget.spend()
-	if s.paid {
-		return 0, true
-	}
-	// A late retry adds little load, and keeps a loop of workers from racing through
-	// its list on quick failures. Delays that the user has set are not lengthened.
-	least = min(lateDelay+jitter(lateDelay), timeLeft/2)
-	defaults := DefaultConfig()
-	return least, s.cfg.BaseDelay == defaults.BaseDelay && s.cfg.MaxDelay == defaults.MaxDelay && s.budget.reserveLate(least)
-}
-
-// reserveLate takes a place among the late retries for the time d, if a place is free. It does not block.
-func (b *budget) reserveLate(d time.Duration) bool {
-	if b.late.Add(1) > mostLate {
-		b.late.Add(-1)
-		return false
-	}
-	time.AfterFunc(d, func() { b.late.Add(-1) })
-	return true
+	return b.line
 }

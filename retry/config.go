@@ -14,8 +14,8 @@ type Config struct {
 	// guard that stops net/http from resending a request that the host may have processed.
 	Disabled bool
 
-	// MaxAttempts is the most attempts that one call makes, the first included.
-	// The default is 3.
+	// MaxAttempts is the most attempts that one call makes, the first and any hedge
+	// included. The default is 3, which a call with patience may exceed.
 	MaxAttempts int
 
 	// BaseDelay is the ceiling of the first delay, which doubles with each
@@ -24,7 +24,8 @@ type Config struct {
 	BaseDelay, MaxDelay time.Duration
 
 	// MaxRetryAfter is the longest Retry-After that is waited out. A response
-	// that asks for more is returned at once. The default is 10 s.
+	// that asks for more is returned at once. The default is 10 s, or the
+	// call's patience if that is longer.
 	MaxRetryAfter time.Duration
 
 	// Idempotent says which requests the host can take twice, beside reads and
@@ -68,7 +69,10 @@ type HedgeConfig struct {
 	Delay time.Duration
 }
 
-const defaultAttempts = 3
+const (
+	defaultAttempts      = 3
+	defaultMaxRetryAfter = 10 * time.Second
+)
 
 // DefaultConfig returns the Config that New starts from.
 func DefaultConfig() Config {
@@ -76,7 +80,7 @@ func DefaultConfig() Config {
 		MaxAttempts:   defaultAttempts,
 		BaseDelay:     50 * time.Millisecond,
 		MaxDelay:      2 * time.Second,
-		MaxRetryAfter: 10 * time.Second,
+		MaxRetryAfter: defaultMaxRetryAfter,
 	}
 }
 

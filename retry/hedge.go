@@ -3,13 +3,19 @@ package retry
 import (
 	"net/http"
 
+	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
+// hedgeable reports whether c's request may be in flight twice. A long upload may not,
+// since its two readers might share one file.
 func (l *layer) hedgeable(c *stack.Call) bool {
-	return l.cfg.Hedge.Enabled && (stack.IsGet(c.Req) || c.Req.Method == http.MethodHead || c.Options.MarkedSafe(c.Req)) &&
-		canDouble(c) && !c.Polls && c.Options.MaxAttempts != 1
+	if !l.cfg.Hedge.Enabled {
+		return false
+	}
+	safe := stack.IsGet(c.Req) || c.Req.Method == http.MethodHead || c.Options.MarkedSafe(c.Req)
+	return safe && !c.Polls && !body.NeedsTracking(c.Req) && len(c.Req.Header["Upgrade"]) == 0
 }
 
 // admitHedge takes a slot and pays for a hedge, or says why it cannot.

@@ -1,29 +1,26 @@
 package retry
 
 import (
-	"sync/atomic"
-
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
-	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// State is one host's retry budget and hedging pace, which outlast any Config.
-// Package resilienthttp keeps one for each host; a program uses [New]. The zero
-// value is ready for [Layer].
+// State is one host's retry budget, failed retries and hedging pace, which outlast any
+// Config. Package resilienthttp keeps one for each host; a program uses [New]. The zero
+// value is ready for [Layers].
 type State struct {
-	budget    budget
-	lastProbe atomic.Int64 // the mono.Time at which a rescue last went as a probe; see claimProbe
-	hedges    *hedgePace   // nil until a Config hedges
+	budget   budget
+	futility futility
+	hedges   *hedgePace // nil until a Config hedges
 }
 
 // Spend pays for one repeat that another layer sends, if the budget allows it.
-func (s *State) Spend() bool { return s.budget.spend() }
+func (s *State) Spend() bool { return s.budget.spend(0) }
 
 type (
 	// gate says whether the host's breaker lets retries pass.
 	gate interface{ Closed() bool }
-	// slots provides the bulkhead slot that a second request in flight needs.
+	// slots provides the bulkhead slot that a hedge needs.
 	slots interface {
 		TryAcquire() bool
 		Release()
@@ -44,17 +41,20 @@ var (
 	plainWriteTerms = delivery.Terms{}
 )
 
-// Layer returns the adapter that turns each call into its attempts.
-func Layer(cfg Config, s *State, breaker gate, bulkhead slots) stack.Adapter {
+// Layers returns the adapter that turns each call into its attempts, for one chain. The retries
+// of a call with patience are made by persist instead, which goes above the breaker and the limits.
+func Layers(cfg Config, s *State, breaker gate, bulkhead slots) (persist stack.CallLayer, adapter stack.Adapter) {
 	if cfg.Hedge.Enabled && s.hedges == nil {
 		s.hedges = new(hedgePace)
 	}
-	return func(next stack.Sender) stack.Caller {
-		l := &layer{cfg: cfg, State: s, breaker: breaker, bulkhead: bulkhead, next: next}
-		if cfg.Disabled {
-			return l.once
-		}
-		return l.retry
+	l := &layer{cfg: cfg, State: s, breaker: breaker, bulkhead: bulkhead}
+	call := l.once
+	if !cfg.Disabled {
+		persist, call = l.persist, l.retry
+	}
+	return persist, func(next stack.Sender) stack.Caller {
+		l.next = next
+		return call
 	}
 }
 
@@ -68,32 +68,11 @@ type layer struct {
 
 // retry makes attempts until one has a result that stands.
 func (l *layer) retry(c stack.Call) stack.Result {
+	if c.Repeater != nil {
+		return c.Repeater.Attempt(c)
+	}
 	s := series{layer: l, call: c}
-	s.begin()
-	for s.worthRetrying() {
-		delay, withheld := s.plan()
-		if withheld == "" {
-			withheld = s.backOff(delay)
-		}
-		if withheld == "" {
-			withheld = s.sendAgain(delay)
-		}
-		if withheld == "" {
-			continue
-		}
-		s.refundIfPaid()
-		if withheld == stopped {
-			s.abandon()
-		} else {
-			s.note(transport.KindRetryWithheld, withheld, 0)
-		}
-		break
-	}
-	if s.history != nil {
-		s.latest = s.history.best(s.latest, s.call.OnlyReads)
-	}
-	s.latest.Sends, s.latest.MayHaveArrived = s.sends, s.arrived
-	return s.latest
+	return s.run(s.retry)
 }
 
 // once makes a single attempt. Since no retry of ours will follow, net/http may

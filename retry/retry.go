@@ -3,8 +3,12 @@
 //
 // A request is safe to resend if it only reads, has an Idempotency-Key, is marked
 // safe, is covered by [Config.Idempotent], or provably never left. A PUT or DELETE
-// is also resent when the host says that it did not take it. A body is replayed
-// through Request.GetBody and is never buffered.
+// is also resent when the host says to come back, by a 429 or by a 503 with Retry-After.
+// A body is replayed through Request.GetBody and is never buffered.
+//
+// Two rules keep retries from becoming a storm. Each host has a budget, which only failed
+// retries spend. And once eight retries of one kind of request have failed although
+// the host is up, only one call in twenty of that kind is retried.
 package retry
 
 import (
@@ -26,7 +30,8 @@ type Transport struct {
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	cfg, d := config.Build(DefaultConfig(), edits), stack.Over(next)
-	return &Transport{d, stack.Alone(d, stack.Chain{Adapter: Layer(cfg, new(State), unguarded{}, unguarded{})})}
+	persist, adapter := Layers(cfg, new(State), unguarded{}, unguarded{})
+	return &Transport{d, stack.Alone(d, stack.Chain{Calls: []stack.CallLayer{persist}, Adapter: adapter})}
 }
 
 // RoundTrip sends req until it gets a result that is not worth retrying, or may

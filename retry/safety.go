@@ -40,20 +40,23 @@ func hasKey(req *http.Request) (has bool) {
 	return has
 }
 
-// declined reports whether resp is the host's word that it did not process the request.
+// declined reports whether resp is the host's word that it did not process the request, and
+// that the caller should come back. A plain 503 or a 408 is no such word: http.TimeoutHandler
+// and its like send those while the handler is still running.
 func declined(resp *http.Response) bool {
 	switch stack.Status(resp) {
-	case http.StatusRequestTimeout, http.StatusTooManyRequests:
+	case http.StatusTooManyRequests:
 		return true
 	case http.StatusServiceUnavailable:
-		return !fromGateway(resp)
+		_, asksToWait := header.RetryAfter(resp.Header)
+		return asksToWait && !fromGateway(resp)
 	}
 	return false
 }
 
 // fromGateway reports whether a proxy made resp itself. Envoy, Varnish and others
 // answer 503, where nginx answers 502, when the server behind them takes a request
-// and then drops the connection.
+// and then drops the connection. Varnish even adds a Retry-After.
 func fromGateway(resp *http.Response) bool {
 	says := func(name, word string) bool {
 		return strings.Contains(strings.ToLower(strings.Join(header.Values(resp.Header, name), ",")), word)

@@ -21,24 +21,50 @@ const stopped transport.Reason = "stopped"
 type series struct {
 	*layer
 	call stack.Call
+	// pass, if set, takes each attempt through the call layers below. Otherwise the call has passed them once for all.
+	pass stack.Caller
 	safe bool // it may be resent even if it took effect
-	left int  // attempts still allowed
+	most int  // MaxAttempts, as it is for this call
 
 	latest  stack.Result
-	number  int   // of the latest attempt, not counting hedges and rescues
-	sends   int32 // over all attempts
+	number  int   // of the latest attempt, not counting hedges
+	sends   int32 // over all attempts, hedges included
 	arrived bool  // any attempt may have reached the host
 	tried   stack.Endpoints
 	history *history // nil until a result has been replaced or lost
 
 	paid      bool // the retry that is planned, or under way, was paid from the budget
+	trial     bool // the call is retried although retries of its kind are futile
 	otherPool bool // the latest attempt avoided the usual connections
+}
+
+// run makes the first attempt, and then calls retry for as long as that makes another which fails.
+func (s *series) run(retry func() (withheld transport.Reason)) stack.Result {
+	s.begin()
+	for s.worthRetrying() {
+		withheld := retry()
+		if withheld == "" {
+			continue
+		}
+		s.refundIfPaid()
+		if withheld == stopped {
+			s.abandon()
+		} else {
+			s.note(transport.KindRetryWithheld, withheld, 0)
+		}
+		break
+	}
+	if s.history != nil {
+		s.latest = s.history.best(s.latest, s.call.OnlyReads)
+	}
+	s.latest.Sends, s.latest.MayHaveArrived = s.sends, s.arrived
+	return s.latest
 }
 
 // begin makes the first attempt.
 func (s *series) begin() {
 	c := &s.call
-	s.safe, s.left = s.cfg.repeatable(c), cmp.Or(c.Options.MaxAttempts, s.cfg.MaxAttempts)
+	s.safe, s.most = s.cfg.repeatable(c), cmp.Or(c.Options.MaxAttempts, s.cfg.MaxAttempts)
 	if !s.safe && s.cfg.GenerateKeys && !isPlainPutOrDelete(c.Req) {
 		c.Req, s.safe = withNewKey(c.Req), true
 	}
@@ -46,29 +72,42 @@ func (s *series) begin() {
 	s.countLatest()
 }
 
-// send makes one attempt with req, and leaves its result in r. If that is slow, a hedge or a rescue may join it.
+// left returns how many of its usual attempts the call has left.
+func (s *series) left() int { return s.most - int(s.sends) }
+
+// send makes one attempt with req, and leaves its result in r.
 func (s *series) send(req *http.Request, r *stack.Result) {
-	a := stack.Attempt{Call: s.call, Number: int(s.sends) + 1, Tried: s.tried, Guard: termsFor(&s.call, s.safe)}
-	a.Req = req
+	c := s.call
+	c.Req = req
+	if s.pass != nil {
+		*r = s.pass(c)
+	} else {
+		s.attempt(&c, s.number > 0, r)
+	}
+}
+
+// attempt gives c to the attempt layers. If its answer is slow, a hedge may join it.
+func (s *series) attempt(c *stack.Call, extra bool, r *stack.Result) {
+	a := stack.Attempt{Call: *c, Number: int(s.sends) + 1, Extra: extra, Tried: s.tried, Guard: termsFor(c, s.safe)}
 	if s.latest.Resp != nil {
 		a.Replaces = s.latest.Resp.Body
 	}
-	var hedge time.Duration
-	if s.hedgeable(&s.call) {
-		hedge = s.hedges.next(s.cfg.Hedge.Delay)
+	var hedgeAfter time.Duration
+	if s.hedgeable(c) && s.left() > 1 {
+		hedgeAfter = s.hedges.next(s.cfg.Hedge.Delay)
 		defer s.hedges.observe(mono.Now(), r)
 	}
-	if rescue := s.rescueDelay(&a); hedge == 0 && rescue == 0 {
+	if hedgeAfter > 0 {
+		*r = s.race(&a, hedgeAfter)
+	} else {
 		*r = s.next(a)
-	} else if rescued := s.race(&a, hedge, rescue, r); rescued {
-		s.left--
 	}
 }
 
 // countLatest adds the latest result to the series.
 func (s *series) countLatest() {
 	r := &s.latest
-	s.number, s.left = s.number+1, s.left-1
+	s.number++
 	s.sends, s.arrived, s.tried = s.sends+r.Sends, s.arrived || r.MayHaveArrived, s.tried|r.Tried
 	if r.Class == transport.Success {
 		s.budget.earn(r.Ended, r.Strained)
@@ -90,74 +129,9 @@ func (s *series) past() *history {
 	return s.history
 }
 
-func (s *series) worthRetrying() bool {
-	return stack.MayPass(s.latest.Class) || s.stillRunning() || s.failsOver()
-}
-
-// failsOver reports whether the latest attempt's endpoint failed, and a healthy endpoint
-// is left to try. Even a lasting fault, such as a bad certificate, may be the first endpoint's alone.
-func (s *series) failsOver() bool {
-	r := &s.latest
-	return r.Untried && (r.Class == transport.Transient || r.Class == transport.Failed && r.Err != nil && !neterr.IsTimeout(r.Err))
-}
-
-// stillRunning reports whether the host has answered a keyed request with a 409,
-// which means that it is still working on an earlier attempt.
-func (s *series) stillRunning() bool {
-	return s.history != nil && s.history.processed && s.latest.Status() == http.StatusConflict && hasKey(s.call.Req)
-}
-
-// mayResend reports whether another attempt cannot make the request take effect twice.
-func (s *series) mayResend() bool {
-	return s.safe || !s.latest.MayHaveArrived || isPlainPutOrDelete(s.call.Req) && declined(s.latest.Resp)
-}
-
-// plan returns the delay before the next attempt, or the reason why there is none.
-func (s *series) plan() (delay time.Duration, withheld transport.Reason) {
-	asked, timeLeft := askedWait(s.latest.Resp), mono.Until(s.call.Deadline)
-	if s.failsOver() {
-		asked = 0 // an endpoint asks only for itself
-	}
-	switch {
-	case s.left <= 0:
-		return 0, transport.ReasonAttempts
-	case !canReplay(s.call.Req):
-		return 0, transport.ReasonBody
-	case !s.mayResend():
-		return 0, transport.ReasonUnsafe
-	case !s.breaker.Closed():
-		return 0, transport.ReasonBreakerOpen
-	case asked > s.cfg.MaxRetryAfter:
-		return 0, transport.ReasonRetryAfter
-	case asked >= timeLeft:
-		return 0, transport.ReasonDeadline
-	}
-	least, affordable := s.pay(asked, timeLeft)
-	if asked = max(asked, least); !affordable {
-		return 0, transport.ReasonBudget
-	}
-	if s.failsOver() {
-		return asked, ""
-	}
-	if s.stillRunning() && neterr.IsTimeout(s.history.first.Err) { // so slow an attempt will not end in a moment
-		asked = max(asked, min(timeLeft/3, s.cfg.MaxRetryAfter))
-	}
-	// The delay grows with the host's failure streak as well as with this call's, so
-	// that a blip which every call sees is waited out. On a 429 with Retry-After the
-	// streak is ignored: a longer delay would miss the start of the next quota window.
-	failures := s.number
-	if asked == 0 || s.latest.Class != transport.Throttled {
-		failures = max(failures, s.call.Service.Evidence.Host().Streak)
-	}
-	return asked + jitter(ceiling(&s.cfg, failures, timeLeft-asked)), ""
-}
-
 // sendAgain makes the next attempt. If that is not sent after all, the latest
 // result stands and sendAgain says why.
 func (s *series) sendAgain(delay time.Duration) (withheld transport.Reason) {
-	if !s.breaker.Closed() {
-		return transport.ReasonBreakerOpen
-	}
 	if s.latest.Resp != nil {
 		s.call.Req = withRenewedCookies(s.call.Req, s.latest.Resp)
 	}
@@ -184,6 +158,10 @@ func (s *series) whyUnsent(err error) transport.Reason {
 	switch _, refused := errors.AsType[*transport.RejectedError](err); {
 	case s.call.Req.Context().Err() != nil:
 		return stopped
+	case refused && !s.breaker.Closed():
+		return transport.ReasonBreakerOpen
+	case refused && s.call.Patience > 0 && s.call.PatienceLeft() == 0:
+		return transport.ReasonDeadline
 	case refused:
 		return transport.ReasonRateLimited
 	case neterr.IsTimeout(err):

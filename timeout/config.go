@@ -18,14 +18,14 @@ type Config struct {
 	// Total limits a call until its response headers, queueing and backoff included.
 	//
 	// Zero is automatic. A caller's deadline is then the only limit. With no deadline,
-	// a read gets 30 s, or up to 15 minutes if its kind has been slow. A write gets 15
-	// minutes, however quick its kind has been, since a cut leaves its outcome unknown.
-	// A long poll gets what it asks for and 30 s more, though a write never gets less
-	// than 15 minutes. An RPC stream has no limit.
+	// a read gets 30 s, or up to 15 minutes if its kind has been slow or was cut before. A
+	// write gets 15 minutes, however quick its kind has been, since a cut leaves its outcome
+	// unknown. A long poll gets what it asks for, a tenth of that and 30 s more, though a
+	// write never gets less than 15 minutes. An RPC stream has no limit.
 	Total time.Duration
 
-	// Attempt limits one attempt until its response headers. Zero sets no limit; the
-	// retry layer then joins an overdue read with a second request instead.
+	// Attempt limits one attempt until its response headers, so that one which hangs
+	// can be retried. Zero sets no limit.
 	Attempt time.Duration
 
 	// Connect limits a dial by the base transport that a nil next stands for.

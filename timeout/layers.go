@@ -33,28 +33,22 @@ type layers struct {
 func (l *layers) limitCall(next stack.Caller) stack.Caller {
 	return func(c stack.Call) stack.Result {
 		c.PerAttempt = cmp.Or(c.Options.Attempt, l.cfg.Attempt)
-		total := l.setTotal(c.Origin)
+		total := cmp.Or(c.Options.Total, l.cfg.Total)
 		if total == 0 && c.Deadline == mono.Never && !body.IsRPC(c.Req) {
-			total = max(automaticTotal(&c), l.least(c.Limits))
+			c.Automatic = max(automaticTotal(&c), timelimit.Least(c.PerAttempt, l.longestWait))
+			total = timelimit.Patient(c.Automatic, c.Patience)
 		}
 		if deadline := c.Start.Add(total); total > 0 && deadline < c.Deadline {
 			c.Deadline, c.Total = deadline, total
 		}
 		if end := c.Resumes.Add(l.cfg.Body); c.Resumes != 0 && l.cfg.Body > 0 && end < c.Deadline {
-			c.Deadline, c.Total = end, max(end.Sub(c.Start), 1)
+			c.Deadline, c.Total, c.Automatic = end, max(end.Sub(c.Start), 1), 0
 		}
 		if l.cfg.Connect != dial.DefaultTimeout {
 			c.Req = c.Req.WithContext(dial.WithTimeout(c.Req.Context(), l.cfg.Connect))
 		}
 		return next(c)
 	}
-}
-
-// setTotal returns the total that the user has set for c, or 0.
-func (l *layers) setTotal(c *stack.Origin) time.Duration { return cmp.Or(c.Options.Total, l.cfg.Total) }
-
-func (l *layers) least(limits stack.Limits) time.Duration {
-	return timelimit.Least(limits.PerAttempt, l.longestWait)
 }
 
 func automaticTotal(c *stack.Call) time.Duration {
@@ -73,7 +67,7 @@ func (l *layers) limitAttempt(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) (r stack.Result) {
 		w := &watchdog{layers: l, service: a.Service, call: a.Origin, limits: a.Limits}
 		w.awaitHeaders(&a)
-		defer w.cancelUnlessGuarding() // covers both an error and a panic
+		defer w.endWait() // covers both an error and a panic
 		r = next(a)
 		w.guardBody(&r)
 		if w.hurried && r.Class == transport.Transient && !a.HadFairWait(r.Took) {

@@ -23,9 +23,10 @@ type watchdog struct {
 	service *stack.Service
 
 	// These are for the wait for headers, and must not be used after it.
-	call    *stack.Origin
-	limits  stack.Limits
-	hurried bool // the cut came sooner than the host's policy would have made it
+	call     *stack.Origin
+	limits   stack.Limits
+	overtime stack.Overtime
+	hurried  bool // the cut came sooner than the host's policy would have made it
 
 	body  stack.Tail
 	idle  idleLimits
@@ -38,9 +39,12 @@ func (w *watchdog) awaitHeaders(a *stack.Attempt) {
 	if w.Open(a); a.Upload != nil {
 		context.AfterFunc(a.Req.Context(), a.Upload.Unblock)
 	}
+	if a.Automatic > 0 && a.Patience > 0 { // a request that hangs must not use up the patience
+		w.limits.Deadline, w.limits.Total = w.Began.Add(a.Automatic), a.Automatic
+	}
 	at := mono.Never
-	if a.Total > 0 {
-		at = min(a.Deadline, a.Start.Add(timelimit.Short)) // no automatic limit is shorter
+	if w.limits.Total > 0 {
+		at = w.limits.Deadline
 	}
 	if a.PerAttempt > 0 {
 		at = min(at, w.Began.Add(a.PerAttempt))
@@ -68,6 +72,8 @@ func (h *headerAlarm) Ring(now mono.Time) mono.Time {
 		totalEnd = w.afterUpload(limits.Deadline.Add(total-limits.Total), up)
 	}
 	switch {
+	case now >= totalEnd && w.getsOvertime(total):
+		return h.Ring(now)
 	case now >= totalEnd:
 		squeezed := now.Sub(w.Began) < total/2 // most of the time went on our own waits
 		w.hurried = w.Cut(w.timeout("Timeout.Total", total)) && (squeezed || c.Options.Total > 0)
@@ -80,14 +86,27 @@ func (h *headerAlarm) Ring(now mono.Time) mono.Time {
 }
 
 // total returns the call's limit, or 0 if only the caller's deadline applies. A read's
-// automatic limit goes by the evidence as it is now, and not as it was at the start.
+// automatic limit may have grown since the start: by a slow answer to its kind, or by a 1xx response.
 func (w *watchdog) total() time.Duration {
-	c := w.call
-	if w.limits.Total == 0 || w.setTotal(c) > 0 || c.Polls || !c.OnlyReads || c.Resumes != 0 {
-		return w.limits.Total
+	c, limits := w.call, &w.limits
+	if limits.Total == 0 || limits.Automatic == 0 || c.Polls || !c.OnlyReads || c.Resumes != 0 {
+		return limits.Total
 	}
-	limit, alive := timelimit.Read(c.Service.Evidence.Latency(c.Kind)), w.LastInterim()
-	return max(limit, min(alive.Sub(c.Start)+timelimit.Short, timelimit.Long), w.least(w.limits))
+	start := limits.Deadline.Add(-limits.Total)
+	afterInterim := min(w.LastInterim().Sub(start)+timelimit.Short, timelimit.Long)
+	return max(limits.Total, timelimit.Read(c.Service.Evidence.Latency(c.Kind)), afterInterim)
+}
+
+// getsOvertime is for a call that has reached its total. It raises that limit, if the call may have more.
+func (w *watchdog) getsOvertime(total time.Duration) bool {
+	if w.limits.Automatic == 0 {
+		return false
+	}
+	longer := w.overtime.Ask(w.call, total)
+	if longer > 0 {
+		w.limits.Deadline, w.limits.Total = w.limits.Deadline.Add(longer-w.limits.Total), longer
+	}
+	return longer > 0
 }
 
 // afterUpload moves the end of a limit back by the time for which the upload has been moving.
@@ -104,8 +123,10 @@ func (w *watchdog) timeout(field string, limit time.Duration) error {
 	return w.service.Timeout(w.Request(), field, limit)
 }
 
-func (w *watchdog) cancelUnlessGuarding() {
+// endWait ends the wait for headers, and with it the attempt unless there is a body to guard.
+func (w *watchdog) endWait() {
 	if !w.body.InUse() {
 		w.Cancel()
 	}
+	w.overtime.End()
 }

@@ -59,8 +59,8 @@ type Classifier func(resp *http.Response, err error) Class
 // Classify is the default [Classifier].
 //
 // A 408 and any 5xx but 501 and 505 are [Transient], a 429 is [Throttled], and
-// any other status is a [Success]. A 403 with Retry-After or with no quota left,
-// which is how GitHub throttles, counts as a 429. From 400 up, an X-Should-Retry or
+// any other status is a [Success]. A 403 with Retry-After or with an X-RateLimit-Remaining
+// of 0, which is how GitHub throttles, counts as a 429. From 400 up, an X-Should-Retry or
 // Stripe-Should-Retry header overrules the status on whether to retry.
 //
 // A timeout, a refused or lost connection and a temporary DNS error are

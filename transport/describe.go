@@ -58,8 +58,6 @@ func (r Reason) words() string {
 	switch r {
 	case ReasonConnection:
 		return "connection error"
-	case ReasonOverdue:
-		return "the first request was overdue, and was left to run"
 	case ReasonAttempts:
 		return "all attempts are used"
 	case ReasonUnsafe:
@@ -68,6 +66,8 @@ func (r Reason) words() string {
 		return "the request body cannot be replayed"
 	case ReasonBudget:
 		return "the host's budget is spent"
+	case ReasonFutile:
+		return "retries of such requests have not helped lately"
 	case ReasonDeadline:
 		return "no time is left"
 	case ReasonRetryAfter:
@@ -88,6 +88,10 @@ func (r Reason) awaited() string {
 		return "for the rate limit"
 	case ReasonQuota:
 		return "for the host's quota"
+	case ReasonBudget:
+		return "for the retry budget"
+	case ReasonFleetDown:
+		return "for the fleet's store"
 	case ReasonShared:
 		return "for a shared request"
 	case ReasonLookup:

@@ -39,7 +39,7 @@ const (
 	KindAttempt Kind = "attempt"
 	// KindWait is a wait that has ended, whatever came of it: its Duration, and as the Reason
 	// ReasonBreakerOpen, ReasonRateLimited, ReasonQuota, ReasonBulkheadFull, ReasonShared,
-	// ReasonLookup or ReasonBackoff.
+	// ReasonFleetDown, ReasonLookup, ReasonBudget or ReasonBackoff.
 	KindWait Kind = "wait"
 	// KindRetry is a retry that was sent: the Status, Reason and number of
 	// the Attempt that failed, and the Duration that was waited.
@@ -104,7 +104,6 @@ const (
 	ReasonStatus     Reason = "status"     // a failing status
 	ReasonThrottled  Reason = "throttled"  // the host asked for the request again later
 	ReasonTimeout    Reason = "timeout"    // no answer in time
-	ReasonOverdue    Reason = "overdue"    // no answer yet, so a second request went beside the first
 	ReasonConnection Reason = "connection" // any other error
 )
 
@@ -114,6 +113,7 @@ const (
 	ReasonUnsafe     Reason = "unsafe"      // the request may have taken effect
 	ReasonBody       Reason = "body"        // the request body cannot be replayed
 	ReasonBudget     Reason = "budget"      // the host's budget is spent
+	ReasonFutile     Reason = "futile"      // retries of such requests have not helped lately
 	ReasonDeadline   Reason = "deadline"    // no time is left
 	ReasonRetryAfter Reason = "retry_after" // the host asks for more than Retry.MaxRetryAfter
 	ReasonFailing    Reason = "failing"     // the host is failing, so a hedge would only add load

@@ -42,8 +42,8 @@ type host struct {
 	door      door
 }
 
-// pool returns the pool for a request. One that asks for the spare pool, as a rescue
-// does, gets new connections, to another address if there is one.
+// pool returns the pool for a request. One that asks for the spare pool, as the retry of
+// a timeout does, gets new connections, to another address if there is one.
 func (h *host) pool(spare bool) *pool {
 	usual := h.usual.Load()
 	if !spare || h.limited() {

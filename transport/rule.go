@@ -20,7 +20,6 @@ type RuleName string
 // The rules of the breaker.
 const (
 	RuleOutage       RuleName = "outage"               // Count failures and no success in Span
-	RuleSilence      RuleName = "silence"              // the host has left requests unanswered for Span
 	RuleFailures     RuleName = "Breaker.Failures"     // Count failures in a row
 	RuleFailureRatio RuleName = "Breaker.FailureRatio" // Count failures in Span were too large a share
 	RuleProbeFailed  RuleName = "probe_failed"
@@ -33,6 +32,7 @@ const (
 	RuleMaxConcurrent RuleName = "Bulkhead.MaxConcurrent"
 	RuleMaxQueue      RuleName = "Bulkhead.MaxQueue"
 	RuleDemand        RuleName = "demand"   // the automatic limit, while nothing has brought it down
+	RuleSilence       RuleName = "silence"  // the host has answered nothing for Span
 	RuleShare         RuleName = "share"    // a partition's part of the limit
 	RuleQueueing      RuleName = "queueing" // the host was too slow with more in flight
 	RuleShedding      RuleName = "shedding" // the host answered 503 with more in flight
@@ -58,7 +58,7 @@ func (r Rule) String() string {
 	case RuleOutage:
 		return fmt.Sprintf("%s and no success in %v", failures, span)
 	case RuleSilence:
-		return fmt.Sprintf("no answer to such requests for %v", span)
+		return fmt.Sprintf("held to %d in flight, as the host has answered nothing for %v", r.Count, span)
 	case RuleFailures:
 		return failures + " in a row"
 	case RuleFailureRatio:

@@ -1,6 +1,6 @@
 // Package evidence is the record of how a host has answered: how fast, by kind
-// of request, and whether it is failing. The send step of the stack is its only
-// writer, and every layer may read it.
+// of request, and whether it is failing. The send step of the stack adds each
+// attempt to it, and every layer may read it.
 package evidence
 
 import (
@@ -41,8 +41,13 @@ type Host struct {
 	// Streak is the number of attempts that have failed or been throttled since the
 	// last success. It leaves out plain 500s, which usually concern one request.
 	Streak int
+	// Failures is like Streak, but counts plain 500s too.
+	Failures int
 	// LastSuccess is when the latest successful attempt ended, or zero.
 	LastSuccess mono.Time
+	// NewestSuccess is when the newest successful attempt was sent, or zero. Unlike
+	// LastSuccess, it is not moved by a slow answer to a request from before an outage.
+	NewestSuccess mono.Time
 }
 
 // Sample is the result of one attempt.
@@ -51,27 +56,9 @@ type Sample struct {
 	Status int // 0 if there was no response
 	Ended  mono.Time
 	Took   time.Duration
-	Cut    bool // a time limit of ours ended the attempt
 }
 
 func (s Sample) sent() mono.Time { return s.Ended.Add(-s.Took) }
-
-// Begin notes that an attempt of the given kind, which may be nil, is being sent. [Record.Add] must follow.
-func (r *Record) Begin(kind *Kind, now mono.Time) {
-	if kind == nil {
-		return
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	kind.inFlight, kind.latency.LastSent = kind.inFlight+1, now
-	kind.unanswered++
-	switch kind.unanswered {
-	case 1:
-		kind.firstUnanswered = now
-	case silentAttempts:
-		kind.latency.SilentSince, kind.latency.UsualBefore = now, kind.latency.Usual
-	}
-}
 
 // Add takes in one attempt. Its kind is nil if its latency says nothing of the
 // host, as that of a long poll does.
@@ -95,32 +82,29 @@ func (r *Record) Add(kind *Kind, s Sample) (strained bool) {
 	}
 	switch h := &r.host; {
 	case s.Class == transport.Success:
-		h.Streak, h.LastSuccess = 0, s.Ended
-	case s.Class == transport.Throttled, s.Class == transport.Transient && s.Status != http.StatusInternalServerError:
+		h.Streak, h.Failures = 0, 0
+		h.LastSuccess, h.NewestSuccess = s.Ended, max(h.NewestSuccess, s.sent())
+	case s.Class == transport.Transient && s.Status == http.StatusInternalServerError:
+		h.Failures++
+	case s.Class == transport.Transient, s.Class == transport.Throttled:
 		h.Streak++
+		h.Failures++
 	}
 	return strained
 }
 
 func (r *Record) addLatency(kind *Kind, s Sample, calm bool) {
-	kind.inFlight--
-	// A slow answer to an earlier request does not show that the host still takes new ones.
-	if s.Class == transport.Success && s.sent() >= kind.firstUnanswered || kind.inFlight == 0 {
-		kind.unanswered, kind.latency.SilentSince = 0, 0
+	if s.Class != transport.Success || s.Status == 0 {
+		return
 	}
-	switch {
-	case s.Class == transport.Success && s.Status != 0:
-		r.host.Latency = average(r.host.Latency, s.Took)
-		if s.Status < http.StatusBadRequest { // a quick refusal says nothing of how long the work takes
-			kind.add(s.Took)
-			if calm {
-				kind.baseline.Add(s.Took, baselineAnswers)
-				r.baseline.Add(s.Took, baselineAnswers)
-			}
-			kind.newestAnswer = max(kind.newestAnswer, s.sent())
-		}
-	case s.Cut && s.Took >= kind.latency.Cut:
-		kind.latency.Cut, kind.cutSent = s.Took, s.sent()
+	r.host.Latency = average(r.host.Latency, s.Took)
+	if s.Status >= http.StatusBadRequest { // a quick refusal says nothing of how long the work takes
+		return
+	}
+	kind.add(s.Took)
+	if calm {
+		kind.baseline.Add(s.Took, baselineAnswers)
+		r.baseline.Add(s.Took, baselineAnswers)
 	}
 }
 
@@ -138,30 +122,7 @@ func (r *Record) Latency(kind *Kind) Latency {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.latency(kind)
-}
-
-// Overtaken reports whether the host has answered a request of the given kind that was sent after the given time.
-func (r *Record) Overtaken(kind *Kind, sent mono.Time) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return kind != nil && kind.newestAnswer > sent
-}
-
-// latency leaves out Cut until the host has answered since that attempt was sent. Before
-// that, the host may be hung, and the request not slow at all.
-func (r *Record) latency(kind *Kind) Latency {
-	l := kind.latency
-	if r.host.LastSuccess <= kind.cutSent {
-		l.Cut = 0
-	}
-	if kind.inFlight == 0 {
-		l.LastSent = 0
-	}
-	if kind.inFlight < silentAttempts {
-		l.SilentSince = 0
-	}
-	return l
+	return kind.latency
 }
 
 // average returns a moving average in which each new sample weighs an eighth. An

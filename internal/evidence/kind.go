@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/urlpath"
 )
 
@@ -20,8 +19,6 @@ const (
 	maxName = 32
 	// epoch is how many answers it takes for a slow one to start being forgotten.
 	epoch = 128
-	// silentAttempts is how many attempts with no answer can be no accident.
-	silentAttempts = 8
 )
 
 // Kind is the evidence about requests with one method and one shape of path, such
@@ -30,12 +27,8 @@ type Kind struct {
 	name     string // the last segment of the shape, or the method
 	children []*Kind
 
-	latency              Latency
-	cutSent              mono.Time // when the attempt behind latency.Cut was sent
-	newestAnswer         mono.Time // when the newest attempt to be answered was sent
-	inFlight, unanswered int       // attempts; the second counts from the last success among them
-	firstUnanswered      mono.Time // when the first of those was sent
-
+	latency      Latency
+	inOvertime   bool          // a call is running under the longer limit that latency.Cut has earned
 	baseline     Mean          // the latency while there were no recent 503s
 	epochSlowest time.Duration // since the count of answers was last a multiple of epoch
 }
@@ -46,15 +39,8 @@ type Latency struct {
 	Answers int
 	// Usual is a moving average, and Slowest the longest of the last 128 to 256 answers.
 	Usual, Slowest time.Duration
-	// Cut is the longest recent wait that we ended while the host was otherwise well.
+	// Cut is the longest automatic limit at which a read was lately cut, or 0.
 	Cut time.Duration
-	// SilentSince is when the eighth attempt in a row with no success was sent. It is
-	// zero if there is no such run, or fewer than eight attempts are in flight.
-	SilentSince mono.Time
-	// UsualBefore is Usual as it was at that time. Only slow answers can still come in a silence, and they raise Usual.
-	UsualBefore time.Duration
-	// LastSent is when the latest attempt was sent, if any is still in flight. Otherwise it is zero.
-	LastSent mono.Time
 }
 
 func (k *Kind) add(took time.Duration) {
@@ -79,7 +65,7 @@ func (r *Record) KindOf(req *http.Request) (*Kind, Latency) {
 	for segment := range urlpath.Shape(req.URL.Path) {
 		kind = r.kinds.child(kind, segment)
 	}
-	return kind, r.latency(kind)
+	return kind, kind.latency
 }
 
 // child finds or adds the child of parent that stands for name. If the tree is

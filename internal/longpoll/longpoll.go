@@ -14,7 +14,8 @@ import (
 
 // Waits reports whether req asks the server to wait before it answers, as with
 // ?wait=60s, ?index=7, ?watch=true or "Prefer: wait=10". A value such as false or
-// 0 does not ask.
+// 0 does not ask. A request that accepts an event stream does, since the headers of
+// such a stream may come only with its first event.
 //
 // The duration is the longest that req states, or 0 if it states none. A bare
 // number is taken for seconds unless its name says milliseconds, so the caller
@@ -38,7 +39,16 @@ func Waits(req *http.Request) (longest time.Duration, asks bool) {
 			}
 		}
 	}
-	return longest, asks
+	return longest, asks || acceptsEvents(req.Header["Accept"]) || acceptsEvents(req.Header["accept"])
+}
+
+func acceptsEvents(accept []string) bool {
+	for member := range header.List(accept) {
+		if media, _, _ := strings.Cut(member, ";"); header.Is(strings.TrimSpace(media), "text/event-stream") {
+			return true
+		}
+	}
+	return false
 }
 
 // Watches reports whether req asks for changes as they happen, as with

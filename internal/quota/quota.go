@@ -58,8 +58,10 @@ func Read(h http.Header) (kept []Statement) {
 	return kept
 }
 
-// Refusal reports whether a rate limit kept the request out. A 429 says so, and so
-// does a 403 with Retry-After or with no quota left, which is how GitHub throttles.
+// Refusal reports whether a rate limit kept the request out. A 429 says so, and so does
+// a 403 with Retry-After or with an X-RateLimit-Remaining of 0, which is how GitHub throttles.
+// Other quota headers go on every answer, so they do not say why a 403 was sent.
+//
 // wait is the Retry-After or else the latest reset of a spent limit, or 0 if neither is stated.
 func Refusal(resp *http.Response) (wait time.Duration, refused bool) {
 	if resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode != http.StatusForbidden {
@@ -68,12 +70,17 @@ func Refusal(resp *http.Response) (wait time.Duration, refused bool) {
 	if wait, ok := header.RetryAfter(resp.Header); ok {
 		return wait, true
 	}
-	for _, s := range Read(resp.Header) {
-		if s.Remaining < 1 {
-			wait, refused = max(wait, s.Reset), true
+	if resp.StatusCode == http.StatusForbidden {
+		if left, stated := number(header.Get(resp.Header, "X-Ratelimit-Remaining")); !stated || left >= 1 {
+			return 0, false
 		}
 	}
-	return wait, refused || resp.StatusCode == http.StatusTooManyRequests
+	for _, s := range Read(resp.Header) {
+		if s.Remaining < 1 {
+			wait = max(wait, s.Reset)
+		}
+	}
+	return wait, true
 }
 
 // Scope returns the name that the server gives to the group of routes which a

@@ -12,6 +12,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/timelimit"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -22,6 +23,8 @@ type Origin struct {
 	Original *http.Request // the caller's own
 	Options  *Options
 	Start    mono.Time
+	// Patience is how long after Start the call would rather wait than fail, or 0.
+	Patience time.Duration
 	// Replaced says that the base transport has given way to a new http.DefaultTransport, which may add credentials.
 	Replaced bool
 
@@ -49,10 +52,20 @@ type Call struct {
 	// Req is the request to send. A layer replaces it with a copy, and never changes it.
 	Req *http.Request
 	Limits
-	// Fallback, if set, can say whether a layer above would answer the call if it were refused.
-	Fallback interface{ HasAnswer() bool }
+	// Fallback, if set, can say whether a layer above may answer the call if it is refused.
+	Fallback interface{ MayAnswer() bool }
+	// Repeater, if set, makes the attempt in place of the chain's [Adapter].
+	Repeater Repeater
+	// LastChance says that the call can wait, but would not be sent again after a failure.
+	LastChance bool
 	// Probe says that a breaker has let the call through although it is not closed.
 	Probe bool
+}
+
+// Repeater is a layer that sends a call down the chain anew for each of its attempts.
+type Repeater interface {
+	// Attempt makes one attempt for c, which has passed the call layers.
+	Attempt(c Call) Result
 }
 
 // Limits is the time that a call has.
@@ -61,6 +74,9 @@ type Limits struct {
 	// behind it, or 0 if it is the caller's own deadline.
 	Deadline mono.Time
 	Total    time.Duration
+	// Automatic is the limit that the library has chosen for a call with no other, or 0. It equals
+	// Total unless the call has patience. Each attempt of such a call gets this limit afresh.
+	Automatic time.Duration
 	// PerAttempt is the limit that the user has set on each attempt, or 0.
 	PerAttempt time.Duration
 }
@@ -71,6 +87,9 @@ type Attempt struct {
 	// Number counts from 1. Only the first attempt has the caller's request body;
 	// send gives each later attempt a new one from GetBody.
 	Number int
+	// Extra says that the call layers did not admit this attempt: it is a hedge, or a
+	// retry that has not passed through them again.
+	Extra bool
 	// Beside says that the attempt runs while an earlier one is still waiting for its answer.
 	Beside bool
 	// Replaces is the previous attempt's response body. It is closed as this one is sent.
@@ -85,8 +104,6 @@ type Attempt struct {
 	// Overdue, if set, rings when no answer has come OverdueAfter the sending.
 	Overdue      Overdue
 	OverdueAfter time.Duration
-	// OverdueWithPeer, if set, replaces OverdueAfter when another endpoint could answer.
-	OverdueWithPeer time.Duration
 
 	// Scope and Upload are set by a layer that needs them, and otherwise by send.
 	Scope  *Scope
@@ -113,8 +130,8 @@ func (c *Call) Note(e transport.Event) {
 	c.Service.tell(c.Original.Context(), c.Options, c.Original, e)
 }
 
-// HasFallbackAnswer reports whether a layer above would answer c if it were refused.
-func (c *Call) HasFallbackAnswer() bool { return c.Fallback != nil && c.Fallback.HasAnswer() }
+// MayGetFallback reports whether a layer above may answer c if it is refused.
+func (c *Call) MayGetFallback() bool { return c.Fallback != nil && c.Fallback.MayAnswer() }
 
 // Extend moves the deadline of c back by d, but not past the caller's own.
 func (c *Call) Extend(d time.Duration) {
@@ -138,7 +155,7 @@ const fairWait = 500 * time.Millisecond
 func (c *Call) HadFairWait(waited time.Duration) bool {
 	switch usual := c.Latency().Usual; {
 	case c.PollsFor > 0:
-		return waited >= c.PollsFor+time.Second
+		return waited >= timelimit.Held(c.PollsFor)+time.Second
 	case c.Polls && !body.IsRPC(c.Req):
 		return false
 	case usual > 0:

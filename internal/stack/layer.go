@@ -9,7 +9,10 @@
 // one changes its own copy and passes that on, so no layer writes what another reads.
 package stack
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 type (
 	// Caller takes a call the rest of the way.
@@ -34,7 +37,8 @@ func Once(next Sender) Caller {
 // Chain is the layers of a route, outermost first. Those that are nil are left
 // out, and a nil Adapter is [Once].
 type Chain struct {
-	Pattern  string // of the route, for its events
+	Pattern  string        // of the route, for its events
+	Patience time.Duration // of its calls, unless their context says otherwise
 	Calls    []CallLayer
 	Adapter  Adapter
 	Attempts []AttemptLayer

@@ -14,6 +14,7 @@ import (
 type Options struct {
 	Total, Attempt, BodyIdle time.Duration
 	MaxAttempts              int
+	Patience                 *time.Duration
 	NoFallback               bool
 	Priority                 *degrade.Priority
 	Followers                []transport.CallObserver // of the calls made with this context

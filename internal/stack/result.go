@@ -21,6 +21,8 @@ type Result struct {
 	Body  body.Kind // of Resp; Untouchable if there is none
 	// Substitute is set if a fallback answered in the host's place.
 	Substitute Substitute
+	// HostDown says that the call was refused because its host has stopped answering.
+	HostDown bool
 	// MayHaveArrived is false only if the host certainly did not get the request.
 	MayHaveArrived bool
 	// Resent says that net/http sent it again by itself, after a try with no answer.
@@ -30,6 +32,9 @@ type Result struct {
 	// Untried says that the attempt failed, and that a healthy endpoint is not among Tried.
 	Untried bool
 	Tried   Endpoints // by the call so far
+
+	// NotBefore, if set, is the earliest that the caller should get this refusal.
+	NotBefore mono.Time
 
 	// These describe the attempt that gave the result, and are zero if none was sent.
 	Ended  mono.Time

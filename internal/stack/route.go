@@ -1,8 +1,10 @@
 package stack
 
 import (
+	"cmp"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
@@ -14,9 +16,10 @@ import (
 // Route is one policy, compiled to a chain of layers over a service. It holds no
 // state of its own that matters, so a new Route can take its place at any time.
 type Route struct {
-	service *Service
-	base    http.RoundTripper
-	pattern string
+	service  *Service
+	base     http.RoundTripper
+	pattern  string
+	patience time.Duration
 	// noteCall is call, and then a note of its result.
 	call, noteCall Caller
 }
@@ -24,7 +27,7 @@ type Route struct {
 // NewRoute returns the route that runs chain, sends through base and judges each result by classify.
 func NewRoute(service *Service, chain Chain, base http.RoundTripper, classify transport.Classifier) *Route {
 	w := &wire{courier: delivery.NewCourier(base), base: base, classify: classify}
-	r := &Route{service: service, base: base, pattern: chain.Pattern, call: chain.around(w.send)}
+	r := &Route{service: service, base: base, pattern: chain.Pattern, patience: chain.Patience, call: chain.around(w.send)}
 	r.noteCall = r.callAndNote
 	return r
 }
@@ -57,6 +60,7 @@ func (r *Route) run(part Caller, req *http.Request, options *Options) Result {
 	o, ctx := origins.Get().(*Origin), req.Context()
 	o.Service, o.Original, o.Options, o.Start = r.service, req, options, mono.Now()
 	o.route, o.Replaced, o.OnlyReads = r, Replaced(r.base), IsRead(req) || options.MarkedSafe(req)
+	o.Patience = *cmp.Or(options.Patience, &r.patience)
 	o.PollsFor, o.Polls = longpoll.Waits(req)
 	if o.Polls = o.Polls || body.IsRPC(req); !o.Polls {
 		o.Kind, o.Expected = r.service.Evidence.KindOf(req)

@@ -44,7 +44,6 @@ func (w *wire) send(a Attempt) (r Result) {
 	}
 
 	began := a.Scope.beganOrNow()
-	a.Service.Evidence.Begin(a.Kind, began)
 	defer record(&a, &r)
 	if a.Followed() {
 		w.followed(&a, req, began, &r)
@@ -57,8 +56,7 @@ func (w *wire) send(a Attempt) (r Result) {
 
 // record adds an attempt to the evidence, even after a panic.
 func record(a *Attempt, r *Result) {
-	_, cut := r.Err.(*transport.TimeoutError) //nolint:errorlint // our own cuts are not wrapped
-	r.Strained = a.Service.Evidence.Add(a.Kind, evidence.Sample{Class: r.Class, Status: r.Status(), Ended: r.Ended, Took: r.Took, Cut: cut})
+	r.Strained = a.Service.Evidence.Add(a.Kind, evidence.Sample{Class: r.Class, Status: r.Status(), Ended: r.Ended, Took: r.Took})
 	if wrote := a.Service.AfterWrite.Load(); wrote != nil && !a.OnlyReads {
 		(*wrote)(a.Original.URL.Path)
 	}

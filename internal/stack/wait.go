@@ -14,8 +14,24 @@ import (
 // the last of them has left, and so it goes by that of the call which began it.
 func (c *Call) Due() mono.Time { return cmp.Or(c.LeaderDue, c.Deadline) }
 
-// Allowed returns the time from the start of c until it is [Call.Due].
-func (c *Call) Allowed() time.Duration { return c.Due().Sub(c.Start) }
+// Allowed returns the time that c has for an answer, which leaves out what its patience has added.
+func (c *Call) Allowed() time.Duration { return cmp.Or(c.Automatic, c.Due().Sub(c.Start)) }
+
+// PatientUntil returns when the patience of c ends, or zero if it has none.
+func (c *Call) PatientUntil() mono.Time {
+	if c.Patience == 0 {
+		return 0
+	}
+	return c.Cutoff(c.Start.Add(c.Patience))
+}
+
+// PatienceLeft returns how much longer c would rather wait than fail, or 0.
+func (c *Call) PatienceLeft() time.Duration {
+	if c.Patience == 0 {
+		return 0
+	}
+	return max(mono.Until(c.PatientUntil()), 0)
+}
 
 // Cutoff returns when c should stop waiting for a turn: at limit, or sooner if that
 // would leave too little time for the usual answer of its kind. Under overload, a

@@ -26,18 +26,26 @@ func Least(attempt, wait time.Duration) time.Duration {
 	return max(2*min(attempt, longest), min(wait, longest)+Short)
 }
 
-// Read returns the limit of a read. A kind that was cut at 30 s while the host was
-// otherwise well gets 2 minutes the next time.
-func Read(l evidence.Latency) time.Duration {
-	return min(max(Short, margin*l.Slowest, 4*l.Cut), Long)
-}
+// Patient returns the limit of a call that may wait for so long before its last attempt begins.
+func Patient(limit, patience time.Duration) time.Duration { return limit + min(patience, longest) }
+
+// Read returns the limit of a read.
+func Read(l evidence.Latency) time.Duration { return min(max(Short, margin*l.Slowest), Long) }
+
+// Overtime returns the limit that a kind of read has earned by being cut at the given
+// limit: 2 minutes after a cut at 30 s. The read may be a long poll that does not say so.
+func Overtime(cut time.Duration) time.Duration { return min(4*cut, Long) }
 
 // Poll returns the limit of a request that asks the host to wait for so long, or
-// does not say how long if asked is 0. A bare number such as timeout=30000 may be
-// in milliseconds, so no more than an hour is believed.
+// does not say how long if asked is 0.
 func Poll(asked time.Duration) time.Duration {
 	if asked == 0 {
 		return Long
 	}
-	return min(asked, time.Hour) + Short
+	return Held(asked) + Short
 }
+
+// Held returns how long a host may hold a request that asks it to wait for so long. That
+// is a tenth more, since servers such as Consul add jitter. A bare number such as
+// timeout=30000 may be in milliseconds, so no more than an hour is believed.
+func Held(asked time.Duration) time.Duration { return min(asked, time.Hour) * 11 / 10 }

@@ -67,8 +67,8 @@ func (f *Fetch) Lookup() (Entry, bool) {
 	return n.Entry, true
 }
 
-// HasAnswer reports whether an entry that has not expired is stored for f's key.
-func (f *Fetch) HasAnswer() bool {
+// MayAnswer reports whether an entry that has not expired is stored for f's key.
+func (f *Fetch) MayAnswer() bool {
 	e, _ := f.Lookup()
 	return e.Expires > mono.Now()
 }

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,6 +12,12 @@ import (
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
+
+// errStoreDown sends a call with patience back from the attempt layer to the call layer.
+var errStoreDown = errors.New("limiter: the fleet's store is failing")
+
+// probePoll is how soon a waiting call looks again while another call probes the store.
+const probePoll = 100 * time.Millisecond
 
 // Config says which limits are shared, and how.
 type Config struct {
@@ -43,10 +50,11 @@ type ticket struct {
 	waitLeft time.Duration // the part of MaxWait that is left for the first attempt
 }
 
-// call holds a call until it has a reservation.
+// call holds a call until it has a reservation. A call with patience also waits for
+// a failing store, where strict mode would refuse it.
 func (l *layers) call(next stack.Caller) stack.Caller {
-	return func(c stack.Call) stack.Result {
-		t, cutoff := new(ticket), mono.Now().Add(l.maxWait)
+	try := func(c stack.Call) stack.Result {
+		t, cutoff := new(ticket), mono.Now().Add(pace.MaxWait(&c, l.maxWait))
 		defer t.Cancel()
 		// A call that the local share refuses must probe too, or a spent share would outlast the outage.
 		probe := func() bool { return l.probe(c) }
@@ -57,6 +65,36 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 		t.waitLeft = mono.Until(cutoff)
 		c.Req = c.Req.WithContext(context.WithValue(c.Req.Context(), l, t))
 		return next(c)
+	}
+	return func(c stack.Call) stack.Result {
+		for {
+			if r := try(c); r.Err != errStoreDown { //nolint:errorlint // nothing wraps it
+				return r
+			}
+			if !l.awaitStore(&c) {
+				return c.Stopped()
+			}
+		}
+	}
+}
+
+// awaitStore waits until the store works again, or the patience of c has ended. The first
+// of the waiting calls probes the store. It reports false if the context of c has ended.
+func (l *layers) awaitStore(c *stack.Call) bool {
+	defer c.Waited(mono.Now(), transport.ReasonFleetDown, transport.Rule{Name: transport.RuleStrict})
+	if left := c.PatienceLeft(); left == 0 || !l.outage.Join(c, left) {
+		return c.Req.Context().Err() == nil
+	}
+	defer l.outage.Leave()
+	for {
+		l.probe(*c)
+		h, strict := l.report(*c, false)
+		if h.fault == "" || !strict || c.PatienceLeft() == 0 {
+			return true
+		}
+		if !c.Sleep(min(max(time.Until(h.probeAt), probePoll), c.PatienceLeft()), nil) {
+			return false
+		}
 	}
 }
 
@@ -80,6 +118,9 @@ func (l *layers) admit(a *stack.Attempt, waited time.Duration) (refusal *stack.R
 	// In strict mode a failing store lets every waiter out of the queue without a
 	// turn. So refuse if the store was failing at any time during the wait.
 	if strict && (before.fault != "" || after.failedAt.After(before.failedAt)) {
+		if !a.Extra && l.maxWait == pace.DefaultMaxWait && c.PatienceLeft() > 0 {
+			return &stack.Result{Err: errStoreDown}
+		}
 		cause := fmt.Errorf("%w: the fleet's store is failing (%s)", pace.ErrLimited, cmp.Or(after.fault, before.fault, transport.ReasonError))
 		return new(c.Refuse(cause, transport.ReasonFleetDown, transport.Rule{Name: transport.RuleStrict}, time.Until(after.probeAt)))
 	}

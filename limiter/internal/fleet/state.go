@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -20,6 +21,7 @@ import (
 // [pace.Meter] behind its own gate, whose lock guards every field below the gate.
 type State struct {
 	underWay *atomic.Int64 // bookings, for all the hosts of the client
+	outage   stack.Line    // of the calls with patience that wait for a failing store
 	gate     pace.Gate
 
 	strict  bool
@@ -33,7 +35,7 @@ type State struct {
 // NewState returns a State with no turns, and a store that is assumed to work. It
 // counts its bookings in underWay while they last.
 func NewState(underWay *atomic.Int64) *State {
-	s := &State{underWay: underWay, share: share{unbooked: new(pace.Meters)}}
+	s := &State{underWay: underWay, outage: stack.NewLine(), share: share{unbooked: new(pace.Meters)}}
 	s.gate.Init(transport.ReasonRateLimited, s)
 	return s
 }

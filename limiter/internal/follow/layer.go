@@ -53,7 +53,7 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 		return next(c)
 	}
 	return func(c stack.Call) stack.Result {
-		owner, cutoff := ownerOf(l.seed, l.quotaKey, c.Req), mono.Now().Add(l.maxWait)
+		owner, cutoff := ownerOf(l.seed, l.quotaKey, c.Req), mono.Now().Add(pace.MaxWait(&c, l.maxWait))
 		l.cold.await(&c, cutoff)
 		for {
 			if r := try(c, owner, cutoff); !errors.Is(r.Err, errTurnLost) {
@@ -68,7 +68,7 @@ func (l *layers) await(a stack.Attempt, waited time.Duration) (held *pace.Holds,
 	t := a.Req.Context().Value(l).(*ticket)
 	t.account.pauseUntil(l.table.globalPause(t.account.key.owner))
 	switch gate := &t.account.gate; {
-	case a.Number == 1: // a first attempt never waits here; if it has lost its turn, its call waits without a slot
+	case !a.Extra: // a first attempt never waits here; if it has lost its turn, its call waits without a slot
 		if !t.Redeem(&a) || !gate.TakeReserved() {
 			refusal = &stack.Result{Err: errTurnLost}
 		}

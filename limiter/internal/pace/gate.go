@@ -114,7 +114,7 @@ func (t *Ticket) Reserve(g *Gate, c stack.Call, maxWait time.Duration, fetch fun
 // attempt does, so a hedge never touches t. A first attempt that a later layer has sent
 // back comes here again, and gets none.
 func (t *Ticket) Redeem(a *stack.Attempt) bool {
-	if a.Number > 1 || t.gate == nil {
+	if a.Extra || t.gate == nil {
 		return false
 	}
 	t.gate = nil

@@ -17,6 +17,17 @@ var ErrLimited = errors.New("limiter: over the rate limit")
 // fetchEvery is how often the first waiter tries again, while its fetch changes nothing.
 const fetchEvery = 100 * time.Millisecond
 
+// DefaultMaxWait is the default of Limiter.MaxWait.
+const DefaultMaxWait = 30 * time.Second
+
+// MaxWait returns how long c may wait for a turn. Its patience lengthens only the default wait.
+func MaxWait(c *stack.Call, configured time.Duration) time.Duration {
+	if configured != DefaultMaxWait {
+		return configured
+	}
+	return max(configured, c.PatienceLeft())
+}
+
 // Queue lets requests through a [Meter] in order of arrival. Nothing is taken from
 // the meter until a request goes, so a waiter that leaves has spent nothing and
 // delays nobody.

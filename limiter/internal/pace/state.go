@@ -71,7 +71,7 @@ func Layers(limits Limits, maxWait time.Duration, s *State) (stack.CallLayer, Li
 	s.Set(limits)
 	calls := func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) stack.Result {
-			delay, refusal := s.calls.await(c, maxWait, s.refresh)
+			delay, refusal := s.calls.await(c, MaxWait(&c, maxWait), s.refresh)
 			if refusal != nil {
 				return *refusal
 			}
@@ -85,7 +85,7 @@ func Layers(limits Limits, maxWait time.Duration, s *State) (stack.CallLayer, Li
 		}
 	}
 	return calls, Limit{Await: func(a stack.Attempt, waited time.Duration) (*Holds, time.Duration, *stack.Result) {
-		delay, refusal := s.attempts.await(a.Call, maxWait-waited, s.refresh)
+		delay, refusal := s.attempts.await(a.Call, MaxWait(&a.Call, maxWait)-waited, s.refresh)
 		if refusal != nil { // the line is shorter, and calls may be waiting for that
 			s.mu.Lock()
 			defer s.mu.Unlock()

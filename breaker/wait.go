@@ -1,0 +1,115 @@
+package breaker
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// giveWay is how long a call that a failure would lose leaves a probe for one that can be sent again.
+const giveWay = time.Second
+
+// turnToProbe returns when c may take the probe that is due at the given time.
+func turnToProbe(c *stack.Call, due mono.Time) mono.Time {
+	if later := due.Add(giveWay); c.LastChance && later < c.PatientUntil() {
+		return later
+	}
+	return due
+}
+
+// lines is where calls wait for the breaker under MaxWait or patience. The call at the head
+// of a line goes as the next probe. The calls that give way have a line of their own.
+type lines struct{ usual, lastChance stack.Line }
+
+// of returns the line for c. The State's lock must be held.
+func (l *lines) of(c *stack.Call) stack.Line {
+	if l.usual == nil {
+		l.usual, l.lastChance = stack.NewLine(), stack.NewLine()
+	}
+	if c.LastChance {
+		return l.lastChance
+	}
+	return l.usual
+}
+
+// await returns a zero Result once c may pass, or its refusal if it may not wait that long.
+func (l *layers) await(c *stack.Call, denied *denial, t *ticket) stack.Result {
+	waitedFor := denied.rule
+	since, denied := l.wait(c, denied, t)
+	c.Waited(since, transport.ReasonBreakerOpen, waitedFor)
+	switch {
+	case denied == nil:
+	case denied.observed:
+		c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen, Rule: denied.rule})
+	case c.Req.Context().Err() != nil:
+		return c.Stopped()
+	default:
+		refusal := c.Refuse(ErrOpen, transport.ReasonBreakerOpen, denied.rule, denied.retryAfter())
+		refusal.HostDown, refusal.NotBefore = true, denied.notBefore
+		return refusal
+	}
+	return stack.Result{}
+}
+
+// wait asks again whenever there is news for c, until c may pass or may wait no longer. It
+// returns when c began to wait, if it did, and its last denial, which is nil if it may pass.
+func (l *layers) wait(c *stack.Call, denied *denial, t *ticket) (since mono.Time, last *denial) {
+	var heads stack.Line // the line at whose head c is
+	defer func() { heads.Leave() }()
+	for ; denied != nil && !denied.observed; denied = l.ask(c, true, t) {
+		now := cmp.Or(denied.at, mono.Now()) // or c would sleep through a probe that has come due since
+		until := l.waitEnds(c, denied)
+		if until <= now {
+			break
+		}
+		since = cmp.Or(since, now)
+		switch {
+		case denied.line != heads:
+			heads.Leave()
+			if heads = nil; denied.line.Join(c, until.Sub(now)) {
+				heads = denied.line
+			}
+		case denied.nextProbe > now:
+			c.Sleep(min(until, denied.nextProbe).Sub(now), denied.changed)
+		default: // a probe is due already, but c has too little time to go as that probe
+			c.Sleep(until.Sub(now), denied.changed)
+		}
+		if c.Req.Context().Err() != nil {
+			break
+		}
+	}
+	return since, denied
+}
+
+// waitEnds returns until when c may wait.
+func (l *layers) waitEnds(c *stack.Call, denied *denial) mono.Time {
+	if l.cfg.MaxWait == 0 {
+		return max(denied.waitUntil, c.PatientUntil())
+	}
+	// A wait under MaxWait that cannot end in time is not begun.
+	if allowed := c.Cutoff(c.Start.Add(l.cfg.MaxWait)); denied.nextProbe <= allowed || denied.probing {
+		return max(denied.waitUntil, allowed)
+	}
+	return denied.waitUntil
+}
+
+func (d *denial) retryAfter() time.Duration {
+	if d.nextProbe == mono.Never {
+		return 0
+	}
+	return mono.Until(d.nextProbe)
+}
+
+// paceRefusals keeps back a refusal that no fallback has covered, for as long as the circuit has asked.
+func paceRefusals(next stack.Caller) stack.Caller {
+	return func(c stack.Call) stack.Result {
+		r := next(c)
+		if r.NotBefore != 0 && r.Err != nil && !c.Sleep(mono.Until(r.NotBefore), nil) {
+			return c.Stopped()
+		}
+		return r
+	}
+}

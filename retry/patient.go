@@ -1,0 +1,148 @@
+package retry
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// budgetPoll is how often the first of the calls that wait for the budget looks at it again.
+const budgetPoll = 100 * time.Millisecond
+
+// patient is the series of a call with patience. Each of its attempts passes the breaker and
+// the limits anew, and waits there if need be.
+//
+// While the host is down or throttling, such a call goes on past its usual attempts. To keep a
+// bad item from stalling a batch, it counts strikes: failures that point at the request and
+// not at the host. It gives up after as many strikes as it has usual attempts.
+type patient struct {
+	series
+	strikes int
+	since   mono.Time // when the first failed attempt was sent, or the latest that was a strike
+}
+
+// persist runs the calls that have patience, and passes on the others.
+func (l *layer) persist(next stack.Caller) stack.Caller {
+	return func(c stack.Call) stack.Result {
+		if c.Patience == 0 {
+			return next(c)
+		}
+		p := &patient{series: series{layer: l, call: c}}
+		p.pass = func(c stack.Call) stack.Result {
+			c.Repeater, c.LastChance = p, p.lastChance()
+			return next(c)
+		}
+		return p.run(p.retry)
+	}
+}
+
+// Attempt implements stack.Repeater.
+func (p *patient) Attempt(c stack.Call) (r stack.Result) {
+	p.attempt(&c, false, &r)
+	return r
+}
+
+// capped reports whether the user has set MaxAttempts, which patience does not override.
+func (p *patient) capped() bool {
+	return p.call.Options.MaxAttempts != 0 || p.cfg.MaxAttempts != defaultAttempts
+}
+
+// lastChance reports whether the call may be lost if its next attempt fails.
+func (p *patient) lastChance() bool {
+	return !p.safe || !canReplay(p.call.Req) || p.strikes+1 >= p.most || p.capped() && p.left() <= 1
+}
+
+// retry waits and makes the next attempt, or says why there is none.
+func (p *patient) retry() (withheld transport.Reason) {
+	asked, left := p.asked(), p.call.PatienceLeft()
+	if asked >= left { // the patience cannot help, so the usual rules apply
+		return p.series.retry()
+	}
+	p.countStrike()
+	switch {
+	case p.strikes >= p.most, p.capped() && p.left() <= 0:
+		return transport.ReasonAttempts
+	case !canReplay(p.call.Req):
+		return transport.ReasonBody
+	case !p.mayResend():
+		return transport.ReasonUnsafe
+	case asked > p.cfg.MaxRetryAfter && p.cfg.MaxRetryAfter != defaultMaxRetryAfter:
+		return transport.ReasonRetryAfter
+	}
+	delay := min(max(p.delay(asked), p.timeToTell()), left)
+	if withheld = p.backOff(delay); withheld != "" {
+		return withheld
+	}
+	if free := asked >= freeWait && p.left() > 0; !free && !p.awaitBudget() {
+		if p.call.Req.Context().Err() != nil {
+			return stopped
+		}
+		return transport.ReasonBudget
+	}
+	return p.sendAgain(delay)
+}
+
+// countStrike counts the latest failure if it points at the request: it is a plain 500, or the host
+// has answered a request that was sent since the call began to fail, or since its last strike.
+func (p *patient) countStrike() {
+	r := &p.latest
+	sent := r.Ended.Add(-r.Took)
+	switch {
+	case r.Class == transport.Throttled, !r.MayHaveArrived:
+	case r.Status() == http.StatusInternalServerError:
+		p.strikes++
+	case p.since == 0:
+		p.since = sent
+	case p.answeredSince(p.since):
+		if p.number == 2 { // the first failure could not be judged until now
+			p.strikes++
+		}
+		p.strikes++
+		p.since = sent
+	}
+}
+
+func (p *patient) answeredSince(sent mono.Time) bool {
+	return p.call.Service.Evidence.Host().NewestSuccess > sent
+}
+
+// timeToTell returns the least delay after which other calls will have shown whether the host is up.
+func (p *patient) timeToTell() time.Duration {
+	if p.latest.Class != transport.Transient || p.latest.Status() == http.StatusInternalServerError || p.failsOver() {
+		return 0
+	}
+	return min(2*p.call.Service.Evidence.Host().Latency, p.cfg.MaxDelay)
+}
+
+// awaitBudget waits until the next attempt may go. It reports false if the patience or the context ends first.
+func (p *patient) awaitBudget() bool {
+	if p.affordable() {
+		return true
+	}
+	c, line := &p.call, p.budget.waiting()
+	defer c.Waited(mono.Now(), transport.ReasonBudget, transport.Rule{})
+	if left := c.PatienceLeft(); left == 0 || !line.Join(c, left) {
+		return false
+	}
+	defer line.Leave()
+	for !p.affordable() {
+		if left := c.PatienceLeft(); left == 0 || !c.Sleep(min(budgetPoll, left), nil) {
+			return false
+		}
+	}
+	return true
+}
+
+// affordable pays for the next attempt, unless something else bounds it. After a failure, an
+// open breaker lets only probes through, and at a host that answers others the strikes end the call.
+func (p *patient) affordable() bool {
+	r := &p.latest
+	if r.Class != transport.Throttled && (!p.breaker.Closed() || p.answeredSince(r.Ended.Add(-r.Took))) {
+		return true
+	}
+	p.paid = p.budget.spend(0)
+	return p.paid
+}
