@@ -26,13 +26,15 @@ var (
 )
 
 // inManual names the tables that have a place in the manual. The others are only printed.
-var inManual = []string{"worlds", "faults", "harm", "replicas", "cost", "machine"}
+var inManual = []string{"systems", "worlds", "faults", "harm", "replicas", "cost", "machine"}
 
 // tables lists all that can be measured. Each row is a subtest.
 var tables = []struct {
 	name    string
 	measure func(*testing.T, *table)
 }{
+	{"systems", systemsTable},
+	{"systems-by-kind", systemKindsTable},
 	{"worlds", worldsTable},
 	{"worlds-by-kind", kindsTable},
 	{"faults", targetTable(isFault, defaults)},
