@@ -18,11 +18,11 @@ const (
 	ourSide   side = "ours"
 )
 
-// client returns a new client for a real server.
-func (s side) client(t *testing.T) *http.Client {
+// client returns a new client for a real server. Only our side takes the options.
+func (s side) client(t *testing.T, opts ...resilienthttp.Option) *http.Client {
 	c := &http.Client{Transport: http.DefaultTransport.(*http.Transport).Clone()}
 	if s == ourSide {
-		c = resilienthttp.NewClient()
+		c = resilienthttp.NewClient(opts...)
 	}
 	t.Cleanup(c.CloseIdleConnections)
 	return c
