@@ -33,6 +33,7 @@ type endpoint struct {
 	streak     int       // the failure streak: slow or failed results in a row
 	badShare   float64   // the failure rate, slow results included, as a moving average over about 32
 
+	hung    bool // its latest attempt to end took all the time that its call had
 	resting bool
 	rest    time.Duration // the length of its latest rest
 	restEnd mono.Time

@@ -38,6 +38,7 @@ func (g *group) finish(t ticket, a *stack.Attempt, r *stack.Result) (untried boo
 	g.mu.Lock()
 	e := t.endpoint
 	e.inFlight--
+	e.hung = r.Resp == nil && now >= a.Deadline
 	if e.inFlight == 0 || r.Resp != nil {
 		e.answerDue = 0
 	}

@@ -8,12 +8,13 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
-// A failed probe costs a read only a retry, but a write its call. So a write probes
-// only if no read has come for longestRest. The probe must also be overdue: by longestRest,
-// or by writeProbeDelay once writeProbeGap attempts have gone to other endpoints.
+// A failed probe costs a read only a retry, but a write its call. So a write probes only if no
+// read has come for longestRest. At an endpoint that hangs, a probe costs a read its call too.
+// A probe that is so costly must be overdue: by longestRest, or by costlyProbeDelay once
+// costlyProbeGap attempts have gone to other endpoints.
 const (
-	writeProbeDelay = time.Second
-	writeProbeGap   = 100
+	costlyProbeDelay = time.Second
+	costlyProbeGap   = 100
 )
 
 // ticket is one attempt's use of an endpoint.
@@ -89,11 +90,13 @@ func (g *group) pick(a *stack.Attempt) ticket {
 
 func (g *group) dueProbe(e *endpoint, read bool, now mono.Time) bool {
 	overdue := now.Sub(e.restEnd)
-	if read {
+	switch {
+	case read && !e.hung:
 		return overdue >= 0
+	case !read && now.Sub(g.lastRead) < longestRest:
+		return false
 	}
-	return now.Sub(g.lastRead) >= longestRest &&
-		(overdue >= longestRest || overdue >= writeProbeDelay && g.picks-e.lastPick >= writeProbeGap)
+	return overdue >= longestRest || overdue >= costlyProbeDelay && g.picks-e.lastPick >= costlyProbeGap
 }
 
 func (g *group) lessBusy(candidates []int) int {

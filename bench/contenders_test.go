@@ -25,6 +25,7 @@ var (
 	peers = []contender{plain, {"retryablehttp", retryable}, {"failsafe", failsafe}, {"failsafe tuned", failsafeTuned}}
 
 	defaults   = contender{"resilienthttp", ours()}
+	patient    = contender{"with `Patience`", ours(patience)}
 	controlled = contender{"with load control", ours(loadControl)}
 
 	// layers are the decorators on their own.
@@ -60,6 +61,8 @@ func (c contender) in(s sim.Scenario) sim.Contender {
 	switch {
 	case s.Name == "stale" && c.name == defaults.name:
 		return ours(maxStale)
+	case s.Name == "stale" && c.name == patient.name:
+		return ours(patience, maxStale)
 	case s.Name == "stale" && c.name == controlled.name:
 		return ours(func(p *resilienthttp.Policy) { loadControl(p); maxStale(p) })
 	}
@@ -67,6 +70,8 @@ func (c contender) in(s sim.Scenario) sim.Contender {
 }
 
 func maxStale(p *resilienthttp.Policy) { p.Fallback.MaxStale = 5 * time.Minute }
+
+func patience(p *resilienthttp.Policy) { p.Patience = 10 * time.Minute }
 
 func loadControl(p *resilienthttp.Policy) {
 	p.Retry.Hedge.Enabled, p.Bulkhead.Adaptive, p.Limiter.FollowServer = true, true, true

@@ -75,7 +75,7 @@ var costs = []struct {
 	{"hosts", "overhead with 10,000 hosts in rotation, against one host", subject{manyHosts, ours(noCache)}, subject{oneHost, ours(noCache)}, overheadRatio, 2},
 }
 
-// classicBreaker refuses at once. The automatic one would take a benchmark for a loop of workers, and make it wait.
+// classicBreaker refuses at once. The automatic one takes as long as the failures did.
 func classicBreaker(p *resilienthttp.Policy) { p.Breaker.Failures, p.Breaker.Cooldown = 5, time.Hour }
 
 func oursWithStatus(base http.RoundTripper) http.RoundTripper {

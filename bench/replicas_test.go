@@ -36,19 +36,20 @@ func direct(wrap func(*http.Transport) http.RoundTripper) func(*testing.T, *repl
 	}
 }
 
-func overBase(spread bool) func(*http.Transport) http.RoundTripper {
+func overBase(spread bool, attempt time.Duration) func(*http.Transport) http.RoundTripper {
 	return func(plain *http.Transport) http.RoundTripper {
-		return ours(func(p *resilienthttp.Policy) { p.Balance.Spread = spread })(transport.NewBase(plain, 512))
+		return ours(func(p *resilienthttp.Policy) { p.Balance.Spread, p.Timeout.Attempt = spread, attempt })(transport.NewBase(plain, 512))
 	}
 }
 
-// entrants ends with the two proxies and our balancer.
+// entrants ends with the two proxies, our balancer, and that with the proxies' read timeout.
 var entrants = []entrant{
 	{"net/http", direct(func(plain *http.Transport) http.RoundTripper { return plain })},
-	{"ours, no `Balance`", direct(overBase(false))},
+	{"ours, no `Balance`", direct(overBase(false, 0))},
 	{"nginx", behindNginx},
 	{"HAProxy", behindHAProxy},
-	{"ours, `Spread`", direct(overBase(true))},
+	{"ours, `Spread`", direct(overBase(true, 0))},
+	{"and `Timeout.Attempt`", direct(overBase(true, sim.ReadTimeout))},
 }
 
 type replicaScore struct {
@@ -91,11 +92,15 @@ func replicaRow(c sim.ReplicaCase, scores []replicaScore) []string {
 	for _, s := range scores {
 		row = append(row, fmt.Sprintf("%v%%, %.1f", math.Floor(100*s.answered)/100, s.p99.Seconds()*1000))
 	}
-	n := len(scores)
-	target, met := fmt.Sprint(c.Answered, "%"), scores[n-1].answered >= c.Answered
+	last := scores[len(scores)-4:]
+	nginx, haproxy, own, cut := last[0], last[1], last[2], last[3]
+	target, met := fmt.Sprint(c.Answered, "%"), own.answered >= c.Answered
 	if c.Quick {
-		limit := min(scores[n-3].p99, scores[n-2].p99) * 11 / 10
-		target, met = fmt.Sprintf("%s, %.1f", target, limit.Seconds()*1000), met && scores[n-1].p99 <= limit
+		limit := min(nginx.p99, haproxy.p99) * 11 / 10
+		target, met = fmt.Sprintf("%s, %.1f", target, limit.Seconds()*1000), met && own.p99 <= limit
+	}
+	if c.AnsweredIfCut > 0 {
+		target, met = fmt.Sprintf("%s; %v%% with `Attempt`", target, c.AnsweredIfCut), met && cut.answered >= c.AnsweredIfCut
 	}
 	return append(row, target, verdict(met))
 }

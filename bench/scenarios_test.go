@@ -20,10 +20,11 @@ func rivals() []contender {
 	return peers
 }
 
-// targetTable holds our stacks to the targets, which the first of them selects.
+// targetTable holds our stacks to the targets, which the first of them selects. The stack with
+// patience waits on purpose, so its only target is to lose nothing where a scenario says so.
 func targetTable(include func(sim.Scenario) bool, stacks ...contender) func(*testing.T, *table) {
 	return func(t *testing.T, tab *table) {
-		all := slices.Concat(rivals(), stacks)
+		all := slices.Concat(rivals(), stacks, []contender{patient})
 		tab.head = slices.Concat([]string{"Scenario", "Figure"}, names(all), []string{"Target", "Result"})
 		eachScenario(t, tab, include, func(t *testing.T, s sim.Scenario) (rows [][]string) {
 			results := play(t, s, all, sim.Standard())
@@ -33,12 +34,17 @@ func targetTable(include func(sim.Scenario) bool, stacks ...contender) func(*tes
 					continue
 				}
 				f := s.Figures[i]
-				missed := slices.ContainsFunc(results[len(rivals()):], func(r []float64) bool { return !f.Meets(r[i], target) })
+				missed := slices.ContainsFunc(results[len(rivals()):len(all)-1], func(r []float64) bool { return !f.Meets(r[i], target) })
 				bound := "≤ "
 				if f.Unit == sim.Percent {
 					bound = "≥ "
 				}
-				rows = append(rows, append(figureRow(label, s, i, results), bound+format(f.Unit, target), verdict(!missed)))
+				bound += format(f.Unit, target)
+				if s.Lossless && i == 0 {
+					bound += "; " + format(f.Unit, f.NoLoss()) + " with `Patience`"
+					missed = missed || !f.Meets(results[len(all)-1][i], f.NoLoss())
+				}
+				rows = append(rows, append(figureRow(label, s, i, results), bound, verdict(!missed)))
 				label = ""
 			}
 			return rows

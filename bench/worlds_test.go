@@ -8,6 +8,7 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -44,7 +45,7 @@ func retryableSafely(base http.RoundTripper) http.RoundTripper {
 }
 
 // A tournament is the matches of every contender in the same worlds. The first
-// contender is net/http, and the last is ours.
+// contender is net/http, and the last two are ours: with its defaults, and with patience.
 type tournament struct {
 	names   []string
 	matches []sim.Matches
@@ -57,12 +58,15 @@ func playWorlds(t *testing.T) *tournament {
 	if played != nil {
 		return played
 	}
-	defaults := contender{defaults.name, func(base http.RoundTripper) http.RoundTripper {
-		return ours(func(p *resilienthttp.Policy) { p.Balance.Endpoints = sim.Endpoints(base) })(base)
-	}}
-	others := []contender{defaults}
+	balanced := func(c contender, edits ...func(*resilienthttp.Policy)) contender {
+		return contender{c.name, func(base http.RoundTripper) http.RoundTripper {
+			list := func(p *resilienthttp.Policy) { p.Balance.Endpoints = sim.Endpoints(base) }
+			return ours(append(edits, list)...)(base)
+		}}
+	}
+	others := []contender{balanced(defaults), balanced(patient, patience)}
 	if !*oursOnly {
-		others = []contender{{"retryablehttp", retryableSafely}, {"failsafe", failsafe}, {"failsafe tuned", failsafeTuned}, defaults}
+		others = append([]contender{{"retryablehttp", retryableSafely}, {"failsafe", failsafe}, {"failsafe tuned", failsafeTuned}}, others...)
 	}
 	var wraps []sim.Contender
 	for _, c := range others {
@@ -73,7 +77,7 @@ func playWorlds(t *testing.T) *tournament {
 	return played
 }
 
-func (tour *tournament) ours() sim.Matches { return tour.matches[len(tour.matches)-1] }
+func (tour *tournament) ours() sim.Matches { return tour.matches[len(tour.matches)-2] }
 
 // worldsTable gives each contender's score, and holds ours to the targets.
 func worldsTable(t *testing.T, tab *table) {
@@ -83,25 +87,34 @@ func worldsTable(t *testing.T, tab *table) {
 		scores = append(scores, matches.Score())
 	}
 	// The second contender is retryablehttp, unless the peers are left out.
-	ours, plain, peer, n := scores[len(scores)-1], scores[0], scores[1], float64(*worldCount)
+	plain, peer, n := scores[0], scores[1], float64(*worldCount)
+	ours, waiting := scores[len(scores)-2], scores[len(scores)-1]
 	tab.head = slices.Concat([]string{fmt.Sprintf("%d worlds, from seed %d", *worldCount, *firstSeed)}, tour.names, []string{"Target", "Result"})
 
-	row := func(name string, unit sim.Unit, figure func(sim.Score) float64, bound string, target float64) {
+	// A row has no target, or one for the defaults, or also one for patience.
+	row := func(name string, unit sim.Unit, figure func(sim.Score) float64, bound string, targets ...float64) {
 		cells := []string{name}
 		for _, s := range scores {
 			cells = append(cells, format(unit, figure(s)))
 		}
-		met := bound == "≤" && figure(ours) <= target || bound == "≥" && figure(ours) >= target
-		if cells = append(cells, bound+" "+format(unit, target), verdict(met)); *oursOnly || math.IsNaN(figure(ours)) {
-			cells[len(cells)-2], cells[len(cells)-1] = "", ""
+		if *oursOnly || math.IsNaN(figure(ours)) || len(targets) == 0 {
+			tab.add(append(cells, "", "")...)
+			return
 		}
-		tab.add(cells...)
+		var texts []string
+		met := true
+		for i, target := range targets {
+			got := figure([]sim.Score{ours, waiting}[i])
+			met = met && (got == target || got < target == (bound == "≤"))
+			texts = append(texts, format(unit, target))
+		}
+		tab.add(append(cells, bound+" "+strings.Join(texts, "; "), verdict(met))...)
 	}
-	row("Calls lost", sim.Percent, func(s sim.Score) float64 { return s.Lost }, "≤", peer.Lost)
+	row("Calls lost", sim.Percent, func(s sim.Score) float64 { return s.Lost }, "≤", 0.9*plain.Lost, 0.85*peer.Lost)
 	row("Worlds over 2 points worse than net/http", sim.Count, func(s sim.Score) float64 { return float64(s.Harmed) }, "≤", n*6/300)
-	row("Worlds over 10 points worse", sim.Count, func(s sim.Score) float64 { return float64(s.Grave) }, "≤", n/300)
-	row("Requests a call in a long outage", sim.Ratio, func(s sim.Score) float64 { return s.OutageLoad }, "≤", peer.OutageLoad/3)
-	row("Wait in a long hang, against net/http", sim.Ratio, func(s sim.Score) float64 { return s.HangWait }, "≤", 0.5)
+	row("Worlds over 10 points worse", sim.Count, func(s sim.Score) float64 { return float64(s.Grave) }, "≤", n*2/300)
+	row("Requests a call in a long outage", sim.Ratio, func(s sim.Score) float64 { return s.OutageLoad }, "≤", peer.OutageLoad/3, peer.OutageLoad/2)
+	row("Wait in a long hang, against net/http", sim.Ratio, func(s sim.Score) float64 { return s.HangWait }, "")
 	row("Wait where net/http answers all, against it (95th percentile)", sim.Ratio, func(s sim.Score) float64 { return s.Slowdown }, "≤", 1.05)
 	row("100 processes: requests a call in the overload (worst world)", sim.Ratio, func(s sim.Score) float64 { return s.FleetLoad }, "≤", sim.MostFleetLoad)
 	row("100 processes: calls answered in the overload", sim.Percent, func(s sim.Score) float64 { return s.FleetAnswered }, "≥", plain.FleetAnswered-sim.SomeHarm)

@@ -14,10 +14,14 @@ import (
 // The breaker opens after leastFailures failed calls that span leastSpan, once
 // nothing has succeeded for silentGaps times the usual gap between successes.
 // For a host that answered every 2 s, that takes 16 s. Retries ride out a shorter blip.
+//
+// An open breaker goes on refusing calls for as long as a probe's answer takes, although the
+// host is back. So the failures must also span leastLatencies times the usual latency.
 const (
-	leastFailures = 5
-	leastSpan     = time.Second
-	silentGaps    = 8
+	leastLatencies = 4
+	leastFailures  = 5
+	leastSpan      = time.Second
+	silentGaps     = 8
 )
 
 // automatic is the circuit of a breaker with no numbers set. It refuses a call only
@@ -93,7 +97,7 @@ func (a *automatic) fail(req *http.Request, o outcome) {
 	ongoing, now := a.outage, mono.Now()
 	ongoing.add(req, o)
 	down := now.Sub(ongoing.since)
-	if !ongoing.open && down >= leastSpan && a.stopped(now) {
+	if !ongoing.open && down >= max(leastSpan, leastLatencies*o.usual) && a.stopped(now) {
 		ongoing.open, ongoing.nextProbe = true, now.Add(probeInterval(down))
 	}
 }

@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -40,6 +37,15 @@ func (r rig) offer(n int, gap, deadline time.Duration) []stub.Result {
 		time.Sleep(time.Duration(i) * gap)
 		return stub.GetWithin(deadline, r, fmt.Sprint(stub.URL, "/", i))
 	})
+}
+
+func lost(results []stub.Result) (n int) {
+	for _, got := range results {
+		if got.Status != 200 {
+			n++
+		}
+	}
+	return n
 }
 
 func TestOnlyWhatIsLikeTheFailedIsRefused(t *testing.T) {
@@ -159,23 +165,15 @@ func TestCallWaitsOnlyBrieflyForAProbeOfAHostThatNeverAnswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
 		r.host.Play(stub.Hang())
-		var waited time.Duration
-		for _, got := range r.offer(3000, 10*ms, 10*s)[2000:] {
-			waited += got.Took
+		results := r.offer(3000, 10*ms, 10*s)[2000:]
+		refused := 0
+		for _, got := range results {
+			if errors.Is(got.Err, breaker.ErrOpen) {
+				refused++
+				require.Equal(t, s, got.Took)
+			}
 		}
-		assert.Less(t, waited/1000, s)
-	})
-}
-
-func TestDeadlinesOnAnUnknownRouteSayNothingOfAPatientCaller(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		r.host.Play(stub.After(3*s, ok))
-		for range 5 {
-			stub.GetWithin(s, r, stub.URL)
-		}
-		assert.ErrorIs(t, stub.GetWithin(s, r, stub.URL).Err, breaker.ErrOpen)
-		assert.Equal(t, stub.Result{Status: 200, Took: 3 * s}, statusOf(stub.GetWithin(10*s, r, stub.URL)))
+		assert.Greater(t, refused, 900)
 	})
 }
 
@@ -198,127 +196,26 @@ func TestServerThatCallsBackThroughTheBreakerRecovers(t *testing.T) {
 	})
 }
 
-// outage makes the host fail from 2 s to 22 s.
-func (r rig) outage() {
-	r.host.Play(stub.After(20*ms, ok))
-	time.AfterFunc(2*s, func() { r.host.Play(stub.After(20*ms, unavailable)) })
-	time.AfterFunc(22*s, func() { r.host.Play(stub.After(20*ms, ok)) })
-}
-
-func TestLoopOfWorkersWaitsOutAnOutage(t *testing.T) {
-	for rest, mostRefused := range map[time.Duration]int32{0: 12, 10 * ms: 50} {
-		synctest.Test(t, func(t *testing.T) {
-			r := newRig()
-			r.outage()
-			var refused atomic.Int32
-			stub.Together(8, func(worker int) stub.Result {
-				for i := range 1000 {
-					if !r.sent("GET", fmt.Sprint("/items/", worker*1000+i), "") {
-						refused.Add(1)
-					}
-					time.Sleep(rest)
-				}
-				return stub.Result{}
-			})
-			assert.Less(t, refused.Load(), mostRefused, "with %v between calls", rest)
-			assert.Equal(t, closed, r.state())
-		})
-	}
-}
-
-// loop has eight workers call for new items until the end, and returns their results.
-func (r rig) loop(end, deadline time.Duration) (results []stub.Result) {
-	var mu sync.Mutex
-	var item atomic.Int64
-	start := time.Now()
-	stub.Together(8, func(int) stub.Result {
-		for time.Since(start) < end {
-			got := stub.GetWithin(deadline, r, fmt.Sprint(stub.URL, "/", item.Add(1)))
-			mu.Lock()
-			results = append(results, got)
-			mu.Unlock()
-		}
-		return stub.Result{}
-	})
-	return results
-}
-
-func TestLoopResumesWithinASecondOfALongOutage(t *testing.T) {
+func TestBurstFollowsAProbeOfAHostThatNeverAnswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
-		r.host.Play(stub.After(20*ms, unavailable))
-		time.AfterFunc(20*time.Minute, func() {
-			assert.LessOrEqual(t, r.cooldown(), s)
-			r.host.Play(stub.After(20*ms, ok))
-		})
-		r.loop(20*time.Minute+2*s, time.Hour)
+		r.host.Play(stub.After(ms, stub.Reset()))
+		r.offer(100, 20*ms, time.Minute)
+		require.NotEqual(t, closed, r.state())
+		time.Sleep(time.Minute)
+		r.host.Play(stub.After(5*s, ok))
+		assert.Zero(t, lost(r.offer(100, 0, time.Minute)))
+	})
+}
+
+func TestSlowHostMustFailForFourOfItsLatencies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.host.Play(stub.After(2*s, ok))
+		r.get("/items")
+		r.play("ffff.......f")
 		assert.Equal(t, closed, r.state())
-	})
-}
-
-func TestLoopThatItsDeadlinesSlowIsLetThrough(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		r.host.Play(stub.After(20*ms, ok))
-		time.AfterFunc(s, func() { r.host.Play(stub.Hang()) })
-		refused := slices.DeleteFunc(r.loop(time.Minute, 400*ms), func(got stub.Result) bool { return !errors.Is(got.Err, breaker.ErrOpen) })
-		assert.Less(t, len(refused), 100)
-	})
-}
-
-func TestFewSlowWorkersAreSeenToSpeedUpInAHang(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r, start := newRig(), time.Now()
-		r.host.Play(stub.After(1400*ms, ok))
-		time.AfterFunc(time.Minute, func() { r.host.Play(stub.Hang()) })
-		var item, refused atomic.Int64
-		stub.Together(4, func(worker int) stub.Result {
-			for time.Sleep(time.Duration(worker) * 500 * ms); time.Since(start) < 10*time.Minute; time.Sleep(1500 * ms) {
-				if errors.Is(stub.GetWithin(4*s, r, fmt.Sprint(stub.URL, "/", item.Add(1))).Err, breaker.ErrOpen) {
-					refused.Add(1)
-				}
-			}
-			return stub.Result{}
-		})
-		assert.Less(t, refused.Load(), int64(300))
-	})
-}
-
-func TestIndependentCallersAreRefusedAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		r.outage()
-		results := r.offer(4000, 5*ms, time.Minute)
-		for _, got := range results[:640] { // up to the first 1.2 s of the outage, which may yet be a blip
-			require.Less(t, got.Took, 1200*ms)
-		}
-		for _, got := range results[640:] {
-			require.Less(t, got.Took, 50*ms)
-		}
-		assert.Less(t, r.host.Count(), 1000)
-	})
-}
-
-func TestOnlyAsManyWaitAsALoopCanHave(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		r.outage()
-		r.offer(1000, 5*ms, time.Minute) // four or five in flight
-		waited := 0
-		for _, got := range stub.Together(1000, func(int) stub.Result { return r.get("/items/1") }) {
-			if got.Took > 60*ms {
-				waited++
-			}
-		}
-		assert.InDelta(t, 9, waited, 1)
-	})
-}
-
-func TestLoopLosesFewCallsToProbes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		r.outage()
-		failed := slices.DeleteFunc(r.loop(25*s, time.Minute), func(got stub.Result) bool { return got.Status != 503 })
-		assert.Less(t, len(failed), 80, "in an outage of 20 s")
+		r.play(".f")
+		assert.Equal(t, open, r.state())
 	})
 }

@@ -34,10 +34,6 @@ const recentFailures = 16
 // failures may be a run of bad items, and each of those holds up the batch until it has been a probe.
 const batchProbe = time.Second
 
-// unknownLatency is the longest latency that is assumed of a host that has never answered. Its
-// failures may have taken as long as a caller's whole deadline.
-const unknownLatency = 250 * time.Millisecond
-
 // longestWork is how long an attempt with no answer counts as a sign that the host is working on it.
 const longestWork = 30 * time.Second
 
@@ -125,12 +121,14 @@ func (o *outage) rule(now mono.Time) transport.Rule {
 func (o *outage) mayBeWorking(now mono.Time) bool {
 	for e := o.inFlight.Front(); e != nil; e = o.inFlight.Front() {
 		if age := now.Sub(e.Value.(mono.Time)); age < longestWork {
-			return age > 2*o.slowest+time.Millisecond
+			return age > o.longerThanFailures()
 		}
 		o.inFlight.Remove(e)
 	}
 	return false
 }
+
+func (o *outage) longerThanFailures() time.Duration { return 2*o.slowest + time.Millisecond }
 
 // deny returns the denial of c, which is for the given part of the host.
 //
@@ -141,13 +139,14 @@ func (o *outage) deny(c *stack.Call, part *suspect, now mono.Time) *denial {
 	if o.plain500 && now < c.PatientUntil() {
 		o.nextProbe = min(o.nextProbe, now.Add(batchProbe))
 	}
-	answerTakes := cmp.Or(c.Expected.Usual, c.Service.Evidence.Host().Latency, min(o.slowest, unknownLatency))
+	// If the host has never answered, a probe that outlasts the failures is the first sign of an answer.
+	answerTakes := cmp.Or(c.Expected.Usual, c.Service.Evidence.Host().Latency, o.longerThanFailures())
 	denied := &denial{at: now, nextProbe: turnToProbe(c, o.nextProbe), probing: o.probing, lines: &part.lines}
 	denied.notBefore = min(c.Start.Add(min(o.usual.Value, answerTakes, longestRefusal)), c.LastMoment())
 
 	// The latest probe may be about to close the breaker, so c waits for as long as that probe's answer should take.
 	if young := o.newestFailure < min(o.lastProbe, c.Start); young && !c.MayGetFallback() {
-		denied.waitUntil = c.Cutoff(min(o.lastProbe, c.Start).Add(min(answerTakes*5/4, longestRefusal)))
+		denied.waitUntil = c.Cutoff(min(min(o.lastProbe, c.Start).Add(answerTakes*5/4), c.Start.Add(longestRefusal)))
 	}
 	return denied
 }

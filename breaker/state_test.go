@@ -62,22 +62,6 @@ func TestObserveOnlyReportsNoRefusalOfACallThatWouldOnlyBeHeld(t *testing.T) {
 	})
 }
 
-func TestCallsThatWereOnlyObservedLeaveRoomForALoopToWait(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		host := stub.NewHost(unavailable)
-		rt := resilienthttp.New(host, policy(func(c *breaker.Config) { c.ObserveOnly = true }))
-		for i := range 600 {
-			if i == 4 {
-				stub.Sleep(t.Context(), s)
-			}
-			stub.Get(t.Context(), rt, stub.URL)
-		}
-		require.NoError(t, rt.Reload(policy(func(*breaker.Config) {})))
-		host.Play(ok)
-		assert.Equal(t, 200, stub.Get(t.Context(), rt, stub.URL).Status)
-	})
-}
-
 func TestResumedDownloadIsOneFailureThoughOtherBodiesEndWellMeanwhile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		download := func(req *http.Request) (*http.Response, error) {

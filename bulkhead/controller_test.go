@@ -19,6 +19,9 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
+// ceiling is the automatic limit while no loss has lowered it.
+const ceiling = 10_000
+
 func adaptive(c *bulkhead.Config) { c.Adaptive = true }
 
 // server has a number of workers, and queues requests for them.
@@ -76,7 +79,7 @@ func rush(rt http.RoundTripper, n int, deadline time.Duration) (answered int) {
 	return answered
 }
 
-func TestAutomaticLimitGrowsWithDemandUpToItsCeiling(t *testing.T) {
+func TestNoCallWaitsBelowTheCeiling(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		assert.Equal(t, 4000, rush(bulkhead.New(stub.After(s, ok)), 4000, time.Minute))
@@ -86,14 +89,6 @@ func TestAutomaticLimitGrowsWithDemandUpToItsCeiling(t *testing.T) {
 		host := stub.NewHost(stub.After(s, ok))
 		assert.Equal(t, 10_100, rush(bulkhead.New(host), 10_100, time.Minute))
 		assert.Equal(t, 10_000, host.Peak())
-	})
-}
-
-func TestAutomaticLimitStopsGrowingForASilentHost(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		host := stub.NewHost(stub.Hang())
-		offer(bulkhead.New(host), 20, 5*time.Minute, 10*time.Minute)
-		assert.Less(t, host.Peak(), 1000, "the calls of the first 35 s, and a quarter more")
 	})
 }
 
@@ -173,7 +168,7 @@ func TestHostThatSlowsInOneStepProvesNoLimit(t *testing.T) {
 		time.AfterFunc(2*s, func() {
 			host.Play(drawn(func(luck float64) stub.Func { return stub.After(900*ms+time.Duration(luck*float64(s)), ok) }))
 		})
-		assert.Equal(t, 96, lowestLimit(rt, func() { offer(rt, 100, 10*s, s) }))
+		assert.Equal(t, ceiling, lowestLimit(rt, func() { offer(rt, 100, 10*s, s) }))
 	})
 }
 
@@ -181,7 +176,7 @@ func TestBurstsAtAHostThatHasSlowedProveNoLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(stub.After(100*ms, ok))
 		rt := bulkhead.New(host)
-		assert.Equal(t, 96, lowestLimit(rt, func() {
+		assert.Equal(t, ceiling, lowestLimit(rt, func() {
 			for burst := range 8 {
 				if burst == 2 {
 					host.Play(drawn(func(luck float64) stub.Func { return stub.After(900*ms+time.Duration(luck*float64(s)), ok) }))
@@ -189,20 +184,6 @@ func TestBurstsAtAHostThatHasSlowedProveNoLimit(t *testing.T) {
 				rush(rt, 40, s)
 			}
 		}))
-	})
-}
-
-func TestBurstAfterALongSilenceFollowsItsProbe(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		host := stub.NewHost(stub.Hang())
-		rt := bulkhead.New(host)
-		for range 5 {
-			go rush(rt, 100, time.Hour)
-			time.Sleep(40 * s)
-		}
-		host.Play(stub.After(100*ms, ok))
-		assert.Equal(t, 100, rush(rt, 100, time.Hour))
-		time.Sleep(time.Hour)
 	})
 }
 
@@ -293,7 +274,7 @@ func TestRandom503sProveNoLimit(t *testing.T) {
 		rt := bulkhead.New(drawn(func(luck float64) stub.Func {
 			return map[bool]stub.Func{true: stub.Status(503), false: stub.After(time.Duration(luck*float64(100*ms)), ok)}[luck < 0.2]
 		}))
-		assert.Equal(t, 96, lowestLimit(rt, func() {
+		assert.Equal(t, ceiling, lowestLimit(rt, func() {
 			for range 20 {
 				stub.Together(30, func(i int) stub.Result {
 					time.Sleep(time.Duration(i) * time.Microsecond)
@@ -318,7 +299,7 @@ func TestLimitThatDoesNotStopThe503sIsGivenUp(t *testing.T) {
 	})
 }
 
-func TestAutomaticLimitGrowsWhenSomeAttemptsHangAndTheRestArePrompt(t *testing.T) {
+func TestSomeAttemptsThatHangAmongPromptOnesProveNoLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var sent atomic.Int64
 		rt := bulkhead.New(stub.Func(func(req *http.Request) (*http.Response, error) {
@@ -328,7 +309,7 @@ func TestAutomaticLimitGrowsWhenSomeAttemptsHangAndTheRestArePrompt(t *testing.T
 			return stub.After(20*ms, ok)(req)
 		}))
 		assert.InDelta(t, 0.4, offer(rt, 200, 20*s, 2*s), 0.01)
-		assert.Greater(t, rt.Stats().Slots, 240, "room for the 240 that hang at any time")
+		assert.Equal(t, ceiling, rt.Stats().Slots)
 	})
 }
 

@@ -26,5 +26,5 @@ func ExampleNew() {
 func ExampleConfig_adaptive() {
 	rt := bulkhead.New(nil, func(c *bulkhead.Config) { c.Adaptive = true })
 	fmt.Printf("%+v\n", rt.Stats())
-	// Output: {Slots:96 InFlight:0 Queued:0}
+	// Output: {Slots:10000 InFlight:0 Queued:0}
 }

@@ -101,7 +101,7 @@ func TestLongPollsAreOutsideAnAutomaticLimit(t *testing.T) {
 		}
 		synctest.Wait()
 		r.play(12, unavailable)
-		assert.Equal(t, 96, r.Stats().Slots, "polls are no load that explains a 503")
+		assert.Equal(t, ceiling, r.Stats().Slots, "polls are no load that explains a 503")
 	})
 }
 

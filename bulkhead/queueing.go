@@ -13,7 +13,7 @@ const (
 	proofRound = 16
 	// leastRound is the fewest answers by which a change of the limit is judged.
 	leastRound = 8
-	// queueingPause is how long the rule sets no limit after a limit that did not help.
+	// queueingPause is how long the rule sets no limit after an adaptive limit that did not help.
 	queueingPause = 30 * time.Second
 
 	// The limit aims at a latency of timeShare of a call's time: 5.5 s of 10 s. Under Adaptive
@@ -91,9 +91,9 @@ func (q *queueing) prove(s sample) (limit int) {
 	if lower := *q.latencyAt(concurrency); lower > 0.7*latency || lower < 0.25*latency {
 		return 0
 	}
-	// The first limit is on trial like any halving, so upper is twice that limit.
+	// Treat the first limit as if a limit of twice that had just been halved, so that it gets the same trial.
 	level := float64(concurrency)
-	q.proven = &latencyLimit{initial: concurrency, level: level, upper: 2 * level, upperLatency: mean, latency: mean, from: s.ended}
+	q.proven = &latencyLimit{adaptive: q.adaptive, initial: concurrency, level: level, upper: 2 * level, upperLatency: mean, latency: mean, from: s.ended}
 	return q.proven.limit()
 }
 
@@ -114,8 +114,10 @@ func (q *queueing) steer(s sample, _ int, saturated bool) int {
 
 // latencyLimit is a limit that slow answers lower and quick answers raise. It falls one
 // halving at a time: from 80 it stops at 40, until a trial there shows whether the latency
-// has fallen too. If so it may go on to 20, and if not it returns to 80.
+// has fallen too. If so it may go on to 20. If not it falls no further, and under Adaptive
+// it returns to 80. A limit that timeouts have proved is not raised on so weak a sign.
 type latencyLimit struct {
+	adaptive bool
 	initial  int     // the first limit, a concurrency at which the host was already slow
 	level    float64 // the limit, before rounding
 	latency  float64 // a moving average, in nanoseconds like the other latencies here
@@ -180,14 +182,19 @@ func (l *latencyLimit) follow(s sample, goal float64, saturated bool) bool {
 }
 
 // judge ends a trial, given its mean latency. Unless that is a fifth lower than before, it
-// is the baseline, and the halving is undone. The limit then stays only if an earlier
-// halving has helped, and calls have time for an answer at a little over the baseline.
+// is the baseline. Under Adaptive the halving is then undone, and the limit stays only if an
+// earlier halving has helped, and calls have time for an answer at a little over the baseline.
 func (l *latencyLimit) judge(latency float64, allowed time.Duration) (stay bool) {
 	l.answers, l.total = 0, 0
 	if latency < 0.8*l.upperLatency && l.level >= 1 {
 		l.upper, l.upperLatency, l.helped = l.level, latency, true
 		return true
 	}
-	l.level, l.baseline = l.upper, latency
+	l.baseline = latency
+	if !l.adaptive {
+		l.upper, l.upperLatency = l.level, latency
+		return true
+	}
+	l.level = l.upper
 	return l.helped && overBaseline*latency < float64(allowed)
 }

@@ -48,10 +48,10 @@ func TestWhatProvesThatAHostIsQueueing(t *testing.T) {
 	}{
 		"missed deadlines":             {4, 650 * ms, 12, stub.Hang(), 10},
 		"the transport's own timeouts": {4, 650 * ms, 12, timeout, 10},
-		"not resets":                   {4, 650 * ms, 12, reset, 96},
-		"not under 16 attempts":        {1, 650 * ms, 14, stub.Hang(), 96},
-		"not under three in four":      {5, 650 * ms, 11, stub.Hang(), 96},
-		"not beside quick answers":     {4, 550 * ms, 12, stub.Hang(), 96},
+		"not resets":                   {4, 650 * ms, 12, reset, ceiling},
+		"not under 16 attempts":        {1, 650 * ms, 14, stub.Hang(), ceiling},
+		"not under three in four":      {5, 650 * ms, 11, stub.Hang(), ceiling},
+		"not beside quick answers":     {4, 550 * ms, 12, stub.Hang(), ceiling},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -82,7 +82,7 @@ func TestWhatProvesAnAdaptiveLimit(t *testing.T) {
 				for concurrency := tc.concurrency/4 + 1; concurrency < tc.concurrency; concurrency++ {
 					r.at(concurrency, 1, taking(100*ms))
 				}
-				for i := 0; i < 32 && r.Stats().Slots == 96; i++ {
+				for i := 0; i < 32 && r.Stats().Slots >= 96; i++ {
 					r.at(tc.concurrency, 1, taking(tc.took))
 				}
 				assert.Equal(t, tc.lowered, r.Stats().Slots < tc.concurrency)
@@ -118,15 +118,16 @@ func TestWhatMovesALimitThatTimeoutsProved(t *testing.T) {
 		steps []step
 		want  int
 	}{
-		"not timeouts behind the host's backlog": {nil, []step{{1, 20, timeout}}, 10},
-		"later timeouts, however quick":          {nil, []step{pass, {1, 2, timeout}}, 9},
-		"not slow 503s":                          {nil, []step{drain, {1, 8, stub.After(900*ms, unavailable)}}, 10},
-		"not quick 503s":                         {nil, []step{drain, {10, 2, unavailable}}, 10},
-		"quick answers at the limit":             {nil, []step{pass, {10, 1, taking(250 * ms)}}, 11},
-		"not quick answers with room":            {nil, []step{drain, {9, 2, taking(ms)}}, 10},
-		"it falls to half of its highest":        {nil, []step{pass, {10, 1, taking(250 * ms)}, {1, 14, timeout}}, 6},
-		"a halving that does not help is undone": {nil, []step{pass, {1, 32, taking(700 * ms)}}, 10},
-		"it is given up if calls have no time":   {nil, []step{pass, {1, 24, taking(800 * ms)}}, 96},
+		"not timeouts behind the host's backlog":              {nil, []step{{1, 20, timeout}}, 10},
+		"later timeouts, however quick":                       {nil, []step{pass, {1, 2, timeout}}, 9},
+		"not slow 503s":                                       {nil, []step{drain, {1, 8, stub.After(900*ms, unavailable)}}, 10},
+		"not quick 503s":                                      {nil, []step{drain, {10, 2, unavailable}}, 10},
+		"quick answers at the limit":                          {nil, []step{pass, {10, 1, taking(250 * ms)}}, 11},
+		"not quick answers with room":                         {nil, []step{drain, {9, 2, taking(ms)}}, 10},
+		"it falls to half of its highest":                     {nil, []step{pass, {10, 1, taking(250 * ms)}, {1, 14, timeout}}, 6},
+		"a halving that does not help stays, and is the last": {nil, []step{pass, {1, 64, taking(700 * ms)}}, 5},
+		"so it does if calls have no time":                    {nil, []step{pass, {1, 64, taking(800 * ms)}}, 5},
+		"it rises again from there":                           {nil, []step{pass, {1, 64, taking(700 * ms)}, {5, 3, taking(700 * ms)}}, 6},
 		"it is not halved below one slot": {adaptive, []step{
 			{1, 9, taking(700 * ms)}, {1, 17, taking(500 * ms)}, {1, 12, taking(350 * ms)}, {1, 10, taking(250 * ms)}, {1, 10, taking(170 * ms)},
 		}, 2},
@@ -148,9 +149,9 @@ func TestTimeoutsOfAnImpatientCallerDoNotRaiseTheLimit(t *testing.T) {
 		r := congested(t)
 		r.at(1, 9, taking(550*ms))
 		r.at(1, 32, taking(700*ms)) // which is then the baseline
-		r.begin(9, stub.Hang())
+		r.begin(4, stub.Hang())
 		r.within(500*ms, stub.Hang())
-		assert.Equal(t, 10, r.Stats().Slots)
+		assert.Equal(t, 5, r.Stats().Slots)
 	})
 }
 
@@ -201,15 +202,18 @@ func TestCallThatWaitedBeforeTheProofGetsPastAStallButNotPastMaxConcurrent(t *te
 	})
 }
 
-func TestLimitThatDoesNotLowerTheLatencyIsGivenUpForAWhile(t *testing.T) {
+func TestAdaptiveLimitThatDoesNotLowerTheLatencyIsGivenUpForAWhile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := congested(t)
+		r := newRig(t, adaptive)
+		r.at(3, 1, taking(650*ms))
+		r.at(10, 3, taking(650*ms))
+		r.at(12, 12, stub.Hang())
 		r.at(1, 8, taking(750*ms))
 		assert.Equal(t, 10, r.Stats().Slots, "while the trial lasts")
 		r.at(1, 1, taking(750*ms))
-		assert.Equal(t, 96, r.Stats().Slots)
+		assert.Equal(t, ceiling, r.Stats().Slots)
 
-		for _, want := range []int{96, 10} { // each round takes 15 s
+		for _, want := range []int{ceiling, 10} { // each round takes 15 s
 			r.at(10, 4, taking(650*ms))
 			r.at(12, 12, stub.Hang())
 			assert.Equal(t, want, r.Stats().Slots)
@@ -220,11 +224,13 @@ func TestLimitThatDoesNotLowerTheLatencyIsGivenUpForAWhile(t *testing.T) {
 
 func TestReloadThatTurnsOnAdaptiveStartsAfresh(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rt := resilienthttp.New(taking(s))
-		rush(rt, 200, time.Minute)
+		rt := resilienthttp.New(newServer(t, 20, 100*ms), resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Breaker.Disabled = true }))
+		offer(rt, 100, 2*s, s)
+		offer(rt, 400, 8*s, s)
+		require.Less(t, rt.Hosts()[0].Slots, 200)
 		require.NoError(t, rt.Reload(resilienthttp.WithDefault(func(p *resilienthttp.Policy) { adaptive(&p.Bulkhead) })))
 		rush(rt, 1, time.Minute)
-		assert.Equal(t, 96, rt.Hosts()[0].Slots)
+		assert.Equal(t, ceiling, rt.Hosts()[0].Slots)
 	})
 }
 
@@ -241,6 +247,6 @@ func TestCanceledCallsProveNoLimitWhateverTheirError(t *testing.T) {
 			time.Sleep(s)
 			cancel()
 		}
-		assert.Equal(t, 96, r.Stats().Slots)
+		assert.Equal(t, ceiling, r.Stats().Slots)
 	})
 }

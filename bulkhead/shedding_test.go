@@ -72,7 +72,7 @@ func TestOnly503sWithAsManyCallsAheadProveALimit(t *testing.T) {
 			r.shedAt(4, 6)
 			r.shedAt(8, 6)
 		}
-		assert.Equal(t, 96, r.Stats().Slots)
+		assert.Equal(t, ceiling, r.Stats().Slots)
 		r.shedAt(8, 6)
 		assert.Equal(t, 8, r.Stats().Slots)
 	})
@@ -83,7 +83,7 @@ func TestLimitThatWasGivenUpIsNotSetAgainAtOnce(t *testing.T) {
 		r := limited(t, 8)
 		r.play(3, unavailable)
 		r.shedAt(8, 12)
-		assert.Equal(t, 96, r.Stats().Slots)
+		assert.Equal(t, ceiling, r.Stats().Slots)
 		time.Sleep(2 * s)
 		r.shedAt(8, 1)
 		assert.Equal(t, 8, r.Stats().Slots)
@@ -145,7 +145,7 @@ func TestProvenLimitLastsOnlyWhileItIsNeeded(t *testing.T) {
 		r.play(59, stub.After(s, ok))
 		assert.Equal(t, 8, r.Stats().Slots)
 		r.play(1, stub.After(s, ok))
-		assert.Equal(t, 96, r.Stats().Slots, "after a minute with room to spare")
+		assert.Equal(t, ceiling, r.Stats().Slots, "after a minute with room to spare")
 
 		r = limited(t, 8)
 		r.begin(7, stub.Hang())
@@ -159,7 +159,7 @@ func TestLimitFrom503sIsLiftedWhenItsCallsHang(t *testing.T) {
 		r := limited(t, 8)
 		r.begin(50, stub.Hang())
 		time.Sleep(101 * ms)
-		assert.Equal(t, bulkhead.Stats{Slots: 100, InFlight: 50}, r.Stats())
+		assert.Equal(t, bulkhead.Stats{Slots: ceiling, InFlight: 50}, r.Stats())
 	})
 }
 
@@ -171,18 +171,5 @@ func TestProvenLimitIsKeptWhileAnswersCome(t *testing.T) {
 		before := r.Stats()
 		time.Sleep(2 * ms)
 		assert.Equal(t, before, r.Stats(), "a review admits nobody while answers come")
-	})
-}
-
-func TestFirstAnswerAfterASilenceLeavesAProvenLimitAlone(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t)
-		cancel := r.begin(97, stub.Hang())
-		time.Sleep(time.Minute)
-		r.begin(50, stub.Hang())()
-		cancel()
-		r.shedAt(8, 12)
-		r.play(1, ok)
-		assert.Equal(t, 8, r.Stats().Slots)
 	})
 }

@@ -81,7 +81,8 @@ func (s *series) asked() time.Duration {
 // futile reports whether the retry is withheld because those like it have not helped. That says
 // nothing of a retry to another endpoint, or of a request that never reached the host.
 func (s *series) futile() (futile bool) {
-	if s.trial || s.failsOver() || !s.latest.MayHaveArrived || s.stillRunning() {
+	s.trial = false
+	if s.failsOver() || !s.latest.MayHaveArrived || s.stillRunning() {
 		return false
 	}
 	futile, s.trial = s.futility.judge(s.call.Kind, s.call.Req.URL)
@@ -92,8 +93,8 @@ func (s *series) futile() (futile bool) {
 // host is down does not count, since that says nothing of what retries will do afterwards.
 func (s *series) countRetry() {
 	host := s.call.Service.Evidence.Host()
-	onlyThisCallFails := host.LastSuccess != 0 && host.Failures <= int(s.sends)
-	othersSucceed := host.LastSuccess > s.call.Start || onlyThisCallFails
+	onlyThisCallFails := host.NewestSuccess != 0 && host.Failures <= int(s.sends)
+	othersSucceed := host.NewestSuccess > s.call.Start || onlyThisCallFails
 	switch class := s.latest.Class; {
 	case class == transport.Success:
 		s.futility.succeeded(s.call.Kind)

@@ -34,7 +34,7 @@ type series struct {
 	history *history // nil until a result has been replaced or lost
 
 	paid      bool // the retry that is planned, or under way, was paid from the budget
-	trial     bool // the call is retried although retries of its kind are futile
+	trial     bool // that retry goes although those of its kind are futile
 	otherPool bool // the latest attempt avoided the usual connections
 }
 

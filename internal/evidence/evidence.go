@@ -43,10 +43,8 @@ type Host struct {
 	Streak int
 	// Failures is like Streak, but counts plain 500s too.
 	Failures int
-	// LastSuccess is when the latest successful attempt ended, or zero.
-	LastSuccess mono.Time
-	// NewestSuccess is when the newest successful attempt was sent, or zero. Unlike
-	// LastSuccess, it is not moved by a slow answer to a request from before an outage.
+	// NewestSuccess is when the newest successful attempt was sent, or zero. So a slow
+	// answer to a request from before an outage does not pass for a sign of recovery.
 	NewestSuccess mono.Time
 }
 
@@ -83,7 +81,7 @@ func (r *Record) Add(kind *Kind, s Sample) (strained bool) {
 	switch h := &r.host; {
 	case s.Class == transport.Success:
 		h.Streak, h.Failures = 0, 0
-		h.LastSuccess, h.NewestSuccess = s.Ended, max(h.NewestSuccess, s.sent())
+		h.NewestSuccess = max(h.NewestSuccess, s.sent())
 	case s.Class == transport.Transient && s.Status == http.StatusInternalServerError:
 		h.Failures++
 	case s.Class == transport.Transient, s.Class == transport.Throttled:

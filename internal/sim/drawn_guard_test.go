@@ -10,8 +10,8 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/sim"
 )
 
-// The targets allow 6 harmed worlds in 300, and 1 gravely harmed. In 40 worlds a
-// library that just meets them expects 0.8 and 0.13, and has at most 2 and 1 in
+// The targets allow 6 harmed worlds in 300, and 2 gravely harmed. In 40 worlds a
+// library that just meets them expects 0.8 and 0.27, and has at most 2 and 1 in
 // about 19 samples of 20. The seeds are fixed, so every run has the same sample.
 const (
 	sampleSize = 40

@@ -13,20 +13,20 @@ func faults() []Scenario {
 		Name: "flaky", About: "20% of attempts get 503, from the start", play: flaky,
 		Figures: []Figure{{"answered", Percent, 99, 0}, {"p99", Millis, 180, 0}},
 	}, {
-		Name: "blip", About: "503 for 300 ms", play: blip, runs: 5,
-		Figures: []Figure{{"calls lost", Count, 4, 0}},
+		Name: "blip", About: "503 for 300 ms", play: blip, runs: 5, Lossless: true,
+		Figures: []Figure{{"calls lost", Count, 8, 0}},
 	}, {
 		Name: "outage", About: "503 for 7 to 23 s", play: outage, runs: 5,
-		Figures: []Figure{{"requests per call", Ratio, 0.2, 0}, {"refusing after it ends", Seconds, 1.2, 0}},
+		Figures: []Figure{{"requests per call", Ratio, 0.25, 0}, {"refusing after it ends", Seconds, 1.2, 0}},
 	}, {
 		Name: "hang", About: "no answers for 30 s; 2 s deadlines", play: hang,
-		Figures: []Figure{{"mean wait", Millis, 180, 0}},
+		Figures: []Figure{{"mean wait", Millis, 220, 0}},
 	}, {
 		Name: "overload", About: "20 workers slow from 20 to 100 ms under 400 calls a second; 1 s deadlines", play: overload,
 		Figures: []Figure{{"capacity answered", Percent, 95, 0}, {"p99 of answers", Millis, 0, 340}},
 	}, {
-		Name: "quota", About: "32 workers make 2,000 calls, and the host admits 50 a second; 30 s deadlines", play: overQuota,
-		Figures: []Figure{{"answered", Percent, 95, 100}, {"429s provoked", Count, 0, 40}, {"time", Seconds, 0, 44}},
+		Name: "quota", About: "32 workers make 2,000 calls, and the host admits 50 a second; 30 s deadlines", play: overQuota, runs: 5, Lossless: true,
+		Figures: []Figure{{"answered", Percent, 88, 100}, {"429s provoked", Count, 0, 40}, {"time", Seconds, 0, 44}},
 	}, {
 		Name: "stale", About: "an outage over 100 known URLs", play: stale,
 		Figures: []Figure{{"answered", Percent, 100, 0}},

@@ -21,6 +21,16 @@ func TestLoadControlMeetsEveryTarget(t *testing.T) {
 	guard(t, true)
 }
 
+func TestPatienceLosesNothingInABlipAQuotaOrALoop(t *testing.T) {
+	t.Parallel()
+	for _, s := range slices.DeleteFunc(sim.Scenarios(), func(s sim.Scenario) bool { return !s.Lossless }) {
+		got := s.Run(t, func(base http.RoundTripper) http.RoundTripper {
+			return resilienthttp.New(base, resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Patience = 10 * time.Minute }))
+		}, sim.Standard())
+		assert.Equal(t, s.Figures[0].NoLoss(), got[0], s.Name) //nolint:testifylint // one lost call must show
+	}
+}
+
 // With thousands of calls in flight, a cut of the limit must not seem to help by chance.
 func TestAdaptiveLimitSparesABusyHostThatSlows(t *testing.T) {
 	t.Parallel()

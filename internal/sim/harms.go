@@ -27,6 +27,8 @@ func harms() []Scenario {
 			play: func(w *world) []float64 { return []float64{play(w).percentAnswered()} },
 		}
 	}
+	loop := harm("tight-loop", "eight workers take 20,000 items through a 2 s outage", tightLoop)
+	loop.Lossless = true
 	return []Scenario{
 		harm("endpoint", "one endpoint always answers 500 and takes 60% of the calls; the other calls", brokenEndpoint),
 		harm("poll", "a loop polls a broken endpoint; rare calls to healthy ones", poll(job)),
@@ -40,7 +42,7 @@ func harms() []Scenario {
 		harm("slowing", "a host slows from 20 ms to 1 s over 20 s, and stays so", slowing),
 		harm("mixed", "a healthy host where half the calls take 5 ms and half 2 s", mixed),
 		harm("poll-words", "a loop polls a broken endpoint whose ids hold no digits; rare calls to healthy ones", poll(wordJob)),
-		harm("tight-loop", "eight workers take 20,000 items through a 2 s outage", tightLoop),
+		loop,
 		harm("half-hung", "a host hangs on 60% of attempts at random; 2 s deadlines", halfHung),
 	}
 }

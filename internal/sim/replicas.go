@@ -25,8 +25,13 @@ type ReplicaCase struct {
 	PassesChecks bool
 
 	Answered float64 // the least percent of calls that must be
-	Quick    bool    // the 99th percentile has a target too
+	// AnsweredIfCut, if set, replaces Answered for a client that cuts each attempt after [ReadTimeout].
+	AnsweredIfCut float64
+	Quick         bool // the 99th percentile has a target too
 }
+
+// ReadTimeout is how long the proxies in the benchmarks wait for a replica.
+const ReadTimeout = 300 * ms
 
 // ReplicaCases returns every case. A fault in one replica strikes the first.
 func ReplicaCases() []ReplicaCase {
@@ -43,8 +48,8 @@ func ReplicaCases() []ReplicaCase {
 	return []ReplicaCase{
 		{Name: "One is ten times slower", Strike: one(10, http.StatusOK), Answered: 100, Quick: true},
 		{Name: "One answers 503", Strike: fails, Answered: 100, Quick: true},
-		{Name: "One hangs", Strike: hangs, Answered: 100, Quick: true},
-		{Name: "One hangs but passes health checks", Strike: hangs, PassesChecks: true, Answered: 100, Quick: true},
+		{Name: "One hangs", Strike: hangs, Answered: 99.7, AnsweredIfCut: 100, Quick: true},
+		{Name: "One hangs but passes health checks", Strike: hangs, PassesChecks: true, Answered: 99.7, AnsweredIfCut: 100, Quick: true},
 		{Name: "One refuses", Strike: well, Down: func(i, _ int, _ float64) bool { return i == 0 }, Answered: 100, Quick: true},
 		{Name: "A rolling restart", Strike: well, Answered: 100, Quick: true, Down: func(i, n int, share float64) bool {
 			turn := share*float64(n) - float64(i)

@@ -60,6 +60,14 @@ func (f Figure) Meets(value, target float64) bool {
 	return value <= target
 }
 
+// NoLoss returns the value of a figure that counts lost or answered calls, when none is lost.
+func (f Figure) NoLoss() float64 {
+	if f.Unit == Percent {
+		return 100
+	}
+	return 0
+}
+
 // A Kind says what a scenario asks of a client.
 type Kind int
 
@@ -76,6 +84,8 @@ type Scenario struct {
 	About   string
 	Kind    Kind
 	Figures []Figure
+	// Lossless says that a client with patience must lose no call, which the first figure tells.
+	Lossless bool
 
 	runs int                    // how many runs to average at least; zero is one
 	play func(*world) []float64 // one value for each figure
