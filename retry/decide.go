@@ -85,7 +85,7 @@ func (s *series) futile() (futile bool) {
 	if s.failsOver() || !s.latest.MayHaveArrived || s.stillRunning() {
 		return false
 	}
-	futile, s.trial = s.futility.judge(s.call.Kind, s.call.Req.URL)
+	futile, s.trial = s.futility.judge(s.call.Kind, s.call.Req.URL, s.call.Service.Evidence.Host().NewestSuccess)
 	return futile && !s.trial
 }
 

@@ -18,7 +18,10 @@ const (
 	futileRetries = 8
 	futileURLs    = 4
 	// One call in trialEvery is still retried, to find out whether retries help again.
-	trialEvery = 20
+	// While the host answers nothing at all, each trial doubles that gap, up to rarestTrial. A quota
+	// that counts refused requests recovers only from what is left over, and trials would take much of that.
+	trialEvery  = 20
+	rarestTrial = 80
 	// Failed retries are forgotten after this long with no failure.
 	futilityLasts = time.Minute
 )
@@ -40,7 +43,10 @@ type failedRetries struct {
 	count       int
 	urls        []uint64 // hashes of the first futileURLs
 	lastFailure mono.Time
-	calls       int // that have failed while their retries were futile
+
+	calls     int // that have gone without a retry since lastTrial
+	gap       int // how many there are between two trials while the host answers nothing
+	lastTrial mono.Time
 }
 
 // failed takes in a retry for u that has failed although the host is up.
@@ -52,7 +58,7 @@ func (f *futility) failed(kind *evidence.Kind, u *url.URL) {
 	}
 	r := f.recent(kind)
 	if r == nil {
-		r = &failedRetries{lastFailure: mono.Now()}
+		r = &failedRetries{lastFailure: mono.Now(), gap: trialEvery}
 		f.kinds[kind] = r
 	}
 	r.count++
@@ -69,16 +75,22 @@ func (f *futility) succeeded(kind *evidence.Kind) {
 }
 
 // judge takes in a call for u that has failed, and reports whether its retry is futile.
-// If so, trial says that the call should be retried all the same.
-func (f *futility) judge(kind *evidence.Kind, u *url.URL) (futile, trial bool) {
+// If so, trial says that the call should be retried all the same. NewestSuccess is the host's.
+func (f *futility) judge(kind *evidence.Kind, u *url.URL, newestSuccess mono.Time) (futile, trial bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	r := f.recent(kind)
 	if r == nil || r.count < futileRetries || len(r.urls) < futileURLs && !slices.Contains(r.urls, hashOf(u)) {
 		return false, false
 	}
-	r.calls++
-	return true, r.calls%trialEvery == 0
+	if newestSuccess > r.lastTrial {
+		r.gap = trialEvery
+	}
+	if r.calls++; r.calls < r.gap {
+		return true, false
+	}
+	r.calls, r.gap, r.lastTrial = 0, min(2*r.gap, rarestTrial), mono.Now()
+	return true, true
 }
 
 // recent is for a kind that has just failed. It returns that kind's failed retries,
