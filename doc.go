@@ -4,10 +4,12 @@
 //
 //	http.DefaultClient = resilienthttp.NewClient()
 //
-// Three things then change: calls have a time limit, a host that is down is
-// refused at once, and a GET that fails, is throttled or is refused may be
-// answered with a stale copy. That needs the server to have offered the answer
-// for reuse, as with max-age, or you to have set Fallback.MaxStale.
+// Until something has failed, the client behaves like net/http, but for a time limit on
+// calls with no deadline. After a failure it retries what is safe to resend, refuses calls
+// to a host that is down, and may answer a GET with a stale copy. That needs the server
+// to have offered the answer for reuse, as with max-age, or you to have set Fallback.MaxStale.
+//
+// The defaults fail fast, which suits a server. A batch job sets [Policy.Patience].
 //
 // [WithHost] and [WithDefault] edit the [Policy] of a host, [WithRoute] that of some of
 // its requests, and [Transport.Reload] replaces them all. [WithObserver] and

@@ -48,6 +48,7 @@ var possible = map[transport.Kind]map[transport.Kind]reasons{
 	transport.KindFleet: {
 		transport.KindFleet:         slices.Concat(storeFaults, reasons{transport.ReasonResumed}),
 		transport.KindFleetBypassed: storeFaults,
+		transport.KindWait:          {transport.ReasonFleetDown},
 		transport.KindRefusal:       {transport.ReasonFleetDown},
 	},
 	transport.KindHedge: {transport.KindHedge: {

@@ -37,13 +37,13 @@ groups:
 
       - alert: ResilientHTTPRetryBudgetSpent
         expr: |
-          sum by (job, client, host) (rate(resilienthttp_retries_withheld_total{reason="budget"}[5m]))
+          sum by (job, client, host) (rate(resilienthttp_retries_withheld_total{reason=~"budget|futile"}[5m]))
           / sum by (job, client, host) (rate(resilienthttp_calls_total[5m])) > 0.01
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $value | humanizePercentage }} of calls from {{ $labels.job }} to {{ $labels.host }} fail with no budget left for a retry."
+          summary: "{{ $value | humanizePercentage }} of calls from {{ $labels.job }} to {{ $labels.host }} fail, and retries are not helping."
 
       - alert: ResilientHTTPQueueRefusing
         expr: |

@@ -50,20 +50,22 @@ tests:
           - exp_labels: {job: shop, client: default, host: pay.test, severity: warning}
             exp_annotations: {summary: "50% of calls from shop to pay.test get a stale answer."}
 
-  - name: a spent budget fires
+  - name: a spent budget and futile retries add up, and fire
     interval: 1m
     input_series:
       - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", instance="a", outcome="fresh"}'
         values: 0+100x30
       - series: 'resilienthttp_retries_withheld_total{job="shop", client="default", host="pay.test", instance="a", reason="budget"}'
-        values: 0+10x30
+        values: 0+4x30
+      - series: 'resilienthttp_retries_withheld_total{job="shop", client="default", host="pay.test", instance="a", reason="futile"}'
+        values: 0+6x30
     alert_rule_test:
       - {eval_time: 5m, alertname: ResilientHTTPRetryBudgetSpent}
       - eval_time: 10m
         alertname: ResilientHTTPRetryBudgetSpent
         exp_alerts:
           - exp_labels: {job: shop, client: default, host: pay.test, severity: warning}
-            exp_annotations: {summary: "10% of calls from shop to pay.test fail with no budget left for a retry."}
+            exp_annotations: {summary: "10% of calls from shop to pay.test fail, and retries are not helping."}
 
   - name: a queue that refuses fires
     interval: 1m

@@ -17,11 +17,7 @@ import (
 
 func Example_batchJob() {
 	client := resilienthttp.NewClient(resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
-		p.Breaker.MaxWait = 10 * time.Minute // wait out an outage
-		p.Limiter.FollowServer = true        // keep to the quota in the server's headers
-		p.Limiter.MaxWait = 10 * time.Minute
-		p.Retry.MaxRetryAfter = 10 * time.Minute
-		p.Fallback.Disabled = true // never work on an old answer
+		p.Patience = 10 * time.Minute
 	}))
 	defer client.CloseIdleConnections()
 }
