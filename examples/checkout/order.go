@@ -75,7 +75,7 @@ func (s *shop) enqueue(o order) (status int, text string) {
 // charge returns nil if o is paid and errDeclined if it never will be. After
 // any other error, it may be either.
 func (s *shop) charge(ctx context.Context, o order) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, longestWait)
 	defer cancel()
 	switch status, err := s.post(ctx, "http://payment/charges", o.Key, o); {
 	case err != nil:

@@ -19,13 +19,13 @@ type shop struct {
 	queue  *queue
 }
 
-// patience is how long a shopper is kept waiting for a page.
-const patience = 5 * time.Second
+// longestWait is how long a shopper is kept waiting for a page.
+const longestWait = 5 * time.Second
 
 func (s *shop) routes() *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.Handle("GET /search", deadline.Handler(http.HandlerFunc(s.search), patience))
-	mux.Handle("GET /recommendations", deadline.Handler(http.HandlerFunc(s.recommend), patience))
+	mux.Handle("GET /search", deadline.Handler(http.HandlerFunc(s.search), longestWait))
+	mux.Handle("GET /recommendations", deadline.Handler(http.HandlerFunc(s.recommend), longestWait))
 	mux.HandleFunc("POST /orders", s.placeOrder)
 	return mux
 }

@@ -16,7 +16,7 @@ import (
 const (
 	callsPerSecond = 100
 	pages          = 20
-	patience       = 500 * time.Millisecond
+	longestWait    = 500 * time.Millisecond
 )
 
 type outcome int
@@ -68,7 +68,7 @@ func (c *caller) callFor(ctx context.Context, length time.Duration) (got tally) 
 }
 
 func (c *caller) call(ctx context.Context, page int) outcome {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, longestWait)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s/products/%d", c.url, page), nil)
 	if err != nil {

@@ -29,7 +29,7 @@ included; an open breaker lets only a few through.
 Status:  %s
 Metrics: %s
 
-`, pages, callsPerSecond, millis(patience), statusURL, metricsURL)
+`, pages, callsPerSecond, millis(longestWait), statusURL, metricsURL)
 	r.Printf(columns, "client", "fresh", "stale", "failed", "p50", "p99", "server got", "breaker")
 }
 
