@@ -53,7 +53,7 @@ func Measure(t *testing.T, opts ...resilienthttp.Option) (results Results) {
 	}
 	for _, pattern := range patterns {
 		found := Results{}
-		for _, scene := range []func(*stage) Results{blip, outage, hang} {
+		for _, scene := range []func(*stage) Results{blip, bounded, outage, hang} {
 			synctest.Test(t, func(t *testing.T) { found = append(found, scene(newStage(t, policies, pattern))...) })
 		}
 		_, route, _ := strings.Cut(pattern, " ")

@@ -55,7 +55,7 @@ func TestRoutesAreDrilledUnderTheirOwnPolicies(t *testing.T) {
 		lines = append(lines, r.String())
 	}
 	assert.Subset(t, lines, []string{
-		"PASS api.test: calls time out (after at most 30s)",
+		"PASS api.test: calls time out (after at most 2m0s)", // the cut of one read earns another a longer limit
 		"PASS api.test /items: calls time out (after at most 7s)",
 		"PASS api.test POST /export/{id}/{$}: calls time out (after at most 2m0s)",
 		"PASS api.test POST /export/{id}/{$}: the breaker opens (after 2 failed calls)",
@@ -80,17 +80,18 @@ func TestRouteThatIsNeverCachedIsAGapAndNoFailure(t *testing.T) {
 
 func TestSoundPoliciesPass(t *testing.T) {
 	for name, edit := range map[string]func(*policy){
-		"the textbook breaker":     func(p *policy) { p.Breaker.Failures, p.Breaker.Cooldown, p.Breaker.Probes = 5, 30*time.Second, 3 },
-		"a breaker on a hair":      func(p *policy) { p.Breaker.Failures = 1 },
-		"a batch job that waits":   func(p *policy) { p.Breaker.MaxWait = 5 * time.Minute },
-		"one slot and no queue":    func(p *policy) { p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 1, 0 },
-		"one request a second":     func(p *policy) { p.Limiter.Rate = 1 },
-		"a hundred requests a day": func(p *policy) { p.Limiter.Windows = []limiter.Window{{Count: 100, Per: 24 * time.Hour}} },
-		"answers that take long":   func(p *policy) { p.Timeout.Total = 20 * time.Minute },
-		"attempts that take long":  func(p *policy) { p.Timeout.Attempt = 40 * time.Second },
-		"tight timeouts":           func(p *policy) { p.Timeout.Total, p.Timeout.Attempt = 200*time.Millisecond, 50*time.Millisecond },
-		"load control":             func(p *policy) { p.Retry.Hedge.Enabled, p.Bulkhead.Adaptive = true, true },
-		"only a fixed answer":      func(p *policy) { p.Fallback.MaxStale, p.Fallback.Respond = 0, fallback.Fixed("text/plain", "") },
+		"the textbook breaker":      func(p *policy) { p.Breaker.Failures, p.Breaker.Cooldown, p.Breaker.Probes = 5, 30*time.Second, 3 },
+		"a breaker on a hair":       func(p *policy) { p.Breaker.Failures = 1 },
+		"a batch job that waits":    func(p *policy) { p.Breaker.MaxWait = 5 * time.Minute },
+		"a batch job with patience": func(p *policy) { p.Patience = 10 * time.Minute },
+		"one slot and no queue":     func(p *policy) { p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 1, 0 },
+		"one request a second":      func(p *policy) { p.Limiter.Rate = 1 },
+		"a hundred requests a day":  func(p *policy) { p.Limiter.Windows = []limiter.Window{{Count: 100, Per: 24 * time.Hour}} },
+		"answers that take long":    func(p *policy) { p.Timeout.Total = 20 * time.Minute },
+		"attempts that take long":   func(p *policy) { p.Timeout.Attempt = 40 * time.Second },
+		"tight timeouts":            func(p *policy) { p.Timeout.Total, p.Timeout.Attempt = 200*time.Millisecond, 50*time.Millisecond },
+		"load control":              func(p *policy) { p.Retry.Hedge.Enabled, p.Bulkhead.Adaptive = true, true },
+		"only a fixed answer":       func(p *policy) { p.Fallback.MaxStale, p.Fallback.Respond = 0, fallback.Fixed("text/plain", "") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			assert.Len(t, drill.Run(t, resilienthttp.WithHost("api.test", edit)).With(drill.Pass), 9)
@@ -136,8 +137,9 @@ func TestUnsoundPoliciesFail(t *testing.T) {
 
 func TestGapsAreReported(t *testing.T) {
 	for want, edit := range map[string]func(*policy){
-		"no fallback (every failure reaches the caller)": func(p *policy) { p.Fallback.MaxStale = 0 },
-		"no rate limit": func(p *policy) { p.Limiter.Disabled = true },
+		"no fallback (every failure reaches the caller)":  func(p *policy) { p.Fallback.MaxStale = 0 },
+		"no rate limit (a burst reaches the host":         func(p *policy) { p.Limiter.Disabled = true },
+		"no rate limit (only the bulkhead holds":          func(p *policy) { p.Limiter.Rate, p.Bulkhead.MaxConcurrent = 0, 20 },
 		"a layer is disabled (only the caller's deadline": func(p *policy) { p.Timeout.Disabled = true },
 		"a layer is disabled (one lost request":           func(p *policy) { p.Retry.Disabled = true },
 		"a layer is disabled (a host that is down":        func(p *policy) { p.Breaker.Disabled = true },
@@ -220,7 +222,7 @@ func TestAppendTSVWritesOneHeaderAndKeepsTextInItsColumn(t *testing.T) {
 	require.NoError(t, err)
 	assert.WithinDuration(t, time.Now(), results[0].Time, time.Hour)
 	line := results[0].Time.UTC().Format(time.RFC3339) +
-		"\trate_limit\tTARGET\tapi.test\trate=0 windows=0 follow_server=false\tno rate limit (only the bulkhead holds back a burst)\tGAP\n"
+		"\trate_limit\tTARGET\tapi.test\trate=0 windows=0 follow_server=false\tno rate limit (a burst reaches the host all at once)\tGAP\n"
 	assert.Equal(t, "timestamp\tpattern\ttarget\tdependency\tconfig\ttest_result\tstatus\n"+
 		strings.Replace(line, "TARGET", t.Name(), 1)+strings.Replace(line, "TARGET", "'=check out", 1), string(text))
 	assert.Error(t, results.AppendTSV(t.TempDir()))

@@ -19,7 +19,11 @@ func gaps(p resilienthttp.Policy, method string) (found Results) {
 		}
 	}
 	gap(!hasFallback(p, method), Fallback, "no fallback", "every failure reaches the caller")
-	gap(!hasRateLimit(p), RateLimit, "no rate limit", "only the bulkhead holds back a burst")
+	burst := "a burst reaches the host all at once"
+	if !p.Bulkhead.Disabled && (p.Bulkhead.MaxConcurrent > 0 || p.Bulkhead.Adaptive) {
+		burst = "only the bulkhead holds back a burst"
+	}
+	gap(!hasRateLimit(p), RateLimit, "no rate limit", burst)
 
 	const disabled = "a layer is disabled"
 	gap(p.Timeout.Disabled, Timeout, disabled, "only the caller's deadline ends a call")

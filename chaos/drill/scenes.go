@@ -20,7 +20,7 @@ import (
 // The size of the scenes.
 const (
 	blips     = 20
-	hungCalls = 120 // enough to fill an automatic bulkhead
+	hungCalls = 120 // enough to fill the slots and the queue of a usual MaxConcurrent
 )
 
 // What a policy must stay within.
@@ -74,6 +74,18 @@ func jittered(delays []time.Duration) Result {
 	return judge(most-least >= minSpread, Retry, check, "delays from %v to %v", round(least), round(most))
 }
 
+// bounded counts the requests of one call to a host that has never answered. Had the host just
+// answered, the failures would point at the call, and its retries might stop short of MaxAttempts.
+func bounded(s *stage) Results {
+	s.inject(unavailable)
+	sent := s.call(resilienthttp.WithPatience(s.t.Context(), 0)).requests
+	var unless string
+	if s.policy.Patience > 0 {
+		unless = ", but for those that its Patience adds"
+	}
+	return Results{judge(sent <= maxAttempts, Retry, "retries are bounded", "at most %d requests for a call%s", sent, unless)}
+}
+
 // outage fails every request until the breaker opens, and then none.
 func outage(s *stage) Results {
 	ctx := s.t.Context()
@@ -81,20 +93,17 @@ func outage(s *stage) Results {
 	s.inject(unavailable)
 	first := s.get(ctx, s.host)
 
-	calls, most := 1, first.requests
+	calls := 1
 	for ; calls < maxCalls && !s.open.Load(); calls++ {
 		s.pause()
-		most = max(most, s.call(ctx).requests)
+		s.call(ctx)
 	}
 	opened := s.opened(calls)
 	closed := skip(Breaker, "the breaker closes")
 	if opened.Status == Pass {
 		closed = s.recovers(Breaker, closed.Check)
 	}
-	return Results{
-		judge(most <= maxAttempts, Retry, "retries are bounded", "at most %d requests for a call", most),
-		s.fellBack(first), opened, closed,
-	}
+	return Results{s.fellBack(first), opened, closed}
 }
 
 func (s *stage) fellBack(r reply) Result {
