@@ -44,7 +44,7 @@ func ExampleAttemptNumber() {
 
 func TestWrapAttemptCoversItsOwnPatternAndIsBuiltOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		host, built := stub.NewHost(stub.Status(503), stub.Status(204)), 0
+		host, built := stub.NewHost(stub.Status(429), stub.Status(204)), 0
 		rt := resilienthttp.New(host, resilienthttp.WithHost("*.wrapped.test", func(p *policy) {
 			p.WrapAttempt = func(next http.RoundTripper) http.RoundTripper { built++; return stamp{next} }
 		}))

@@ -123,12 +123,17 @@ func TestExplainNamesTheRuleAndItsFigures(t *testing.T) {
 	}
 }
 
-func TestExplainShowsARescueUnderALoneDecorator(t *testing.T) {
+func TestExplainShowsAHedgeUnderALoneDecorator(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Status(200))
+		rt := retry.New(host, func(c *retry.Config) { c.Hedge = retry.HedgeConfig{Enabled: true, Delay: 10 * time.Second} })
+		for range 20 { // which earn a hedge
+			stub.Get(t.Context(), rt, stub.URL)
+		}
+		host.Play(stub.Hang(), stub.Status(200))
 		assert.Equal(t, []string{
-			"attempt 2: 200 after 0s", "attempt 1: superseded after 10s",
-			"retried after 10s: the first request was overdue, and was left to run", "200 after 10s",
-		}, explained(t.Context(), retry.New(stub.NewHost(stub.Hang(), stub.Status(200))), stub.URL))
+			"attempt 2: 200 after 0s", "attempt 1: superseded after 10s", "hedge: won", "200 after 10s",
+		}, explained(t.Context(), rt, stub.URL))
 	})
 }
 

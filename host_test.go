@@ -174,7 +174,7 @@ func TestTimeSpentUploadingIsNotTakenFromTheRetry(t *testing.T) {
 				return then(req)
 			}
 		}
-		host := stub.NewHost(unavailable, ok)
+		host := stub.NewHost(stub.Status(429), ok)
 		got := stub.Do(resilienthttp.New(slowLink(host.RoundTrip)), stub.Request(t.Context(), "PUT", stub.URL, string(make([]byte, 100<<10))))
 		assert.Equal(t, 200, got.Status)
 	})

@@ -175,8 +175,8 @@ func TestHostsAndPoliciesAsJSON(t *testing.T) {
 	for _, want := range []string{
 		`"host":"api.test"`, `"breaker":"closed"`, `"next_probe":null`, `"port":443`, `"api.test GET /export":{`,
 		`"total":"1m30s"`, `"total":"automatic (the caller's deadline, or from 30s for a read to 15m0s for a write)"`,
-		`"max_concurrent":"automatic (now 96)"`, `"max_stale":"automatic (as the server allows)"`, `"body_idle":"automatic (30s`,
-		`"max_attempts":3`, `"priority":"standard"`, `"endpoints":[]`, `"max_concurrent":"automatic (grows with demand)"`,
+		`"max_concurrent":"automatic (now 10000)"`, `"max_stale":"automatic (as the server allows)"`, `"body_idle":"automatic (30s`,
+		`"max_attempts":3`, `"priority":"standard"`, `"endpoints":[]`, `"max_concurrent":"automatic (10,000, until losses lower it)"`,
 	} {
 		assert.Contains(t, string(text), want)
 	}

@@ -103,12 +103,31 @@ func TestFailover(t *testing.T) {
 			assert.Equal(t, stub.URL, got.Resp.Request.URL.String())
 		})
 	}
-	withFleet(t, "a rescue goes to another endpoint", func(t *testing.T, f *fleet) {
+	for name, edit := range map[string]func(*resilienthttp.Policy){
+		"a hedge":                func(p *resilienthttp.Policy) { p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay = true, 100*ms },
+		"the retry of a timeout": func(p *resilienthttp.Policy) { p.Timeout.Attempt = 100 * ms },
+	} {
+		withFleet(t, name+" leaves a hung endpoint", func(t *testing.T, f *fleet) {
+			require.NoError(t, f.Reload(resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+				p.Balance.Endpoints = urls("abc")
+				edit(p)
+			})))
+			f.drive(time.Second, "GET") // which earns hedges
+			f.a.Play(stub.Hang())
+			before := f.a.Count()
+			for range 200 {
+				time.Sleep(100 * ms)
+				require.LessOrEqual(t, stub.Get(t.Context(), f, stub.URL).Took, 110*ms)
+			}
+			assert.Greater(t, f.a.Count(), before)
+		})
+	}
+	withFleet(t, "by default a hung call ends at its limit, and later calls go elsewhere", func(t *testing.T, f *fleet) {
 		f.a.Play(stub.Hang())
-		for range 200 {
-			time.Sleep(time.Second)
-			require.LessOrEqual(t, stub.Get(t.Context(), f, stub.URL).Took, 110*ms)
-		}
+		before := f.a.Count()
+		failed := f.drive(40*time.Second, "GET")
+		assert.Equal(t, f.a.Count()-before, failed)
+		assert.InDelta(t, 3, failed, 2, "of 4,000")
 	})
 	withFleet(t, "a write that may have arrived goes nowhere else", func(t *testing.T, f *fleet) {
 		f.play(stub.Reset())

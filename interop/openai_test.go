@@ -44,7 +44,7 @@ func (m *model) assertAnswers(t *testing.T) {
 
 func TestASlowAnswerFromOpenAIIsAwaitedAndPaidForOnce(t *testing.T) {
 	againstMocks(t, func(t *testing.T, _ side, start mockServer) {
-		const quick = 50 // answers from which a client might conclude that the next is overdue
+		const quick = 50 // answers from which a client might conclude that the next is stuck
 		m := newModel(start, func(w http.ResponseWriter, nth int64) {
 			if time.Sleep(200 * time.Millisecond); nth > quick {
 				time.Sleep(9 * time.Minute)

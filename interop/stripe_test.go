@@ -61,7 +61,7 @@ func (s *till) assertPays(t *testing.T, nth int) {
 
 func TestASlowAnswerFromStripeIsAwaited(t *testing.T) {
 	againstMocks(t, func(t *testing.T, _ side, start mockServer) {
-		const quick = 50 // answers from which a client might conclude that the next is overdue
+		const quick = 50 // answers from which a client might conclude that the next is stuck
 		s := newTill(start, func(s *till, w http.ResponseWriter, r *http.Request, nth int64) {
 			if time.Sleep(200 * time.Millisecond); nth > quick {
 				time.Sleep(75 * time.Second)

@@ -157,9 +157,9 @@ func TestCancelledWaitersLeaveAtOnceAndDelayNobody(t *testing.T) {
 
 func TestRetriesKeepToTheRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		host := stub.NewHost(stub.Status(429))
+		host := stub.NewHost(slices.Repeat([]stub.Func{stub.Status(429), stub.Status(429), stub.Status(200)}, 30)...)
 		work(whole(host, nil, rate(5, 5)), 10, 30)
-		assert.Greater(t, host.Count(), 60)
+		assert.Greater(t, host.Count(), 45)
 		assertWithinRate(t, host.Seen(), 5, 5)
 	})
 }

@@ -163,12 +163,17 @@ func TestTimeoutIsAnErrorAndCancellationIsNot(t *testing.T) {
 
 func TestAttemptThatAHedgeOvertakesIsNoError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, host := newRig(nil), stub.NewHost(stub.Hang(), stub.Status(200))
-		stub.Get(t.Context(), resilienthttp.New(host, r.option, resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+		r, host := newRig(nil), stub.NewHost(stub.Status(200))
+		rt := resilienthttp.New(host, r.option, resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
 			p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay = true, time.Millisecond
-		})), stub.URL)
+		}))
+		for range 20 { // which earn a hedge
+			stub.Get(t.Context(), rt, stub.URL)
+		}
+		host.Play(stub.Hang(), stub.Status(200))
+		stub.Get(t.Context(), rt, stub.URL)
 		synctest.Wait()
-		assert.Equal(t, map[any]int64{nil: 2}, r.points(t, "http.client.request.duration", "error.type"))
+		assert.Equal(t, map[any]int64{nil: 20 + 2}, r.points(t, "http.client.request.duration", "error.type"))
 	})
 }
 

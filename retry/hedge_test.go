@@ -2,6 +2,7 @@ package retry_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"testing"
 	"testing/synctest"
@@ -26,8 +27,8 @@ type hedged struct {
 // newHedged returns a hedging stack that has seen 64 answers of 20 ms.
 func newHedged(t *testing.T, edit func(*resilienthttp.Policy)) hedged {
 	h := hedged{host: stub.NewHost(quick), events: new(stub.Events)}
-	h.Transport = resilienthttp.New(h.host, resilienthttp.WithObserver(h.events), resilienthttp.WithDefault(edit),
-		resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Retry.Hedge.Enabled, p.Fallback.Disabled = true, true }))
+	h.Transport = resilienthttp.New(h.host, resilienthttp.WithObserver(h.events),
+		resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Retry.Hedge.Enabled = true }), resilienthttp.WithDefault(edit))
 	for range 64 {
 		stub.Get(t.Context(), h, stub.URL)
 	}
@@ -42,26 +43,20 @@ func TestHedge(t *testing.T) {
 		took   time.Duration
 		why    transport.Reason
 	}{
-		"wins over a straggler":          {nil, []stub.Func{straggler, quick}, "quick", 50 * ms, transport.ReasonWon},
-		"loses to an earlier answer":     {nil, []stub.Func{straggler, stub.Hang()}, "straggler", s, transport.ReasonLost},
-		"that fails leaves the first":    {nil, []stub.Func{straggler, unavailable}, "straggler", s, transport.ReasonLost},
-		"covers a first that then fails": {nil, []stub.Func{stub.After(40*ms, unavailable), quick}, "quick", 50 * ms, transport.ReasonWon},
+		"wins over a straggler":            {nil, []stub.Func{straggler, quick}, "quick", 50 * ms, transport.ReasonWon},
+		"loses to an earlier answer":       {nil, []stub.Func{straggler, stub.Hang()}, "straggler", s, transport.ReasonLost},
+		"that fails leaves the first":      {nil, []stub.Func{straggler, unavailable}, "straggler", s, transport.ReasonLost},
+		"that gets a 409 leaves the first": {nil, []stub.Func{straggler, stub.Status(409)}, "straggler", s, transport.ReasonLost},
+		"covers a first that then fails":   {nil, []stub.Func{stub.After(40*ms, unavailable), quick}, "quick", 50 * ms, transport.ReasonWon},
 		"keeps to a fixed delay": {
 			func(p *policy) { p.Retry.Hedge.Delay = 100 * ms }, []stub.Func{straggler, quick}, "quick", 120 * ms, transport.ReasonWon,
 		},
 		"goes under an attempt timeout too": {
 			func(p *policy) { p.Timeout.Attempt = 5 * s }, []stub.Func{straggler, quick}, "quick", 50 * ms, transport.ReasonWon,
 		},
-		"does not count against MaxAttempts": {
-			func(p *policy) { p.Retry.MaxAttempts, p.Retry.BaseDelay, p.Retry.Hedge.Delay = 2, 0, 30*ms },
-			[]stub.Func{stub.After(40*ms, unavailable), stub.After(20*ms, stub.Status(500)), stub.Reply(200, "retry")}, "retry", 50 * ms, transport.ReasonLost,
-		},
 		"keeps to a fixed delay among endpoints": {
 			func(p *policy) { p.Retry.Hedge.Delay, p.Balance.Endpoints = 300*ms, endpoints[:2] },
 			[]stub.Func{straggler, quick}, "quick", 320 * ms, transport.ReasonWon,
-		},
-		"that is withheld is followed by a rescue": {
-			func(p *policy) { p.Retry.BaseDelay = 0 }, []stub.Func{unavailable, stub.Hang(), quick}, "quick", s + 20*ms, transport.ReasonFailing,
 		},
 		"needs a slot": {
 			func(p *policy) { p.Bulkhead.MaxConcurrent = 1 }, []stub.Func{straggler, quick}, "straggler", s, transport.ReasonBulkheadFull,
@@ -88,6 +83,24 @@ func TestHedge(t *testing.T) {
 	}
 }
 
+func TestHedgesCountAgainstMaxAttempts(t *testing.T) {
+	slowFailure := stub.After(s, stub.Status(500))
+	for most := 1; most <= 4; most++ {
+		for name, set := range map[string]struct{ policy, call int }{"of the policy": {most, 0}, "of the call": {3, most}} {
+			inBubble(t, fmt.Sprint(most, " ", name), func(t *testing.T) {
+				h, ctx := newHedged(t, func(p *policy) { p.Retry.MaxAttempts = set.policy }), t.Context()
+				if set.call > 0 {
+					ctx = resilienthttp.WithMaxAttempts(ctx, set.call)
+				}
+				h.host.Play(slowFailure)
+				stub.Get(ctx, h, stub.URL)
+				assert.Equal(t, most, h.host.Count()-64)
+				assert.Equal(t, min(most, 2), h.host.Peak())
+			})
+		}
+	}
+}
+
 func TestOnlyReadsAndMarkedRequestsAreHedged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHedged(t, nil)
@@ -99,6 +112,7 @@ func TestOnlyReadsAndMarkedRequestsAreHedged(t *testing.T) {
 		assert.Equal(t, "straggler", send(stub.Request(t.Context(), "POST", stub.URL, "x", "Idempotency-Key", "k")))
 		assert.Equal(t, "straggler", send(stub.Request(resilienthttp.WithMaxAttempts(t.Context(), 1), "GET", stub.URL, "")))
 		assert.Equal(t, "straggler", send(stub.Request(t.Context(), "GET", stub.URL+"?wait=60s", "")))
+		assert.Equal(t, "straggler", send(stub.Request(t.Context(), "GET", stub.URL, "", "Upgrade", "websocket")))
 		assert.Equal(t, "quick", send(stub.Request(t.Context(), "HEAD", stub.URL, "")))
 		assert.Equal(t, "quick", send(resilienthttp.SafeToRepeat(stub.Request(t.Context(), "POST", stub.URL, "query"))))
 		assert.Equal(t, "query", h.host.Seen()[h.host.Count()-1].Content)

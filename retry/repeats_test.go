@@ -55,17 +55,17 @@ func resent(then stub.Func) stub.Func {
 }
 
 func TestWhichResultStands(t *testing.T) {
-	renews := stub.Status(503, "Set-Cookie", "id=2")
+	renews := stub.Status(503, "Set-Cookie", "id=2", "Retry-After", "0")
 	for name, tc := range map[string]struct {
 		method        string
 		header        []string
 		script        script
 		status, sends int // status 0 is an error
 	}{
-		"Varnish's 503 is not retried":          {"PUT", nil, script{stub.Status(503, "Server", "Varnish"), ok}, 503, 1},
-		"nor is Squid's":                        {"PUT", nil, script{stub.Status(503, "X-Squid-Error", "ERR_READ_ERROR 104"), ok}, 503, 1},
-		"a lost answer outranks a refusal":      {"GET", nil, script{unavailable, stub.Reset(), stub.Status(410)}, 0, 3},
-		"the first of two refusals stands":      {"GET", nil, script{unavailable, stub.Status(429), stub.Status(401)}, 503, 3},
+		"Varnish's 503 is not retried":          {"PUT", nil, script{stub.Status(503, "Server", "Varnish", "Retry-After", "0"), ok}, 503, 1},
+		"nor is Squid's":                        {"PUT", nil, script{stub.Status(503, "X-Squid-Error", "ERR_READ_ERROR 104", "Retry-After", "0"), ok}, 503, 1},
+		"a lost answer outranks a refusal":      {"GET", nil, script{comeBack, stub.Reset(), stub.Status(410)}, 0, 3},
+		"the first of two refusals stands":      {"GET", nil, script{comeBack, stub.Status(429), stub.Status(401)}, 503, 3},
 		"an attempt that never left spent none": {"POST", nil, script{refused(0), stub.Status(401)}, 401, 2},
 		"a cookie outranks an unsent write":     {"PUT", nil, script{renews, refused(0)}, 503, 3},
 		"but not a write that may have arrived": {"PUT", nil, script{renews, stub.Reset()}, 0, 2},
@@ -157,7 +157,7 @@ func TestUnsafeIsTheFirstReasonToWithholdARetry(t *testing.T) {
 }
 
 func TestRetryThatTimesOutUnsentIsPutDownToTheDeadline(t *testing.T) {
-	rt, events := client(unavailable, nil)
+	rt, events := client(comeBack, nil)
 	req := stub.Request(t.Context(), "PUT", stub.URL, "content")
 	req.GetBody = func() (io.ReadCloser, error) { return nil, os.ErrDeadlineExceeded }
 	assert.Equal(t, 503, stub.Do(rt, req).Status)
@@ -197,7 +197,7 @@ func TestNoRetryWhileTheUploadIsStillBeingRead(t *testing.T) {
 		err         error
 	}{
 		"the response stands":      {time.Hour, 503, nil},
-		"unless the caller leaves": {s / 2, 0, cause},
+		"unless the caller leaves": {s / 4, 0, cause},
 	} {
 		inBubble(t, name, func(t *testing.T) {
 			ctx, cancel := context.WithCancelCause(t.Context())
@@ -212,7 +212,7 @@ func TestNoRetryWhileTheUploadIsStillBeingRead(t *testing.T) {
 				sends++
 				go io.Copy(io.Discard, req.Body) //nolint:errcheck // the answer does not wait for it
 				synctest.Wait()
-				return unavailable(req)
+				return comeBack(req)
 			})), req)
 			assert.Equal(t, []any{tc.status, tc.err, 1}, []any{got.Status, got.Err, sends})
 			time.Sleep(5 * s)

@@ -27,6 +27,9 @@ const (
 
 var ok, unavailable = stub.Status(200), stub.Status(503)
 
+// comeBack is the host's word that it has not processed the request.
+var comeBack = stub.Status(503, "Retry-After", "0")
+
 func attempts(n int) func(*retry.Config) { return func(c *retry.Config) { c.MaxAttempts = n } }
 
 func noDelay(c *retry.Config) { c.BaseDelay = 0 }
@@ -55,7 +58,7 @@ func TestOnlySafeRequestsAreResent(t *testing.T) {
 		"DELETE with a date":           {"DELETE", stub.Header("If-Unmodified-Since", "x"), 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			host := stub.NewHost(stub.Status(503, "X-Should-Retry", "true"))
+			host := stub.NewHost(stub.Status(503, "X-Should-Retry", "true", "Retry-After", "0"))
 			req := stub.Request(t.Context(), tc.method, stub.URL, "content")
 			if tc.header != nil {
 				req.Header = tc.header
@@ -132,7 +135,8 @@ func TestConflictAfterAnUnansweredKeyedAttempt(t *testing.T) {
 	}
 	assert.Equal(t, 200, send(stub.Reset(), conflict, ok).Status, "it is retried")
 	assert.ErrorIs(t, send(stub.Reset(), conflict).Err, syscall.ECONNRESET, "if it lasts, the outcome is unknown")
-	assert.Equal(t, 409, send(unavailable, conflict, ok).Status, "after an answer it is a real conflict")
+	assert.Equal(t, 409, send(comeBack, conflict, ok).Status, "after a refusal it is a real conflict")
+	assert.Equal(t, 200, send(unavailable, conflict, ok).Status, "a plain 503 is no refusal")
 }
 
 func TestLastResponseStandsWhenGetBodyFails(t *testing.T) {
@@ -140,7 +144,7 @@ func TestLastResponseStandsWhenGetBodyFails(t *testing.T) {
 		long := strings.Repeat("x", 200<<10)
 		req := stub.Request(t.Context(), "PUT", stub.URL, "content")
 		req.GetBody = func() (io.ReadCloser, error) { return nil, errors.New("gone") }
-		got := stub.Do(retry.New(stub.Reply(503, long)), req)
+		got := stub.Do(retry.New(stub.Reply(503, long, "Retry-After", "0")), req)
 		assert.NoError(t, got.Err)
 		assert.Equal(t, long, got.Content)
 	})

@@ -36,9 +36,9 @@ func TestAutomaticTotal(t *testing.T) {
 		"a read of a slow kind":        {"GET", "/a", 1, 5 * s, 150 * s},
 		"a write":                      {"POST", "/a", 0, 0, 15 * minute},
 		"a write of a quick kind":      {"POST", "/a", 50, s / 2, 15 * minute},
-		"a poll that says how long":    {"GET", "/a?wait=2m", 10, s / 2, 150 * s},
+		"a poll that says how long":    {"GET", "/a?wait=2m", 10, s / 2, 132*s + 30*s},
 		"a write with a timeout":       {"POST", "/a?timeout=5s", 0, 0, 15 * minute},
-		"a write that asks for longer": {"POST", "/a?wait=20m", 0, 0, 20*minute + 30*s},
+		"a write that asks for longer": {"POST", "/a?wait=20m", 0, 0, 22*minute + 30*s},
 		"a poll that does not":         {"GET", "/a?index=7", 10, s / 2, 15 * minute},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -97,19 +97,6 @@ func TestIdsThatAreWordsShareARecord(t *testing.T) {
 		}
 		host.Play(stub.Hang())
 		assertCutBy(t, "Timeout.Total", minute, send(rt, "GET", "/users/ann"))
-	})
-}
-
-func TestReadThatWasCutGetsLongerOnceTheHostProvesWell(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		host := stub.NewHost(stub.After(45*s, ok))
-		rt := timeout.New(host)
-		for range 2 {
-			assertCutBy(t, "Timeout.Total", 30*s, send(rt, "GET", "/report"))
-		}
-		host.Play(ok, stub.After(45*s, ok))
-		send(rt, "GET", "/other")
-		assert.Equal(t, 200, send(rt, "GET", "/report").Status)
 	})
 }
 

@@ -56,13 +56,14 @@ func TestHostsAdviceOverrulesTheStatusOnRetrying(t *testing.T) {
 func TestForbiddenIsThrottledOnlyIfItSaysSo(t *testing.T) {
 	for want, headers := range map[transport.Class][][]string{
 		transport.Throttled: {
-			{"Retry-After", "60"}, {"X-RateLimit-Remaining", " 0"}, {"X-Rate-Limit-Remaining", "0.0"},
-			{"X-RateLimit-Remaining-Requests", "0"}, {"RateLimit-Remaining", "0;w=60"},
-			{"RateLimit", `"day";r=9, "minute";r=0;t=30`}, {"RateLimit", "limit=10, Remaining=0, reset=5"},
+			{"Retry-After", "60"}, {"X-RateLimit-Remaining", " 0"}, {"X-RateLimit-Remaining", "0.0"},
 		},
 		transport.Success: {
 			nil, {"Retry-After", "never"}, {"X-RateLimit-Remaining", "10"}, {"X-RateLimit-Remaining", ""},
 			{"X-RateLimit-Used", "0"}, {"RateLimit", `"minute";r=5;t=0`}, {"X-Days-Remaining", "0"},
+			// These go on every answer, so they say only that this request took the last of the quota.
+			{"X-Rate-Limit-Remaining", "0"}, {"X-RateLimit-Remaining-Requests", "0"}, {"RateLimit-Remaining", "0;w=60"},
+			{"RateLimit", `"day";r=9, "minute";r=0;t=30`}, {"RateLimit", "limit=10, Remaining=0, reset=5"},
 		},
 	} {
 		for _, header := range headers {

@@ -34,25 +34,11 @@ func (h *host) kindOf(path string) *evidence.Kind {
 	return kind
 }
 
-// send begins n attempts, each a second after the last.
-func (h *host) send(n int) {
-	for range n {
-		h.now = h.now.Add(time.Second)
-		h.Begin(h.kind, h.now)
-	}
-}
-
-// end ends an attempt now.
-func (h *host) end(s sample) (strained bool) {
+// attempt adds an attempt that is sent a second after the last has ended.
+func (h *host) attempt(s sample) (strained bool) {
+	h.now = h.now.Add(time.Second + s.Took)
 	s.Ended = h.now
 	return h.Add(h.kind, s)
-}
-
-// attempt runs one from start to end.
-func (h *host) attempt(s sample) (strained bool) {
-	h.send(1)
-	h.now = h.now.Add(s.Took)
-	return h.end(s)
 }
 
 func answer(took time.Duration) sample {
@@ -87,39 +73,28 @@ func TestStreakCountsOnlyWhatARetryMightMeetAgain(t *testing.T) {
 	}
 }
 
-func TestSilenceIsEightAttemptsInFlightWithNoNewAnswer(t *testing.T) {
-	fail := func(h *host, n int) {
-		for range n {
-			h.end(shed)
-		}
-	}
-	for name, c := range map[string]struct {
-		then   func(*host)
-		silent bool
-	}{
-		"a failure does not end it":           {func(h *host) { fail(h, 1) }, true},
-		"nor does an answer to an older one":  {func(h *host) { h.end(answer(time.Hour)) }, true},
-		"an answer to one of them does":       {func(h *host) { h.end(answer(time.Second)) }, false},
-		"so does having too few left to tell": {func(h *host) { fail(h, 3) }, false},
-	} {
-		h := newHost()
-		h.send(10)
-		c.then(h)
-		assert.Equal(t, c.silent, h.Latency(h.kind).SilentSince != 0, name)
-	}
-
+func TestPlain500IsAFailureButNoPartOfAStreak(t *testing.T) {
 	h := newHost()
-	h.send(10)
-	fail(h, 10)
-	assert.Zero(t, h.Latency(h.kind).LastSent, "none is in flight")
-	h.send(8)
-	assert.Equal(t, h.now, h.Latency(h.kind).SilentSince, "a later silence starts afresh")
+	h.attempt(shed)
+	h.attempt(sample{Class: transport.Transient, Status: 500})
+	assert.Equal(t, evidence.Host{Streak: 1, Failures: 2}, h.Host())
+	h.attempt(answer(time.Second))
+	assert.Zero(t, h.Host().Failures)
 }
 
-func TestCutIsTheLongestWaitThatWeEnded(t *testing.T) {
+func TestSlowAnswerToAnOlderRequestIsNotTheNewestSuccess(t *testing.T) {
 	h := newHost()
-	h.attempt(sample{Class: transport.Transient, Cut: true, Took: time.Minute})
-	h.attempt(sample{Class: transport.Transient, Cut: true, Took: time.Second})
+	h.attempt(answer(time.Second))
+	sent, later := h.now.Add(-time.Second), h.now.Add(time.Second)
+	h.Add(h.kind, sample{Class: transport.Success, Status: 200, Took: time.Minute, Ended: later})
+	assert.Equal(t, sent, h.Host().NewestSuccess)
+	assert.Equal(t, later, h.Host().LastSuccess)
+}
+
+func TestCutIsTheLongestLimitThatEndedARead(t *testing.T) {
+	h := newHost()
+	h.AddCut(h.kind, time.Minute)
+	h.AddCut(h.kind, time.Second)
 	h.attempt(sample{Class: transport.Transient, Status: 504, Took: time.Hour})
 	h.attempt(answer(time.Second))
 	assert.Equal(t, time.Minute, h.Latency(h.kind).Cut)

@@ -53,18 +53,26 @@ func TestAFollowerIsToldWhyEachAttemptEnded(t *testing.T) {
 	}
 }
 
+// racing returns a client that hedges after 10 s and has earned a hedge. Its host then plays script.
+func racing(t *testing.T, classify transport.Classifier, script ...stub.Func) http.RoundTripper {
+	host := stub.NewHost(stub.Status(204))
+	rt, _ := client(host, func(p *policy) { p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay, p.Classify = true, 10*time.Second, classify })
+	for range 20 {
+		stub.Do(rt, request(t))
+	}
+	host.Play(script...)
+	t.Cleanup(func() { assert.Equal(t, 2, host.Peak(), "the requests raced") })
+	return rt
+}
+
 func TestTheClassifierIsNotAskedAboutTheRequestThatLostARace(t *testing.T) {
-	for name, host := range map[string][]stub.Func{"the first": {stub.Hang(), plain}, "the rescue": {stub.After(15*time.Second, plain), stub.Hang()}} {
+	for name, script := range map[string][]stub.Func{"the first": {stub.Hang(), plain}, "the hedge": {stub.After(15*time.Second, plain), stub.Hang()}} {
 		inBubble(t, name, func(t *testing.T) {
-			host := stub.NewHost(host...)
-			rt, _ := client(host, func(p *policy) {
-				p.Classify = func(resp *http.Response, err error) transport.Class {
-					assert.NoError(t, err)
-					return transport.Classify(resp, err)
-				}
-			})
+			rt := racing(t, func(resp *http.Response, err error) transport.Class {
+				assert.NoError(t, err)
+				return transport.Classify(resp, err)
+			}, script...)
 			assert.Equal(t, text, stub.Do(rt, request(t)).Content)
-			assert.Equal(t, 2, host.Count())
 		})
 	}
 }
@@ -72,15 +80,12 @@ func TestTheClassifierIsNotAskedAboutTheRequestThatLostARace(t *testing.T) {
 func TestAPanicClosesBothResponsesOfARace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var open atomic.Int64
-		host := stub.NewHost(stub.After(11*time.Second, counted(&open, stub.Status(503))), stub.After(2*time.Second, counted(&open, plain)))
-		rt, _ := client(host, func(p *policy) {
-			p.Classify = func(resp *http.Response, err error) transport.Class {
-				if resp.StatusCode == http.StatusOK {
-					panic("a fault in the classifier")
-				}
-				return transport.Classify(resp, err)
+		rt := racing(t, func(resp *http.Response, err error) transport.Class {
+			if resp.StatusCode == http.StatusOK {
+				panic("a fault in the classifier")
 			}
-		})
+			return transport.Classify(resp, err)
+		}, stub.After(11*time.Second, counted(&open, stub.Status(503))), stub.After(2*time.Second, counted(&open, plain)))
 		assert.Panics(t, func() { stub.Do(rt, request(t)) })
 		assert.Zero(t, open.Load())
 	})

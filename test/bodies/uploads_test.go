@@ -92,7 +92,7 @@ func TestARetryGoesAsSoonAsTheTransportHasClosedTheUpload(t *testing.T) {
 				}
 				answered = true
 				time.AfterFunc(holds, func() { req.Body.Close() })
-				return stub.Status(503)(req)
+				return stub.Status(429)(req)
 			}), func(p *policy) { p.Timeout.Disabled = off })
 			got := stub.Do(rt, request(t, putting(large, len(large))))
 			assert.Equal(t, 200, got.Status)
@@ -103,10 +103,10 @@ func TestARetryGoesAsSoonAsTheTransportHasClosedTheUpload(t *testing.T) {
 
 func TestALargeUploadThatCannotBeOpenedAgainLeavesTheLastResponse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rt, _ := client(stub.NewHost(stub.Status(503)))
+		rt, _ := client(stub.NewHost(stub.Status(429)))
 		req := request(t, putting(large, len(large)))
 		req.GetBody = func() (io.ReadCloser, error) { return nil, errors.New("the file is gone") }
-		assert.Equal(t, 503, stub.Do(rt, req).Status)
+		assert.Equal(t, 429, stub.Do(rt, req).Status)
 	})
 }
 

@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/replicas"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
@@ -41,7 +40,9 @@ func answerers(t *testing.T, rt http.RoundTripper, url string, n int) map[string
 }
 
 func TestCallsStayWithOneAddressUntilItFails(t *testing.T) {
-	for name, fault := range map[string]http.HandlerFunc{"502": reply(502, ""), "503": reply(503, "down"), "504": reply(504, ""), "hang": hang} {
+	for name, fault := range map[string]http.HandlerFunc{
+		"502": reply(502, ""), "503": reply(503, "down"), "504": reply(504, ""), "hang": hang, "hang with an attempt timeout": hang,
+	} {
 		for _, p := range protocols {
 			t.Run(name+" "+string(p), func(t *testing.T) {
 				t.Parallel()
@@ -54,9 +55,16 @@ func TestCallsStayWithOneAddressUntilItFails(t *testing.T) {
 					}
 					sayWhich(i, w, r)
 				})
-				rt := resilienthttp.New(transport.NewBase(set.Transport(), 8))
+				rt := tuned(transport.NewBase(set.Transport(), 8), func(p *policy) {
+					if name == "hang with an attempt timeout" {
+						p.Timeout.Attempt = time.Second
+					}
+				})
 				assert.Equal(t, map[string]bool{"0": true}, answerers(t, rt, set.URL, 5))
 				bad.Store(0)
+				if name == "hang" { // that call is lost, as with a plain client
+					require.ErrorIs(t, stub.GetWithin(1200*time.Millisecond, rt, set.URL).Err, context.DeadlineExceeded)
+				}
 				assert.Equal(t, map[string]bool{"1": true}, answerers(t, rt, set.URL, 5))
 				bad.Store(-1)
 				rt.CloseIdleConnections()

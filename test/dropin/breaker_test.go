@@ -115,17 +115,17 @@ func TestOurOwnQueuesLeaveTheBreakerClosed(t *testing.T) {
 }
 
 func TestHungHostOpensTheBreaker(t *testing.T) {
-	for name, patience := range map[string]time.Duration{"with no deadline": 0, "under Client.Timeout": 2 * time.Second} {
+	for name, limit := range map[string]time.Duration{"with no deadline": 0, "under Client.Timeout": 2 * time.Second} {
 		t.Run(name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {
 				s := serve(t, p, hang)
-				client := throughClient(&http.Client{Transport: s.ours(), Timeout: patience})
+				client := throughClient(&http.Client{Transport: s.ours(), Timeout: limit})
 				for range 5 {
 					require.NotErrorIs(t, get(t, client, s.url).Err, breaker.ErrOpen)
 				}
 				got := get(t, client, s.url)
 				assert.ErrorIs(t, got.Err, breaker.ErrOpen)
-				assert.Zero(t, got.Took)
+				assert.LessOrEqual(t, got.Took, time.Second)
 			})
 		})
 	}

@@ -131,3 +131,13 @@ func liveHeap() int64 {
 	runtime.ReadMemStats(&m)
 	return int64(m.HeapAlloc)
 }
+
+func hedging(p *policy) { p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay = true, time.Second }
+
+// earnHedge makes as many quick calls to s as pay for one hedge.
+func earnHedge(t *testing.T, s *server, rt http.RoundTripper) {
+	s.play(reply(200, "ok"))
+	for range 20 {
+		get(t, rt, s.url)
+	}
+}

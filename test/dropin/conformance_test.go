@@ -31,7 +31,8 @@ func fates() map[string][]stub.Func {
 	return map[string][]stub.Func{
 		"answered":      {ok},
 		"answered late": {stub.After(time.Second, ok)},
-		"retried":       {stub.Status(503), stub.Reset(), ok},
+		"retried":       {stub.Status(429), stub.Reset(), ok},
+		"always 429":    {stub.Status(429)},
 		"always 503":    {stub.Status(503)},
 		"always reset":  {stub.Reset()},
 		"hung":          {stub.Hang()},

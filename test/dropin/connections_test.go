@@ -41,21 +41,27 @@ func failures(rt http.RoundTripper, method, url string, n int, gap time.Duration
 	return failed
 }
 
-func TestIdleConnectionsThatDieInSilenceDoNoHarm(t *testing.T) {
-	onEachProtocol(t, func(t *testing.T, p protocol) {
-		s := serve(t, p, briefly)
-		rt := s.ours()
-		require.Zero(t, failures(rt, http.MethodGet, s.url, 90, 0))
-		s.eachLink(func(l *link) { l.silent.Store(true) })
-		assert.Zero(t, failures(rt, http.MethodGet, s.url, 200, 50*time.Millisecond))
-	})
-	onEachProtocol(t, func(t *testing.T, p protocol) {
-		s := serve(t, p, briefly)
-		rt := s.ours()
-		require.Zero(t, failures(rt, http.MethodPost, s.url, 90, 0))
-		s.eachLink(func(l *link) { l.silent.Store(true) })
-		assert.LessOrEqual(t, failures(rt, http.MethodPost, s.url, 200, 50*time.Millisecond), 41, "writes that began before the first of them timed out")
-	})
+func TestIdleConnectionsThatDieInSilenceGoTogether(t *testing.T) {
+	const beforeATimeout = 41 // the calls that begin before the first of them has timed out
+	for name, row := range map[string]struct {
+		method  string
+		attempt time.Duration
+		lost    int
+	}{
+		"reads":                         {http.MethodGet, 0, beforeATimeout},
+		"writes":                        {http.MethodPost, 0, beforeATimeout},
+		"reads with an attempt timeout": {http.MethodGet, time.Second, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEachProtocol(t, func(t *testing.T, p protocol) {
+				s := serve(t, p, briefly)
+				rt := tuned(s.base(), func(p *policy) { p.Timeout.Attempt = row.attempt })
+				require.Zero(t, failures(rt, row.method, s.url, 90, 0))
+				s.eachLink(func(l *link) { l.silent.Store(true) })
+				assert.LessOrEqual(t, failures(rt, row.method, s.url, 200, 50*time.Millisecond), row.lost)
+			})
+		})
+	}
 }
 
 // byConnection starts a server that hands each request to the handler for its connection's number.
@@ -189,13 +195,14 @@ func TestSlowAnswerDrawsNoPings(t *testing.T) {
 
 func TestSettingsOfTheClonedTransportHold(t *testing.T) {
 	bubble(t, "MaxConnsPerHost", func(t *testing.T) {
-		s := serve(t, http1, briefly, after(3*time.Second, briefly), briefly)
+		s := serve(t, http1)
 		s.plain.MaxConnsPerHost = 1
-		rt := s.ours()
-		get(t, rt, s.url)
+		rt := tuned(s.base(), hedging)
+		earnHedge(t, s, rt)
+		s.play(after(3*time.Second, briefly), briefly)
 		stub.Together(3, func(i int) stub.Result {
 			if i == 0 {
-				return get(t, rt, s.url) // which is overdue
+				return get(t, rt, s.url) // which is hedged
 			}
 			time.Sleep(time.Millisecond)
 			return call(t, rt, http.MethodPost, s.url, string(make([]byte, i*50_000)))

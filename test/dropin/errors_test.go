@@ -110,19 +110,25 @@ func TestHopelessWaitForATokenIsRefusedAtOnce(t *testing.T) {
 	})
 }
 
-func TestRetryLeavesASilentlyDeadConnection(t *testing.T) {
+func TestSilentlyDeadConnectionIsLeft(t *testing.T) {
 	for name, edit := range map[string]func(*policy){
-		"by default":              nil,
-		"with an attempt timeout": func(p *policy) { p.Timeout.Attempt = 5 * time.Second },
+		"by the next call":          nil,
+		"by the retry of a timeout": func(p *policy) { p.Timeout.Attempt = 5 * time.Second },
+		"by a hedge":                hedging,
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {
 				s := serve(t, p)
 				rt := tuned(s.base(), edit)
-				warm(t, s, rt, reply(200, "ok"))
+				earnHedge(t, s, rt)
 				s.eachLink(func(l *link) { l.silent.Store(true) })
-				assertAnswer(t, get(t, rt, s.url), 200, "ok")
-				assert.EqualValues(t, 2, s.dialled.Load())
+				if edit == nil {
+					assertCutBy(t, get(t, rt, s.url).Err, "Timeout.Total")
+				}
+				for range 3 {
+					assertAnswer(t, get(t, rt, s.url), 200, "ok")
+				}
+				assert.LessOrEqual(t, s.dialled.Load(), int32(3))
 			})
 		})
 	}

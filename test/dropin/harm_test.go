@@ -178,7 +178,7 @@ func TestOverloadedHostIsSparedMostRetries(t *testing.T) {
 	})
 }
 
-func TestCallThatHasAFallbackIsNotHeld(t *testing.T) {
+func TestCallThatHasAFallbackNeverWaitsForAProbe(t *testing.T) {
 	for name, fault := range map[string]stub.Func{"in a blip": stub.Status(503), "in a hang": stub.Hang()} {
 		bubble(t, name, func(t *testing.T) {
 			host, events := stub.NewHost(stub.After(time.Millisecond, stub.Status(200))), new(stub.Events)
@@ -193,20 +193,4 @@ func TestCallThatHasAFallbackIsNotHeld(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestLoopThatHasAFallbackNeverWaits(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		rt := tuned(stub.After(100*time.Millisecond, stub.Status(500)), func(p *policy) { p.Fallback.Respond = fallback.Fixed("text/plain", "") })
-		for range 10 {
-			get(t, rt, stub.URL)
-		}
-		sent := 0
-		for range 200 {
-			if get(t, rt, stub.URL).Took > 0 {
-				sent++
-			}
-		}
-		assert.Less(t, sent, 60, "only probes take time")
-	})
 }

@@ -26,9 +26,12 @@ func TestPutOrDeleteThatMayHaveTakenEffectIsNotResent(t *testing.T) {
 		"500":                     reply(500, "oops"),
 		"502":                     reply(502, "bad gateway"),
 		"504":                     reply(504, "gateway timeout"),
-		"Envoy's own 503":         reply(503, "", "Server", "istio-Envoy"),
-		"Envoy's 503 via a CDN":   reply(503, envoyPage, "Server", "cdn"),
-		"a 503 with Proxy-Status": reply(503, "", "Proxy-Status", "edge; error=connection_terminated"),
+		"a plain 503":             reply(503, "busy"),
+		"408":                     reply(408, "timeout"),
+		"a 408 with Retry-After":  reply(408, "timeout", "Retry-After", "1"),
+		"Envoy's own 503":         reply(503, "", "Retry-After", "1", "Server", "istio-Envoy"),
+		"Envoy's 503 via a CDN":   reply(503, envoyPage, "Retry-After", "1", "Server", "cdn"),
+		"a 503 with Proxy-Status": reply(503, "", "Retry-After", "1", "Proxy-Status", "edge; error=connection_terminated"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {
@@ -49,8 +52,8 @@ func TestPutOrDeleteThatMayHaveTakenEffectIsNotResent(t *testing.T) {
 
 func TestPutOrDeleteThatTheHostDeclinedIsResent(t *testing.T) {
 	for name, refusal := range map[string]stub.Func{
-		"408": stub.Status(408), "429": stub.Status(429), "503": stub.Status(503),
-		"a 503 that Envoy passed on": stub.Status(503, "Server", "envoy", "X-Envoy-Upstream-Service-Time", "2"),
+		"429": stub.Status(429), "a 503 with Retry-After": stub.Status(503, "Retry-After", "1"),
+		"a 503 that Envoy passed on": stub.Status(503, "Retry-After", "1", "Server", "envoy", "X-Envoy-Upstream-Service-Time", "2"),
 	} {
 		bubble(t, name, func(t *testing.T) {
 			for method, want := range map[string]int{"PUT": 200, "DELETE": 200, "POST": 0, "PATCH": 0} {
@@ -103,7 +106,8 @@ func TestRepeatNeverMakesTheResultWorse(t *testing.T) {
 		"a GET's nonce is spent":              {"GET", stub.Status(503), 401, 503},
 		"a GET's one-time link is spent":      {"GET", stub.Reset(), 410, 0},
 		"a GET finds nothing, which is true":  {"GET", stub.Reset(), 404, 404},
-		"a declined DELETE deleted nothing":   {"DELETE", stub.Status(503), 404, 404},
+		"a declined DELETE deleted nothing":   {"DELETE", stub.Status(429), 404, 404},
+		"a plain 503 may hide a DELETE":       {"DELETE", stub.Status(503), 404, 503},
 		"a 402 is no effect of the first try": {"PUT", stub.Reset(), 402, 402},
 	} {
 		bubble(t, name, func(t *testing.T) {

@@ -31,7 +31,7 @@ import (
 
 func TestNoTwoAttemptsShareAReader(t *testing.T) {
 	content := strings.Repeat("0123456789abcdef", 1<<18)
-	unread := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }
+	unread := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) }
 	for _, p := range protocols {
 		t.Run(string(p), func(t *testing.T) {
 			s := serveOnLoopback(t, p, unread, unread, reply(200, "stored"))
@@ -47,7 +47,7 @@ func TestHugeUploadIsStreamedAndSentOnce(t *testing.T) {
 		t.Run(string(p), func(t *testing.T) {
 			s := serveOnLoopback(t, p, func(w http.ResponseWriter, r *http.Request) {
 				n, _ := io.Copy(io.Discard, r.Body)
-				reply(503, fmt.Sprint(n))(w, r)
+				reply(429, fmt.Sprint(n))(w, r)
 			})
 			var grown atomic.Int64
 			before := liveHeap()
@@ -58,7 +58,7 @@ func TestHugeUploadIsStreamedAndSentOnce(t *testing.T) {
 			})
 
 			got := stub.Do(s.ours(), oneShot(t, http.MethodPut, s.url, io.MultiReader(generated, measure)))
-			assertAnswer(t, got, 503, fmt.Sprint(size))
+			assertAnswer(t, got, 429, fmt.Sprint(size))
 			assert.Equal(t, 1, s.count())
 			assert.Less(t, grown.Load(), int64(16<<20))
 		})
@@ -131,10 +131,10 @@ func TestFailingBodyReaderIsTheCallersOwnError(t *testing.T) {
 
 func TestFailingGetBodyLeavesTheLastResponse(t *testing.T) {
 	onEachProtocol(t, func(t *testing.T, p protocol) {
-		s := serve(t, p, reply(503, "busy"), reply(200, "ok"))
+		s := serve(t, p, reply(429, "busy"), reply(200, "ok"))
 		req := stub.Request(t.Context(), http.MethodPut, s.url, "content")
 		req.GetBody = func() (io.ReadCloser, error) { return nil, errors.New("the file is gone") }
-		assertAnswer(t, stub.Do(s.ours(), req), 503, "busy")
+		assertAnswer(t, stub.Do(s.ours(), req), 429, "busy")
 	})
 }
 
@@ -311,7 +311,7 @@ func TestGetBodyMayRewindASharedFile(t *testing.T) {
 			control := http.NewResponseController(w)
 			_ = control.EnableFullDuplex()
 			w.Header().Set("Content-Length", "0")
-			w.WriteHeader(http.StatusServiceUnavailable)
+			w.WriteHeader(http.StatusTooManyRequests)
 			_ = control.Flush()
 		}
 		s, file := serve(t, p, early, reply(200, "stored")), strings.NewReader(content)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -202,8 +203,8 @@ func TestErrorThatIsClassedASuccessIsPassedOn(t *testing.T) {
 	assert.ErrorIs(t, get(t, rt, order).Err, io.ErrNoProgress)
 }
 
-// An open breaker makes a loop of calls wait, so that it does not burn through its work.
-func TestOnlyACallWithNoFallbackWaitsOutAnOutage(t *testing.T) {
+// A refusal takes as long as a failure would, so that its caller does not spin. A fallback answer comes at once.
+func TestOnlyARefusalWithNoFallbackTakesTime(t *testing.T) {
 	respond := func(p *policy) { p.Fallback.Respond = fallback.Fixed("text/plain", "fixed") }
 	for name, row := range map[string]struct {
 		edit           func(*policy)
@@ -218,17 +219,19 @@ func TestOnlyACallWithNoFallbackWaitsOutAnOutage(t *testing.T) {
 		"one that it has refused": {edit: func(p *policy) { maxStale(p); respond(p) }, without: true, waits: true},
 	} {
 		bubble(t, name, func(t *testing.T) {
-			host, ctx := stub.NewHost(stub.Status(200), stub.After(20*time.Millisecond, stub.Status(503))), t.Context()
+			host, ctx := stub.NewHost(stub.After(20*time.Millisecond, stub.Status(200)), stub.After(20*time.Millisecond, stub.Status(503))), t.Context()
 			rt := tuned(host, func(p *policy) { row.edit(p); p.Retry.Disabled = true })
 			get(t, rt, order)
 			if time.Sleep(row.age); row.without {
 				ctx = resilienthttp.WithoutFallback(ctx)
 			}
-			var longest time.Duration
+			var took []time.Duration
 			for range 200 {
-				longest = max(longest, stub.Get(ctx, rt, order).Took)
+				took = append(took, stub.Get(ctx, rt, order).Took)
 			}
-			assert.Equal(t, row.waits, longest > 900*time.Millisecond, longest)
+			require.Less(t, host.Count(), 100, "most calls are refused")
+			assert.Equal(t, row.waits, slices.Min(took) > 0)
+			assert.Equal(t, 20*time.Millisecond, slices.Max(took))
 		})
 	}
 }
