@@ -60,14 +60,7 @@ func TestBadItemsCostABatchOnlyThemselves(t *testing.T) {
 				}
 				return quick(req)
 			}))
-			var next atomic.Int64
-			results := make([]stub.Result, items)
-			stub.Together(workers, func(int) stub.Result {
-				for i := next.Add(1) - 1; i < items; i = next.Add(1) - 1 {
-					results[i] = call(t, rt, http.MethodPut, fmt.Sprint(stub.URL, "/", i), "item")
-				}
-				return stub.Result{}
-			})
+			results := batch(items, workers, func(i int) stub.Result { return call(t, rt, http.MethodPut, fmt.Sprint(stub.URL, "/", i), "item") })
 			assert.InDelta(t, 25, unanswered(results), 5)
 		})
 	}
