@@ -2,6 +2,10 @@
 // is fixed; to search further, run:
 //
 //	go test ./test/property -rapid.checks=20000 -rapid.seed=0
+//
+// The numbered promises are checked on drawn scenes, which have flags of their own:
+//
+//	go test ./test/property -scenes=1000 -scenes.first=5000
 package property_test
 
 import (
