@@ -56,7 +56,9 @@ func TestAFollowerIsToldWhyEachAttemptEnded(t *testing.T) {
 // racing returns a client that hedges after 10 s and has earned a hedge. Its host then plays script.
 func racing(t *testing.T, classify transport.Classifier, script ...stub.Func) http.RoundTripper {
 	host := stub.NewHost(stub.Status(204))
-	rt, _ := client(host, func(p *policy) { p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay, p.Classify = true, 10*time.Second, classify })
+	rt, _ := client(host, func(p *policy) {
+		p.Retry.Hedge.Enabled, p.Retry.Hedge.Delay, p.Classify = true, 10*time.Second, classify
+	})
 	for range 20 {
 		stub.Do(rt, request(t))
 	}

@@ -226,7 +226,7 @@ func TestWriteRemovesWhatItMayHaveOutdated(t *testing.T) {
 		"an unknown method":          {"MOVE", order, stub.Status(200)},
 		"a write that redirects":     {"POST", order, stub.Status(303)},
 		"a write answered 500":       {"POST", order, stub.Status(500)},
-		"a write answered 408":       {"PUT", order, stub.Status(408)},
+		"a write answered 408":       {"POST", order, stub.Status(408)},
 		"a write answered 503":       {"PUT", order, stub.Status(503)},
 		"a write with no answer":     {"POST", order, stub.Reset()},
 		"a DELETE that finds it out": {"DELETE", order, stub.Status(404)},

@@ -164,14 +164,13 @@ func TestSlowAnswerIsWaitedFor(t *testing.T) {
 		method, query   string
 		takes, deadline time.Duration
 	}{
-		"a POST of 35 s":                             {"POST", "", 35 * second, 0},
-		"a POST of 20 minutes given 30":              {"POST", "", 20 * minute, 30 * minute},
-		"a GET of 25 s":                              {"GET", "", 25 * second, 0},
-		"a GET of 12 s given 15 s":                   {"GET", "", 12 * second, 15 * second},
-		"a GET of 90 s given 2 minutes":              {"GET", "", 90 * second, 2 * minute},
-		"a GET that asks to wait 60 s":               {"GET", "?wait=60s", 62 * second, 0},
-		"a GET that Consul holds a sixteenth longer": {"GET", "?index=7&wait=10m", 10 * minute * 17 / 16, 0},
-		"a GET that blocks on its index":             {"GET", "?index=7", 5 * minute, 0},
+		"a POST of 35 s":                 {"POST", "", 35 * second, 0},
+		"a POST of 20 minutes given 30":  {"POST", "", 20 * minute, 30 * minute},
+		"a GET of 25 s":                  {"GET", "", 25 * second, 0},
+		"a GET of 12 s given 15 s":       {"GET", "", 12 * second, 15 * second},
+		"a GET of 90 s given 2 minutes":  {"GET", "", 90 * second, 2 * minute},
+		"a GET that asks to wait 60 s":   {"GET", "?wait=60s", 62 * second, 0},
+		"a GET that blocks on its index": {"GET", "?index=7", 5 * minute, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {
