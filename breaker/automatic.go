@@ -34,10 +34,10 @@ type automatic struct {
 	outage *outage // nil unless a call has failed since the last success
 }
 
-func (a *automatic) admit(c stack.Call, again bool) (t ticket, denied *denial) {
+func (a *automatic) admit(c stack.Call, again bool, waitsUntil mono.Time) (t ticket, denied *denial) {
 	t.issuer, t.passed = a, a.outage != nil && a.outage.open
 	if t.passed {
-		t.probe, denied = a.outage.admit(&c, again)
+		t.probe, denied = a.outage.admit(&c, again, waitsUntil)
 	}
 	if denied != nil {
 		return ticket{}, denied

@@ -103,7 +103,7 @@ func (k *classic) shouldOpen(counts gobreaker.Counts) bool {
 
 func (k *classic) rule() transport.Rule { return k.why }
 
-func (k *classic) admit(c stack.Call, _ bool) (ticket, *denial) {
+func (k *classic) admit(c stack.Call, _ bool, _ mono.Time) (ticket, *denial) {
 	_, due := k.status()
 	if turn := turnToProbe(&c, due); turn != due && turn > mono.Now() {
 		return ticket{}, &denial{nextProbe: turn, probing: k.state == gobreaker.StateHalfOpen}

@@ -82,17 +82,17 @@ func (l *layers) watchFirst(next stack.Sender) stack.Sender {
 
 // ask gives c a ticket, or returns why it may not pass now.
 func (l *layers) ask(c *stack.Call, again bool, t *ticket) (denied *denial) {
-	s := l.state
+	s, waitsUntil := l.state, l.waitsUntil(c)
 	s.mu.Lock()
 	defer func() { t.change = s.unlock() }()
-	if *t, denied = s.circuit.admit(*c, again); denied == nil {
+	if *t, denied = s.circuit.admit(*c, again, waitsUntil); denied == nil {
 		return nil
 	}
 	if s.changed == nil {
 		s.changed = make(chan struct{})
 	}
 	denied.rule, denied.observed, denied.changed = s.circuit.rule(), s.onlyObserves(), s.changed
-	if l.cfg.MaxWait > 0 || c.Patience > 0 {
+	if waitsUntil != 0 {
 		denied.line = cmp.Or(denied.lines, &s.lines).of(c)
 	}
 	return denied

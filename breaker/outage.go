@@ -30,9 +30,9 @@ const longestRefusal = time.Second
 // recentFailures is about how many failures tell how long the next would take.
 const recentFailures = 16
 
-// batchProbe is the longest that calls with patience wait for a probe after a plain 500. The
+// batchProbe is the longest that waiting calls go without a probe after a plain 500. The
 // failures may be a run of bad items, and each of those holds up the batch until it has been a probe.
-const batchProbe = time.Second
+const batchProbe = 250 * time.Millisecond
 
 // longestWork is how long an attempt with no answer counts as a sign that the host is working on it.
 const longestWork = 30 * time.Second
@@ -72,7 +72,7 @@ func (o *outage) add(req *http.Request, failure outcome) {
 }
 
 // admit decides on c while the breaker is open. With no denial c passes, as a probe or as an ordinary call.
-func (o *outage) admit(c *stack.Call, again bool) (probe bool, denied *denial) {
+func (o *outage) admit(c *stack.Call, again bool, waitsUntil mono.Time) (probe bool, denied *denial) {
 	now, part := mono.Now(), o.suspects.condemned(c.Req)
 	switch {
 	case o.probeIsDue(c, part, now) && now <= c.Cutoff(mono.Never):
@@ -80,11 +80,14 @@ func (o *outage) admit(c *stack.Call, again bool) (probe bool, denied *denial) {
 		return true, nil
 	case part == nil:
 		return false, nil
-	case o.mayBeWorking(now) && now >= c.PatientUntil(): // a call with patience can wait to be sure
+	case o.mayBeWorking(now) && now >= waitsUntil: // a call that may wait does so until the host has answered
 		return false, nil
 	}
 	if !again {
 		o.refusals++
+	}
+	if o.plain500 && now < waitsUntil {
+		o.nextProbe = min(o.nextProbe, now.Add(batchProbe))
 	}
 	return false, o.deny(c, part, now)
 }
@@ -136,9 +139,6 @@ func (o *outage) longerThanFailures() time.Duration { return 2*o.slowest + time.
 // ends go no faster than with a plain client. But it takes no longer than an answer would, so that
 // a server whose calls are refused needs no more workers than while the host is well.
 func (o *outage) deny(c *stack.Call, part *suspect, now mono.Time) *denial {
-	if o.plain500 && now < c.PatientUntil() {
-		o.nextProbe = min(o.nextProbe, now.Add(batchProbe))
-	}
 	// If the host has never answered, a probe that outlasts the failures is the first sign of an answer.
 	answerTakes := cmp.Or(c.Expected.Usual, c.Service.Evidence.Host().Latency, o.longerThanFailures())
 	denied := &denial{at: now, nextProbe: turnToProbe(c, o.nextProbe), probing: o.probing, lines: &part.lines}

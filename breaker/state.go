@@ -32,8 +32,8 @@ type State struct {
 // A circuit decides which calls pass. Its methods run under the State's lock.
 type circuit interface {
 	// admit returns a ticket for c, or says why c may not pass now.
-	// Again says that c has asked before, and waited.
-	admit(c stack.Call, again bool) (ticket, *denial)
+	// Again says that c has asked before, and waited. WaitsUntil is how long MaxWait or its patience lets it wait.
+	admit(c stack.Call, again bool, waitsUntil mono.Time) (ticket, *denial)
 	// record takes in the outcome of a call that admit let through.
 	record(t ticket, o outcome)
 	// beginFirst and endFirst take in a call's first attempt, whatever its retries may
@@ -222,7 +222,7 @@ type forced struct {
 	mode Mode
 }
 
-func (f forced) admit(stack.Call, bool) (ticket, *denial) {
+func (f forced) admit(stack.Call, bool, mono.Time) (ticket, *denial) {
 	if f.mode == ForcedOpen {
 		return ticket{}, &denial{nextProbe: mono.Never, probing: true}
 	}

@@ -84,16 +84,21 @@ func (l *layers) wait(c *stack.Call, denied *denial, t *ticket) (since mono.Time
 	return since, denied
 }
 
-// waitEnds returns until when c may wait.
-func (l *layers) waitEnds(c *stack.Call, denied *denial) mono.Time {
+// waitsUntil returns until when MaxWait, or else its patience, lets c wait. It is zero if c has neither.
+func (l *layers) waitsUntil(c *stack.Call) mono.Time {
 	if l.cfg.MaxWait == 0 {
-		return max(denied.waitUntil, c.PatientUntil())
+		return c.PatientUntil()
 	}
-	// A wait under MaxWait that cannot end in time is not begun.
-	if allowed := c.Cutoff(c.Start.Add(l.cfg.MaxWait)); denied.nextProbe <= allowed || denied.probing {
-		return max(denied.waitUntil, allowed)
+	return c.Cutoff(c.Start.Add(l.cfg.MaxWait))
+}
+
+// waitEnds returns until when c waits after a denial. A wait under MaxWait that cannot end in time is not begun.
+func (l *layers) waitEnds(c *stack.Call, denied *denial) mono.Time {
+	until := l.waitsUntil(c)
+	if l.cfg.MaxWait > 0 && denied.nextProbe > until && !denied.probing {
+		return denied.waitUntil
 	}
-	return denied.waitUntil
+	return max(denied.waitUntil, until)
 }
 
 func (d *denial) retryAfter() time.Duration {

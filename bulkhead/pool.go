@@ -76,6 +76,9 @@ func (p *pool) release() {
 	defer p.mu.Unlock()
 	p.awaiting--
 	p.dispatch()
+	if p.queue.Len() > 0 && p.heldBySilence() { // the waiters now need probes
+		p.scheduleReview()
+	}
 }
 
 // observe lets the controller move the limit, and admits the waiters that then have room.

@@ -12,6 +12,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/internal/timelimit"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -188,7 +189,7 @@ func (f *flight) sleep(c *stack.Call) {
 	var overtime stack.Overtime
 	defer overtime.End()
 	for c.Sleep(mono.Until(c.Deadline), f.done) && !f.landed() && c.Automatic > 0 {
-		longer := overtime.Ask(c.Origin, c.Total)
+		longer := overtime.Ask(c.Origin, c.Total, timelimit.Long)
 		if longer == 0 {
 			return
 		}

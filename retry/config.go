@@ -71,6 +71,7 @@ type HedgeConfig struct {
 
 const (
 	defaultAttempts      = 3
+	defaultMaxDelay      = 2 * time.Second
 	defaultMaxRetryAfter = 10 * time.Second
 )
 
@@ -79,7 +80,7 @@ func DefaultConfig() Config {
 	return Config{
 		MaxAttempts:   defaultAttempts,
 		BaseDelay:     50 * time.Millisecond,
-		MaxDelay:      2 * time.Second,
+		MaxDelay:      defaultMaxDelay,
 		MaxRetryAfter: defaultMaxRetryAfter,
 	}
 }

@@ -79,13 +79,11 @@ func (s *series) asked() time.Duration {
 }
 
 // futile reports whether the retry is withheld because those like it have not helped. That says
-// nothing of a retry to another endpoint, or of a request that never reached the host.
-func (s *series) futile() (futile bool) {
-	s.trial = false
-	if s.failsOver() || !s.latest.MayHaveArrived || s.stillRunning() {
-		return false
-	}
-	futile, s.trial = s.futility.judge(s.call.Kind, s.call.Req.URL, s.call.Service.Evidence.Host().NewestSuccess)
+// little of a retry to another endpoint, or of a request that never reached the host. Those go as trials.
+func (s *series) futile() bool {
+	futile, due := s.futility.judge(s.call.Kind, s.call.Req.URL, s.call.Service.Evidence.Host().NewestSuccess)
+	exempt := s.failsOver() || !s.latest.MayHaveArrived || s.stillRunning()
+	s.trial = futile && (due || exempt)
 	return futile && !s.trial
 }
 
@@ -93,9 +91,10 @@ func (s *series) futile() (futile bool) {
 // host is down does not count, since that says nothing of what retries will do afterwards.
 func (s *series) countRetry() {
 	host := s.call.Service.Evidence.Host()
-	onlyThisCallFails := host.NewestSuccess != 0 && host.Failures <= int(s.sends)
+	onlyThisCallFails := host.NewestSuccess != 0 && host.Failures <= min(int(s.sends), defaultAttempts)
 	othersSucceed := host.NewestSuccess > s.call.Start || onlyThisCallFails
 	switch class := s.latest.Class; {
+	case s.stillRunning(): // it has neither failed nor helped yet
 	case class == transport.Success:
 		s.futility.succeeded(s.call.Kind)
 	case class == transport.Throttled, class == transport.Transient && othersSucceed:

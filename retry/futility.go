@@ -83,7 +83,7 @@ func (f *futility) judge(kind *evidence.Kind, u *url.URL, newestSuccess mono.Tim
 	if r == nil || r.count < futileRetries || len(r.urls) < futileURLs && !slices.Contains(r.urls, hashOf(u)) {
 		return false, false
 	}
-	if newestSuccess > r.lastTrial {
+	if newestSuccess >= r.lastTrial {
 		r.gap = trialEvery
 	}
 	if r.calls++; r.calls < r.gap {

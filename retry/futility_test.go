@@ -75,6 +75,18 @@ func TestAfterEightFailedRetriesOneCallInTwentyIsRetried(t *testing.T) {
 	}
 }
 
+func TestTrialsGrowRarerWhileTheHostAnswersNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, throttled := newPicky(nil), stub.Status(429)
+		require.Equal(t, 8, p.retries(8, "/items/1", throttled))
+		for _, gap := range []int{20, 40, 80, 80} {
+			assert.Zero(t, p.retries(gap-1, "/items/1", throttled))
+			assert.Equal(t, 1, p.retries(1, "/items/1", throttled))
+		}
+		assert.Equal(t, 2, p.retriesWhileUp(40, "/items/1", throttled), "once it answers again")
+	})
+}
+
 func TestRetriesAreFutileForAWholeKindOnlyAfterFourURLs(t *testing.T) {
 	for _, format := range []string{"/items/%d", "/search?q=%d"} {
 		for urls, neighbour := range map[int]int{1: 1, 3: 1, 4: 0} {
@@ -145,7 +157,7 @@ func TestRetriesThatFailInAFullOutageAreNotFutile(t *testing.T) {
 func TestTrialLeavesHalfOfTheBudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFutile(t, nil)
-		assert.InDelta(t, 50-8, p.retries(2000, "/items/1", stub.Status(500)), 3)
+		assert.InDelta(t, 50-8, p.retries(8000, "/items/1", stub.Status(500)), 3)
 		assert.InDelta(t, 50, p.retries(100, "/users/1", stub.Status(502)), 1)
 	})
 }

@@ -1,6 +1,7 @@
 package retry
 
 import (
+	"cmp"
 	"net/http"
 	"time"
 
@@ -17,11 +18,12 @@ const budgetPoll = 100 * time.Millisecond
 //
 // While the host is down or throttling, such a call goes on past its usual attempts. To keep a
 // bad item from stalling a batch, it counts strikes: failures that point at the request and
-// not at the host. It gives up after as many strikes as it has usual attempts.
+// not at the host. A plain 500 is one, and so is a failure after which other calls succeed.
+// It gives up after as many strikes as it has usual attempts.
 type patient struct {
 	series
-	strikes int
-	since   mono.Time // when the first failed attempt was sent, or the latest that was a strike
+	strikes  int
+	unjudged mono.Time // when the first failed attempt since the last strike was sent, or zero
 }
 
 // persist runs the calls that have patience, and passes on the others.
@@ -61,7 +63,9 @@ func (p *patient) retry() (withheld transport.Reason) {
 	if asked >= left { // the patience cannot help, so the usual rules apply
 		return p.series.retry()
 	}
-	p.countStrike()
+	if p.latest.Status() == http.StatusInternalServerError {
+		p.strikes++
+	}
 	switch {
 	case p.strikes >= p.most, p.capped() && p.left() <= 0:
 		return transport.ReasonAttempts
@@ -76,6 +80,9 @@ func (p *patient) retry() (withheld transport.Reason) {
 	if withheld = p.backOff(delay); withheld != "" {
 		return withheld
 	}
+	if p.strikeIfOthersSucceed(); p.strikes >= p.most {
+		return transport.ReasonAttempts
+	}
 	if free := asked >= freeWait && p.left() > 0; !free && !p.awaitBudget() {
 		if p.call.Req.Context().Err() != nil {
 			return stopped
@@ -85,23 +92,22 @@ func (p *patient) retry() (withheld transport.Reason) {
 	return p.sendAgain(delay)
 }
 
-// countStrike counts the latest failure if it points at the request: it is a plain 500, or the host
-// has answered a request that was sent since the call began to fail, or since its last strike.
-func (p *patient) countStrike() {
+// ambiguous reports whether the latest failure may be the request's fault as well as the host's.
+func (p *patient) ambiguous() bool {
 	r := &p.latest
-	sent := r.Ended.Add(-r.Took)
-	switch {
-	case r.Class == transport.Throttled, !r.MayHaveArrived:
-	case r.Status() == http.StatusInternalServerError:
-		p.strikes++
-	case p.since == 0:
-		p.since = sent
-	case p.answeredSince(p.since):
-		if p.number == 2 { // the first failure could not be judged until now
-			p.strikes++
-		}
-		p.strikes++
-		p.since = sent
+	return r.Class != transport.Throttled && r.MayHaveArrived && r.Status() != http.StatusInternalServerError
+}
+
+// strikeIfOthersSucceed counts a strike if the host has answered a request that was sent after
+// one of the call's failed attempts. So an outage, however long, is one strike at most.
+func (p *patient) strikeIfOthersSucceed() {
+	if !p.ambiguous() {
+		return
+	}
+	p.unjudged = cmp.Or(p.unjudged, p.latest.Ended.Add(-p.latest.Took))
+	// Under an open breaker, the answers were for another tenant or route.
+	if p.answeredSince(p.unjudged) && p.breaker.Closed() {
+		p.strikes, p.unjudged = p.strikes+1, 0
 	}
 }
 
@@ -111,10 +117,14 @@ func (p *patient) answeredSince(sent mono.Time) bool {
 
 // timeToTell returns the least delay after which other calls will have shown whether the host is up.
 func (p *patient) timeToTell() time.Duration {
-	if p.latest.Class != transport.Transient || p.latest.Status() == http.StatusInternalServerError || p.failsOver() {
+	if !p.ambiguous() || p.failsOver() {
 		return 0
 	}
-	return min(2*p.call.Service.Evidence.Host().Latency, p.cfg.MaxDelay)
+	delay := 2 * p.call.Service.Evidence.Host().Latency
+	if p.cfg.MaxDelay != defaultMaxDelay {
+		return min(delay, p.cfg.MaxDelay)
+	}
+	return delay
 }
 
 // awaitBudget waits until the next attempt may go. It reports false if the patience or the context ends first.

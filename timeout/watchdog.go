@@ -26,7 +26,8 @@ type watchdog struct {
 	call     *stack.Origin
 	limits   stack.Limits
 	overtime stack.Overtime
-	hurried  bool // the cut came sooner than the host's policy would have made it
+	longest  time.Duration // that overtime may make the limit
+	hurried  bool          // the cut came sooner than the host's policy would have made it
 
 	body  stack.Tail
 	idle  idleLimits
@@ -39,8 +40,12 @@ func (w *watchdog) awaitHeaders(a *stack.Attempt) {
 	if w.Open(a); a.Upload != nil {
 		context.AfterFunc(a.Req.Context(), a.Upload.Unblock)
 	}
-	if a.Automatic > 0 && a.Patience > 0 { // a request that hangs must not use up the patience
+	w.longest = timelimit.Long
+	if a.Automatic > 0 && a.Patience > 0 { // requests that hang must not use up the patience
 		w.limits.Deadline, w.limits.Total = w.Began.Add(a.Automatic), a.Automatic
+		if a.Number > 1 {
+			w.longest = timelimit.Overtime(a.Automatic)
+		}
 	}
 	at := mono.Never
 	if w.limits.Total > 0 {
@@ -102,7 +107,7 @@ func (w *watchdog) getsOvertime(total time.Duration) bool {
 	if w.limits.Automatic == 0 {
 		return false
 	}
-	longer := w.overtime.Ask(w.call, total)
+	longer := w.overtime.Ask(w.call, total, w.longest)
 	if longer > 0 {
 		w.limits.Deadline, w.limits.Total = w.limits.Deadline.Add(longer-w.limits.Total), longer
 	}

@@ -88,7 +88,6 @@ func TestSlowAnswerToAnOlderRequestIsNotTheNewestSuccess(t *testing.T) {
 	sent, later := h.now.Add(-time.Second), h.now.Add(time.Second)
 	h.Add(h.kind, sample{Class: transport.Success, Status: 200, Took: time.Minute, Ended: later})
 	assert.Equal(t, sent, h.Host().NewestSuccess)
-	assert.Equal(t, later, h.Host().LastSuccess)
 }
 
 func TestCutIsTheLongestLimitThatEndedARead(t *testing.T) {

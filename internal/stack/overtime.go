@@ -15,9 +15,9 @@ type Overtime struct {
 	kind   *evidence.Kind
 }
 
-// Ask is for a call that has reached its automatic limit. It returns a longer limit, or 0 if
-// the call is to be cut, which earns overtime for a later one. [Overtime.End] must follow.
-func (o *Overtime) Ask(c *Origin, limit time.Duration) (longer time.Duration) {
+// Ask is for a call that has reached its automatic limit. It returns a longer limit, up to longest,
+// or 0 if the call is to be cut, which earns overtime for a later one. [Overtime.End] must follow.
+func (o *Overtime) Ask(c *Origin, limit, longest time.Duration) (longer time.Duration) {
 	if !c.OnlyReads || c.Polls {
 		return 0
 	}
@@ -25,7 +25,7 @@ func (o *Overtime) Ask(c *Origin, limit time.Duration) (longer time.Duration) {
 	if o.record == nil {
 		if cut := record.BeginOvertime(c.Kind); cut > 0 {
 			o.record, o.kind = record, c.Kind
-			longer = timelimit.Overtime(cut)
+			longer = min(timelimit.Overtime(cut), longest)
 		}
 	}
 	if longer <= limit {

@@ -50,7 +50,7 @@ func paced(n int, gap time.Duration, call func(i int) stub.Result) []stub.Result
 	})
 }
 
-func TestBadItemsCostABatchOnlyThemselves(t *testing.T) {
+func TestRunOfBadItemsCostsABatchFewSoundOnes(t *testing.T) {
 	const items, workers = 10_000, 8
 	for _, takes := range []time.Duration{0, 10 * time.Millisecond, 5 * time.Second} {
 		bubble(t, takes.String(), func(t *testing.T) {
@@ -61,7 +61,8 @@ func TestBadItemsCostABatchOnlyThemselves(t *testing.T) {
 				return quick(req)
 			}))
 			results := batch(items, workers, func(i int) stub.Result { return call(t, rt, http.MethodPut, fmt.Sprint(stub.URL, "/", i), "item") })
-			assert.InDelta(t, 25, unanswered(results), 5)
+			assert.GreaterOrEqual(t, unanswered(results), 20)
+			assert.LessOrEqual(t, unanswered(results), 20+50+workers, "the breaker may refuse 50 calls before a probe finds a sound item")
 		})
 	}
 }

@@ -120,7 +120,11 @@ func judgeFutility(s *stage, v *verdict) {
 		}
 	}
 	v.require(retried <= failed/20+2, "%d of %d failed calls were retried", retried, failed)
-	v.require(retried >= failed/20-2, "only %d of %d failed calls were retried", retried, failed)
+	least := failed/20 - 2
+	if succeeded == 0 { // trials are then up to four times rarer
+		least = failed / 80
+	}
+	v.require(retried >= least, "only %d of %d failed calls were retried", retried, failed)
 	v.saw("a late retry", retried > 0)
 	v.saw("nothing but 429s", failed > 100 && succeeded == 0)
 	v.saw("failures beside successes", failed > 40 && succeeded > failed)

@@ -3,7 +3,6 @@ package fleet
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -13,8 +12,11 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// errStoreDown sends a call with patience back from the attempt layer to the call layer.
-var errStoreDown = errors.New("limiter: the fleet's store is failing")
+// storeDownError sends a call with patience back from an attempt layer to the call layer of the same
+// limit. A route and its host may each have one.
+type storeDownError struct{ of *layers }
+
+func (storeDownError) Error() string { return "limiter: the fleet's store is failing" }
 
 // probePoll is how soon a waiting call looks again while another call probes the store.
 const probePoll = 100 * time.Millisecond
@@ -68,7 +70,7 @@ func (l *layers) call(next stack.Caller) stack.Caller {
 	}
 	return func(c stack.Call) stack.Result {
 		for {
-			if r := try(c); r.Err != errStoreDown { //nolint:errorlint // nothing wraps it
+			if r := try(c); r.Err != (storeDownError{l}) { //nolint:errorlint // nothing wraps it
 				return r
 			}
 			if !l.awaitStore(&c) {
@@ -119,7 +121,7 @@ func (l *layers) admit(a *stack.Attempt, waited time.Duration) (refusal *stack.R
 	// turn. So refuse if the store was failing at any time during the wait.
 	if strict && (before.fault != "" || after.failedAt.After(before.failedAt)) {
 		if !a.Extra && l.maxWait == pace.DefaultMaxWait && c.PatienceLeft() > 0 {
-			return &stack.Result{Err: errStoreDown}
+			return &stack.Result{Err: storeDownError{l}}
 		}
 		cause := fmt.Errorf("%w: the fleet's store is failing (%s)", pace.ErrLimited, cmp.Or(after.fault, before.fault, transport.ReasonError))
 		return new(c.Refuse(cause, transport.ReasonFleetDown, transport.Rule{Name: transport.RuleStrict}, time.Until(after.probeAt)))
