@@ -6,6 +6,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/internal/timelimit"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -18,6 +19,14 @@ func turnToProbe(c *stack.Call, due mono.Time) mono.Time {
 		return later
 	}
 	return due
+}
+
+// hasTimeToProbe reports whether c has ample time to spare beyond a usual answer: half of what it had at
+// its start, or three more such answers. Otherwise the calls that have waited longest would take every probe, time out,
+// and keep the breaker open for good.
+func hasTimeToProbe(c *stack.Call, now mono.Time) bool {
+	cutoff, ample := c.Cutoff(mono.Never), cmp.Or(3*c.Expected.Usual, timelimit.Short)
+	return cutoff.Sub(now) >= min(ample, cutoff.Sub(c.Start)/2)
 }
 
 // lines is where calls wait for the breaker under MaxWait or patience. The call at the head

@@ -116,3 +116,19 @@ func TestNoCallIsDelayedWhileItIsClosed(t *testing.T) {
 		})
 	}
 }
+
+func TestCallsThatHaveWaitedTooLongLeaveTheProbeToANewOne(t *testing.T) {
+	for name, edit := range map[string]func(*breaker.Config){
+		"automatic": func(c *breaker.Config) { c.MaxWait = time.Minute },
+		"classic":   func(c *breaker.Config) { c.MaxWait, c.Failures = time.Minute, 5 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(edit)
+				r.host.Play(stub.Hang())
+				time.AfterFunc(6*s, func() { r.host.Play(stub.After(500*ms, ok)) })
+				assert.Zero(t, lost(r.offer(6000, 2301*time.Microsecond, 1700*ms)[5200:]), "from 6 s after the host is back")
+			})
+		})
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -76,7 +77,7 @@ func (p *patient) retry() (withheld transport.Reason) {
 	case asked > p.cfg.MaxRetryAfter && p.cfg.MaxRetryAfter != defaultMaxRetryAfter:
 		return transport.ReasonRetryAfter
 	}
-	delay := min(max(p.delay(asked), p.timeToTell()), left)
+	delay := min(max(p.delay(asked), min(p.timeToTell(), left/2)), left)
 	if withheld = p.backOff(delay); withheld != "" {
 		return withheld
 	}
@@ -95,7 +96,8 @@ func (p *patient) retry() (withheld transport.Reason) {
 // ambiguous reports whether the latest failure may be the request's fault as well as the host's.
 func (p *patient) ambiguous() bool {
 	r := &p.latest
-	return r.Class != transport.Throttled && r.MayHaveArrived && r.Status() != http.StatusInternalServerError
+	arrived := r.MayHaveArrived && !neterr.IsDial(r.Err)
+	return arrived && r.Class != transport.Throttled && r.Status() != http.StatusInternalServerError
 }
 
 // strikeIfOthersSucceed counts a strike if the host has answered a request that was sent after
