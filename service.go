@@ -24,6 +24,7 @@ type service struct {
 	addr hostname.Addr
 
 	coalesce coalesce.State
+	resume   resume.State
 	retry    retry.State
 	plan     atomic.Pointer[plan]
 
@@ -51,7 +52,7 @@ func (t *Transport) compile(s *service, r *route, gate *breaker.State, limits al
 	p := &r.policy
 	respond, stale := fallback.Layers(p.Fallback, &t.cache, r.opaque())
 	totalTimeout, attemptTimeout := timeout.Layers(p.Timeout, p.longestWait())
-	resumeFrom, resumeBodies := resume.Layers(p.Resume, p.Retry.Repeats(), &s.retry)
+	resumeFrom, resumeBodies := resume.Layers(p.Resume, &s.resume, p.Retry.Repeats(), p.Retry.BaseDelay, p.Retry.MaxDelay)
 	paceRefusals, circuit, watchFirst := breaker.Layers(p.Breaker, gate)
 	gate.SetMode(s.mode)
 	persist, retries := retry.Layers(p.Retry, &s.retry, gate, limits)

@@ -35,6 +35,7 @@ func (g *group) layer(next stack.Sender) stack.Sender {
 		}
 		defer func() { r.Tried, r.Untried = a.Tried, g.finish(t, &a, &r) }() // r is zero after a panic
 		r = next(a)
+		r.From = t.endpoint
 		if r.Resp != nil && r.Resp.Request != a.Original { // a transport underneath has made a copy
 			r.Resp.Request = new(*r.Resp.Request)
 			r.Resp.Request.URL, r.Resp.Request.Host = logical.URL, logical.Host

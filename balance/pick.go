@@ -2,6 +2,7 @@ package balance
 
 import (
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
@@ -49,8 +50,8 @@ func (e *endpoint) rank(tried bool, now mono.Time) (rank int) {
 	return rank
 }
 
-// pick chooses where the attempt a goes: to an endpoint that is due a probe, or else to the less busy
-// of two that are drawn at random from those of the best rank.
+// pick chooses where the attempt a goes: to the endpoint that its call prefers, to one that is due
+// a probe, or else to the less busy of two that are drawn at random from those of the best rank.
 func (g *group) pick(a *stack.Attempt) ticket {
 	now, read := mono.Now(), a.OnlyReads
 	g.mu.Lock()
@@ -76,16 +77,28 @@ func (g *group) pick(a *stack.Attempt) ticket {
 	}
 	g.candidates = candidates
 
-	i := probe
-	if probe >= 0 {
+	i := g.preferred(a)
+	switch {
+	case i >= 0:
+	case probe >= 0:
+		i = probe
 		g.endpoints[i].restEnd = now.Add(longestRest) // so no other probe goes while this probe is in flight
-	} else {
+	default:
 		i = g.lessBusy(candidates)
 	}
 	e := g.endpoints[i]
 	e.lastPick = g.picks
 	e.begin(now, a.Expected.Usual)
 	return ticket{endpoint: e, bit: stack.Endpoint(i), began: now, probe: e.resting}
+}
+
+// preferred returns the index of the endpoint that a call prefers for its first attempt, or -1.
+// That endpoint may be resting: the cut that a download resumes from is enough to rest it.
+func (g *group) preferred(a *stack.Attempt) int {
+	if e, ok := a.Prefers.(*endpoint); ok && a.Tried == 0 {
+		return slices.Index(g.endpoints, e)
+	}
+	return -1
 }
 
 func (g *group) dueProbe(e *endpoint, read bool, now mono.Time) bool {

@@ -1,20 +1,31 @@
 package resume
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"io"
-	"maps"
 	"net/http"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+const (
+	// A download gives up after mostTries in a row that each bring less than goodPart new bytes.
+	// All but the first of those are paid from the host's budget.
+	mostTries = 8
+	goodPart  = 64 << 10
+	// restartWait is the patience of each try, so that it outlasts a restart of the host.
+	restartWait = 10 * time.Second
 )
 
 // download is the rest of a broken body, in as many parts as it takes.
@@ -25,14 +36,15 @@ type download struct {
 	ctx      context.Context // of every part
 	cancel   context.CancelFunc
 
-	// These are offsets in the resource. The body runs from start to just before end, and
-	// the next byte to read is at. End and the resource's size are -1 while unknown.
-	start, at, end, size int64
-
-	mu     sync.Mutex   // held through a Read
-	part   stack.Result // zero between two parts
-	partAt int64        // where part began
-	err    error        // that has ended the download
+	mu      sync.Mutex   // held through a Read
+	at      int64        // how many bytes the reader has had
+	size    int64        // of the whole body, or -1 while that is unknown
+	recent  body.Recent  // the bytes just before at
+	part    stack.Result // zero between two parts
+	partAt  int64        // where the new bytes of part began
+	tries   int          // since the last good part
+	prefers any          // the endpoint to ask first, or nil
+	err     error        // that has ended the download
 }
 
 func (d *download) Read(p []byte) (n int, err error) {
@@ -46,7 +58,8 @@ func (d *download) Read(p []byte) (n int, err error) {
 		}
 	}
 	if d.err != nil {
-		d.release()
+		d.dropPart()
+		d.cancel()
 	}
 	return n, d.err
 }
@@ -57,105 +70,142 @@ func (d *download) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.err = cmp.Or(d.err, http.ErrBodyReadAfterClose)
-	d.release()
+	d.dropPart()
 	return nil
 }
 
-func (d *download) release() {
+func (d *download) dropPart() {
 	body.Discard(d.part.Resp)
-	d.cancel()
+	d.part = stack.Result{}
 }
 
-// readPart reads from the present part. A part that breaks after some progress is dropped, so that Read asks for the next.
 func (d *download) readPart(p []byte) (int, error) {
 	n, err := d.part.Resp.Body.Read(p)
 	d.at += int64(n)
-	ended := err == io.EOF
+	d.recent.Add(p[:n])
 	switch {
-	case d.end >= 0 && d.at > d.end: // more than the part announced
+	case d.size >= 0 && d.at > d.size: // more than the part announced
 		return 0, d.firstErr
-	case err == nil, ended && (d.end < 0 || d.at == d.end):
+	case err == nil, err == io.EOF && d.at >= d.size:
 		return n, err
-	case !ended && !stack.MayPass(d.part.Tail.Judge(err)): // the caller's own doing, or a limit on the whole
-		return n, err
-	case d.at == d.partAt:
-		return n, d.firstErr
 	}
-	body.Discard(d.part.Resp)
-	d.part = stack.Result{}
-	return n, nil
+	return n, d.broke(err)
 }
 
-// ask gets the next part, or returns the error for the reader.
+// broke drops a part that has ended early, so that Read asks for the next, or returns the error for the reader.
+func (d *download) broke(err error) error {
+	switch brought := d.at - d.partAt; {
+	case err != io.EOF && !stack.MayPass(d.part.Tail.Judge(err)): //nolint:errorlint // a Reader returns EOF itself
+		return err // the caller's own doing, or a limit on the whole
+	case brought == 0 && d.prefers == nil:
+		return d.firstErr
+	case brought < goodPart: // another endpoint may do better
+		d.prefers = nil
+	default:
+		d.tries, d.prefers = 0, d.part.From
+	}
+	d.dropPart()
+	return nil
+}
+
+// ask makes one try at the next part. It returns an error if the download must end.
 func (d *download) ask() error {
-	req := d.request()
-	if req == nil {
+	from := d.at - int64(len(d.recent))
+	if d.at == d.size || from > 0 && !d.first.Content.HasRanges() {
 		return d.firstErr
 	}
-	why := transport.ReasonBudget
-	if d.budget.Spend() {
-		why = d.send(req)
+	if d.tries == mostTries || d.tries > 0 && !d.budget.Allow() {
+		return d.giveUp(transport.ReasonBudget)
 	}
-	d.first.Service().Note(d.first.Req, transport.Event{Kind: transport.KindResume, Reason: why})
-	if why == transport.ReasonResumed {
-		return nil
+	d.partAt, d.part = d.at, d.first.Route.Run(d.call, d.request(from))
+	d.tries++
+	if d.part.Class != transport.Success || d.part.Resp == nil {
+		return d.giveUp(transport.ReasonError)
 	}
-	return cmp.Or(context.Cause(d.ctx), d.firstErr)
+	if !d.fits(from) {
+		return d.changed()
+	}
+	again, err := io.ReadAll(io.LimitReader(d.part.Resp.Body, int64(len(d.recent))))
+	if err != nil {
+		d.note(transport.ReasonError)
+		return d.broke(err)
+	}
+	if !bytes.Equal(again, d.recent) {
+		return d.changed()
+	}
+	d.note(transport.ReasonResumed)
+	return nil
 }
 
-func (d *download) send(req *http.Request) transport.Reason {
-	d.partAt, d.part = d.at, d.first.Route.Run(func(c stack.Call) stack.Result {
-		c.Resumes = d.first.Began
-		r := d.entry(c)
-		c.Follow(&r)
-		return r
-	}, req)
-	switch {
-	case d.part.Class != transport.Success || d.part.Resp == nil:
-		return transport.ReasonError
-	case d.part.Body != body.Ordinary || !d.accept(header.ContentOf(d.part.Resp)):
-		return transport.ReasonChanged
-	}
-	return transport.ReasonResumed
-}
-
-// asksAgain reports whether the next request is the caller's own once more, which needs no support for ranges.
-func (d *download) asksAgain() bool { return d.at == d.start && d.first.Content.HasStrongTag() }
-
-// request returns the request for the next part, or nil if no answer could be proved to fit.
-func (d *download) request() *http.Request {
-	ctx, content := d.ctx, &d.first.Content
+// request asks for the body from an offset on. From 0, that is the caller's own request, which needs no support for ranges.
+func (d *download) request(from int64) *http.Request {
+	ctx := d.ctx
 	if neterr.IsTimeout(d.firstErr) { // HTTP/2 would use the very connection that may have died in silence
 		ctx = dial.WithSpare(ctx)
 	}
 	req := d.first.Req.Clone(ctx)
-	switch {
-	case d.asksAgain():
-		return req
-	case !content.HasRanges(), d.end >= 0 && d.at >= d.end:
-		return nil
+	if from > 0 {
+		span := "bytes=" + strconv.FormatInt(from, 10) + "-"
+		if d.size >= 0 {
+			span += strconv.FormatInt(d.size-1, 10)
+		}
+		req.Header.Set("Range", span)
+		req.Header.Set("If-Range", d.first.Content.ETag)
 	}
-	span := "bytes=" + strconv.FormatInt(d.at, 10) + "-"
-	if d.end >= 0 {
-		span += strconv.FormatInt(d.end-1, 10)
-	}
-	maps.DeleteFunc(req.Header, func(name string, _ []string) bool { return header.Is(name, "Range") || header.Is(name, "If-Range") })
-	req.Header.Set("Range", span)
-	req.Header.Set("If-Range", content.Validator)
 	return req
 }
 
-// accept reports whether got is the rest of the body. It learns the body's end, if that was unknown.
-func (d *download) accept(got header.Content) bool {
-	want := d.first.Content
-	got.Date = want.Date // the dates may differ
-	if d.asksAgain() {
-		return got == want
+// call sends c as a call with patience, which is retried while the host is away and waits at an open
+// breaker. It leaves half of the caller's time, so that after the first error the caller can still start afresh.
+func (d *download) call(c stack.Call) stack.Result {
+	perAttempt := restartWait/2 + d.first.Began.Sub(d.first.Start) // so a host that hangs leaves time for another endpoint
+	c.Patience = max(c.Patience, min(2*perAttempt, mono.Until(c.Deadline)/2))
+	c.Options = new(*c.Options)
+	c.Options.Total, c.Options.Attempt = c.Patience, perAttempt
+	c.Resumes, c.Tries, c.Prefers = d.first.Began, d.tries, d.prefers
+	r := d.entry(c)
+	c.Follow(&r)
+	return r
+}
+
+// fits reports whether the headers of the part announce the same body, from the given
+// offset to its end. It learns the body's size, if that was unknown.
+func (d *download) fits(from int64) bool {
+	resp := d.part.Resp
+	if d.part.Body != body.Ordinary || !d.first.Content.SameVersion(header.ContentOf(resp)) {
+		return false
 	}
-	start, end, size, ok := got.Span()
-	if d.size < 0 {
-		d.end, d.size = size, size
+	if from == 0 {
+		return resp.StatusCode == http.StatusOK && resp.ContentLength == d.size
 	}
-	return ok && start == d.at && end == d.end && size == d.size &&
-		got.Validator == want.Validator && got.Encoding == want.Encoding && !got.Decoded
+	start, size, ok := header.Remainder(resp)
+	if !ok || start != from || d.size >= 0 && size != d.size {
+		return false
+	}
+	d.size = size
+	return true
+}
+
+// changed handles an answer that is not the rest of the body. Replicas often give one file
+// different ETags, so only the word of the endpoint that served the first part is final.
+func (d *download) changed() error {
+	if d.part.From == d.first.From {
+		return d.giveUp(transport.ReasonChanged)
+	}
+	d.note(transport.ReasonChanged)
+	d.prefers = d.first.From
+	d.dropPart()
+	return nil
+}
+
+func (d *download) giveUp(why transport.Reason) error {
+	d.note(why)
+	if stack.Canceled(d.ctx) {
+		return context.Cause(d.ctx)
+	}
+	return d.firstErr
+}
+
+func (d *download) note(why transport.Reason) {
+	d.first.Service().Note(d.first.Req, transport.Event{Kind: transport.KindResume, Reason: why})
 }

@@ -1,18 +1,24 @@
 // Package resume goes on with a download that breaks or stalls, unseen by its reader.
+// It is a layer of package resilienthttp.
 //
-// It asks for the rest by Range and If-Range, or for the whole again if nothing has
-// been read, and takes an answer only if that is provably the same content. In any
-// doubt the reader gets the first error. It is a layer of package resilienthttp.
+// It acts only after a Read has failed. It then asks for the rest of the body, and for the
+// last bytes that were read before. It takes the answer only if those bytes and the strong
+// ETag are the same as they were. In any doubt the reader gets the first error.
 package resume
 
 import (
 	"context"
 	"io"
+	"math/rand/v2"
 	"net/http"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/longpoll"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
@@ -22,16 +28,23 @@ type Config struct {
 	Disabled bool
 }
 
-// budget pays for each request that resumes a body.
-type budget interface{ Spend() bool }
+// A host's budget for resuming holds budgetSize tries, and earns one a second.
+const budgetSize = 100
 
-// Layers returns the layers that package resilienthttp stacks, for one chain. A request
-// for the rest of a body starts at entry, which does nothing else. Watch lies below it.
-func Layers(cfg Config, mayRepeat bool, b budget) (entry, watch stack.CallLayer) {
+// State is one host's budget for downloads that keep breaking. It is apart from the retry
+// budget, so that they take nothing from other calls. The zero value is ready for [Layers].
+type State struct{ budget *rate.Limiter }
+
+// Layers returns the layers that package resilienthttp stacks, for one chain. A request for the rest
+// of a body starts at entry, which does nothing else. Watch lies below it. The delays are those of retries.
+func Layers(cfg Config, s *State, mayRepeat bool, baseDelay, maxDelay time.Duration) (entry, watch stack.CallLayer) {
 	if cfg.Disabled || !mayRepeat {
 		return nil, nil
 	}
-	l := &layers{budget: b}
+	if s.budget == nil {
+		s.budget = rate.NewLimiter(1, budgetSize)
+	}
+	l := &layers{budget: s.budget, baseDelay: baseDelay, maxDelay: maxDelay}
 	return func(next stack.Caller) stack.Caller {
 		l.entry = next
 		return next
@@ -39,38 +52,66 @@ func Layers(cfg Config, mayRepeat bool, b budget) (entry, watch stack.CallLayer)
 }
 
 type layers struct {
-	budget budget
-	entry  stack.Caller
+	budget              *rate.Limiter
+	baseDelay, maxDelay time.Duration
+	entry               stack.Caller
 }
 
+// watch follows each body that could be resumed. It also delays the requests that
+// resume one, since only here, below the total timeout, is their deadline known.
 func (l *layers) watch(next stack.Caller) stack.Caller {
 	return func(c stack.Call) stack.Result {
+		if c.Resumes != 0 {
+			if !c.Sleep(min(l.backoff(c.Tries), mono.Until(c.Deadline)/2), nil) {
+				return c.Stopped()
+			}
+			return next(c)
+		}
 		r := next(c)
-		if r.Body != body.Ordinary || !stack.IsGet(c.Req) || body.Present(c.Req) || len(r.Resp.Trailer) > 0 ||
-			c.Polls || c.Resumes != 0 || c.Options.MaxAttempts == 1 {
+		if r.Body != body.Ordinary || r.Status() != http.StatusOK {
 			return r
 		}
-		if content := header.ContentOf(r.Resp); content.Validator != "" && !renewsSession(c.Req, r.Resp) {
-			if t := c.Follow(&r); t != nil {
-				t.Content, t.Resumer = content, l
+		content := header.ContentOf(r.Resp)
+		if !content.Reliable(r.Resp.Header) || !mayAskAgain(&c, r.Resp) {
+			return r
+		}
+		if t := c.Follow(&r); t != nil {
+			t.Content, t.From, t.Resumer = content, r.From, l
+			if content.HasRanges() {
+				t.KeepRecent(content.Length)
 			}
 		}
 		return r
 	}
 }
 
-// renewsSession reports whether resp may have replaced a cookie of req. A second request would
-// carry the old one, and the cookie in its answer could not reach the caller's jar.
-func renewsSession(req *http.Request, resp *http.Response) bool {
-	return len(req.Header["Cookie"]) > 0 && len(header.Cookies(resp)) > 0
+// backoff returns the delay after so many tries: by default 25 to 50 ms after none, and twice that after one.
+func (l *layers) backoff(tries int) time.Duration {
+	half := min(l.baseDelay, l.maxDelay>>tries) << tries / 2
+	return half + rand.N(half+1)
+}
+
+// mayAskAgain reports whether a second request may follow c, which has been answered by resp.
+func mayAskAgain(c *stack.Call, resp *http.Response) bool {
+	switch h := c.Req.Header; {
+	case !stack.IsGet(c.Req), body.Present(c.Req), c.Polls, c.Options.MaxAttempts == 1:
+	case len(resp.Trailer) > 0: // they describe the whole body, and no part would bring them
+	case header.Values(h, "Range") != nil, header.Values(h, "If-Range") != nil: // the caller manages ranges, and may have signed them
+	case len(h["Cookie"]) > 0 && len(header.Cookies(resp)) > 0: // we would send a cookie that resp may have replaced
+	default:
+		return true
+	}
+	return false
 }
 
 // Resume implements stack.Resumer.
 func (l *layers) Resume(t *stack.Tail, err error) io.ReadCloser {
-	start, end, size, ok := t.Content.Span()
-	if !ok || longpoll.Watches(t.Req) {
+	if longpoll.Watches(t.Req) {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(t.Req.Context())
-	return &download{layers: l, first: t, firstErr: err, ctx: ctx, cancel: cancel, start: start, at: start + t.Count(), end: end, size: size}
+	return &download{
+		layers: l, first: t, firstErr: err, ctx: ctx, cancel: cancel,
+		at: t.Count(), size: t.Content.Length, recent: t.Recent(), prefers: t.From,
+	}
 }

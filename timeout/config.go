@@ -49,7 +49,7 @@ type Config struct {
 // AutomaticIdle is the default [Config.BodyIdle]. A Read may block for 30 s. But a
 // body of unknown length that pauses at its start or after a newline may be a stream
 // between two messages, and gets 15 minutes. If the caller has a deadline, that takes
-// the place of both limits, except that a download which can be resumed keeps its 30 s.
+// the place of both limits.
 const AutomaticIdle time.Duration = math.MinInt64 + 1
 
 // DefaultConfig returns the Config that New starts from.

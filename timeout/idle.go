@@ -20,8 +20,6 @@ type idleLimits struct {
 	stall time.Duration // 0 is no limit
 	// automatic says that the limit is [AutomaticIdle], which yields to a caller's deadline.
 	automatic bool
-	// resumed says that the body is the rest of an earlier one.
-	resumed bool
 	// lenient allows a far longer pause at the start and after a newline, where a
 	// stream that does not declare itself may be between two messages.
 	lenient bool
@@ -51,7 +49,7 @@ func (i *idleLimits) choose(l *layers, c *stack.Origin, r *stack.Result) {
 	case r.Body == body.Stream, l.cfg.StreamIdle > 0 && longpoll.Watches(c.Original):
 		i.stall, i.stream = l.cfg.StreamIdle, true
 	default:
-		i.watchable, i.automatic, i.resumed = true, l.cfg.BodyIdle == AutomaticIdle, c.Resumes != 0
+		i.watchable, i.automatic = true, l.cfg.BodyIdle == AutomaticIdle
 		i.lenient = i.automatic && r.Resp.ContentLength < 0
 	}
 }
@@ -86,19 +84,15 @@ func (b *bodyAlarm) Ring(now mono.Time) mono.Time {
 	if w.idle.watchable && longpoll.Watches(w.Request()) {
 		return mono.Never
 	}
+	if _, hasDeadline := w.Request().Context().Deadline(); hasDeadline && w.idle.automatic {
+		return mono.Never
+	}
 	w.body.Doze() // first, so that a Read which begins now is seen below or wakes us
 	began, blocked := w.body.LastRead()
 	began = max(began, w.Upload().Progress().Last) // a host may answer only when it has the whole upload
 	limit := w.idle.stall
-	betweenMessages := w.idle.lenient && !w.body.MidLine()
-	if betweenMessages {
+	if betweenMessages := w.idle.lenient && !w.body.MidLine(); betweenMessages {
 		limit = timelimit.Long
-	}
-	// Within a caller's deadline, a cut helps only if the download can then be resumed.
-	// The layers above have finished with the body once a Read is blocked on it.
-	if _, hasDeadline := w.Request().Context().Deadline(); hasDeadline && blocked && w.idle.automatic &&
-		(betweenMessages || !w.idle.resumed && !w.body.Content.HasRanges()) {
-		return mono.Never
 	}
 	switch {
 	case blocked && now < began.Add(limit):

@@ -52,7 +52,7 @@ const (
 	// was reported: Reason is ReasonConnection or ReasonTimeout.
 	KindBodyFailure Kind = "body_failure"
 	// KindResume is a try at going on with a broken body: Reason is ReasonResumed, or
-	// why not: ReasonBudget, ReasonChanged or ReasonError.
+	// why not: ReasonBudget (the download's tries or its host's are used up), ReasonChanged or ReasonError.
 	KindResume Kind = "resume"
 	// KindCoalesced is a call that waited for another's request: Reason is
 	// ReasonShared or ReasonNotShared.

@@ -3,6 +3,7 @@ package body
 import (
 	"bufio"
 	"io"
+	"math"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -43,6 +44,9 @@ type Watched struct {
 	sequel   Sequel     // may be nil
 	rest     atomic.Pointer[io.ReadCloser]
 	count    int64
+
+	recent    Recent
+	keepUntil int64 // recent is kept while count is less
 
 	activity atomic.Int64 // when the latest Read began; negated once it returns
 	midLine  atomic.Bool
@@ -96,7 +100,11 @@ func (u *unbuffered) Read(p []byte) (int, error) {
 		b.midLine.Store(p[n-1] != '\n')
 	}
 	b.activity.Store(-began)
-	if b.count += int64(n); err == nil {
+	b.count += int64(n)
+	if b.count < b.keepUntil && err != io.EOF { //nolint:errorlint // a Reader returns EOF itself
+		b.recent.Add(p[:n])
+	}
+	if err == nil {
 		return n, nil
 	}
 	if b.guard != nil && err != io.EOF { //nolint:errorlint // a Reader returns EOF itself
@@ -172,6 +180,33 @@ func (b *Watched) end(err error) (rest io.ReadCloser) {
 
 // Count returns how many bytes have been read. Only the goroutine that reads may ask.
 func (b *Watched) Count() int64 { return b.count }
+
+// KeepRecent makes b keep the last bytes of a body of the given length, or -1. The Read that
+// completes the body keeps nothing, so a body that is read in one go costs no allocation.
+func (b *Watched) KeepRecent(length int64) {
+	if b.keepUntil = length; length < 0 {
+		b.keepUntil = math.MaxInt64
+	}
+}
+
+// Recent returns what [Watched.KeepRecent] has kept. Only the goroutine that reads may ask.
+func (b *Watched) Recent() Recent { return b.recent }
+
+// recentSize is the most that a Recent holds.
+const recentSize = 512
+
+// Recent is the last bytes that have been read from a body.
+type Recent []byte
+
+// Add appends p, and drops the oldest bytes to make room.
+func (r *Recent) Add(p []byte) {
+	if *r == nil && len(p) > 0 {
+		*r = make(Recent, 0, recentSize)
+	}
+	p = p[max(len(p)-recentSize, 0):]
+	stay := (*r)[max(len(*r)+len(p)-recentSize, 0):]
+	*r = append(append((*r)[:0], stay...), p...)
+}
 
 // Unwanted reports whether the reader has closed or interrupted b.
 func (b *Watched) Unwanted() bool { return b.unwanted.Load() }

@@ -1,85 +1,77 @@
 package header
 
 import (
+	"fmt"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 )
 
+// webBegan is the year before which a Last-Modified is taken for a placeholder. Reproducible
+// builds date every file 1970, 1980 or 1985, and a server may make its ETag from that date.
+const webBegan = 1990
+
 // Content is what a response says of which bytes it carries. It is a copy, since
-// the caller may change the header, and it is parsed only if the body breaks.
+// the caller may change the header.
 type Content struct {
-	// Validator is the ETag or, if there is none, the Last-Modified.
-	Validator string
-	// Date is the response's own, and is set only beside a Last-Modified.
-	Date     string
+	ETag     string
+	Modified string // the Last-Modified, if there is one
 	Encoding string
-	Range    string // the Content-Range of a 206
-	Length   int64  // -1 if unknown
+	Length   int64 // -1 if unknown
 	// Decoded says that net/http decompresses the body, so what is read is not what a range counts.
 	Decoded bool
 }
 
-// ContentOf returns the Content of resp. It is zero unless resp is a 200 or a 206 with a validator.
-func ContentOf(resp *http.Response) (c Content) {
-	first := func(name string) string {
-		if values := resp.Header[name]; len(values) > 0 {
-			return strings.TrimSpace(values[0])
-		}
-		return ""
-	}
-	if c.Validator = first("Etag"); c.Validator == "" {
-		if c.Validator = first("Last-Modified"); c.Validator == "" {
-			return Content{}
-		}
-		c.Date = first("Date")
-	}
-	if resp.StatusCode == http.StatusPartialContent {
-		c.Range = first("Content-Range")
-	}
-	if resp.StatusCode != http.StatusOK && c.Range == "" {
+// ContentOf returns the Content of resp. It is zero unless resp has a strong ETag.
+func ContentOf(resp *http.Response) Content {
+	tags := resp.Header["Etag"]
+	if len(tags) == 0 {
 		return Content{}
 	}
-	c.Encoding, c.Length, c.Decoded = first("Content-Encoding"), resp.ContentLength, resp.Uncompressed
-	return c
-}
-
-// HasStrongTag reports whether the validator is a strong ETag.
-func (c *Content) HasStrongTag() bool {
-	return len(c.Validator) > 2 && c.Validator[0] == '"' && c.Validator[len(c.Validator)-1] == '"'
-}
-
-// hasStrongDate reports whether the validator is a date that is too old for a
-// later change to share it (RFC 9110, 8.8.2.2).
-func (c *Content) hasStrongDate() bool {
-	modified, ok := Date(c.Validator)
-	date, _ := Date(c.Date)
-	return ok && date.Sub(modified) >= time.Second
-}
-
-// HasRanges reports whether a range that is fetched later could be proved to fit this
-// body. What is compressed on the fly may never be alike twice.
-func (c *Content) HasRanges() bool {
-	onTheFly := c.Decoded || c.Encoding != "" && c.Length < 0
-	return !onTheFly && (c.HasStrongTag() || c.hasStrongDate())
-}
-
-// Span returns the offset of the body's first byte, the offset past its last, and the
-// size of the whole resource. Each of the last two is -1 if unknown.
-func (c *Content) Span() (start, end, size int64, ok bool) {
-	if c.Range == "" {
-		return 0, c.Length, c.Length, true
+	tag := strings.TrimSpace(tags[0])
+	if len(tag) <= 2 || tag[0] != '"' || tag[len(tag)-1] != '"' {
+		return Content{}
 	}
-	rest, inBytes := strings.CutPrefix(strings.ToLower(c.Range), "bytes")
-	from, rest, _ := strings.Cut(rest, "-")
-	to, total, _ := strings.Cut(rest, "/")
-	ok = inBytes
-	number := func(text string) int64 {
-		n, err := strconv.ParseUint(strings.Trim(text, " ="), 10, 62)
-		ok = ok && err == nil
-		return int64(n)
+	return Content{
+		ETag:     tag,
+		Modified: resp.Header.Get("Last-Modified"),
+		Encoding: resp.Header.Get("Content-Encoding"),
+		Length:   resp.ContentLength,
+		Decoded:  resp.Uncompressed,
 	}
-	start, end, size = number(from), number(to)+1, number(total)
-	return start, end, size, ok && end <= size && (c.Length < 0 || c.Length == end-start)
+}
+
+// Reliable reports whether any later change to the content can be trusted to change its ETag.
+// H is the header that c came from. Nginx makes its ETag from the size and the second of the last
+// change, so a file that is served in that very second may be rewritten under the same ETag.
+func (c *Content) Reliable(h http.Header) bool {
+	if c.Modified == "" {
+		return c.ETag != ""
+	}
+	modified, _ := Date(c.Modified) // the year 1, if it is no date
+	served, _ := Date(h.Get("Date"))
+	return modified.Year() >= webBegan && served.Sub(modified) >= time.Second
+}
+
+// HasRanges reports whether a range that is fetched later can fit this body. What
+// is compressed on the fly may never be alike twice.
+func (c *Content) HasRanges() bool { return !c.Decoded && (c.Encoding == "" || c.Length >= 0) }
+
+// SameVersion reports whether later has the same bytes as c, by all but its length.
+// A 206 may leave out the Last-Modified (RFC 9110, 15.3.7).
+func (c *Content) SameVersion(later Content) bool {
+	before, _ := Date(c.Modified)
+	after, dated := Date(later.Modified)
+	sameDate := !dated || after.Equal(before)
+	return sameDate && later.ETag == c.ETag && later.Encoding == c.Encoding && later.Decoded == c.Decoded
+}
+
+// Remainder reads a 206 that runs to the end of its resource. It returns the offset
+// of the body's first byte and the size of the resource, or false for any other response.
+func Remainder(resp *http.Response) (from, size int64, ok bool) {
+	var last int64
+	span := strings.ToLower(strings.Replace(resp.Header.Get("Content-Range"), "=", " ", 1))
+	_, err := fmt.Sscanf(span, "bytes %d-%d/%d", &from, &last, &size)
+	lengthFits := resp.ContentLength < 0 || resp.ContentLength == size-from
+	return from, size, err == nil && resp.StatusCode == http.StatusPartialContent && last == size-1 && lengthFits
 }

@@ -39,6 +39,10 @@ type Origin struct {
 	Expected evidence.Latency
 	// Resumes is zero unless the call asks for the rest of a broken body. It is then when that body began.
 	Resumes mono.Time
+	// Tries is how many such calls have lately come before this one, and brought little.
+	Tries int
+	// Prefers is the endpoint for the first attempt, as [Result.From] gave it, or nil.
+	Prefers any
 	// LeaderDue is zero unless several calls share the request. It is then the deadline of the first of them.
 	LeaderDue mono.Time
 

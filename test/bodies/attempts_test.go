@@ -168,7 +168,7 @@ func TestResumingKeepsBytesThatCameWithTheErrorAndClosesEachPartOnce(t *testing.
 	first := edited(cutAt(5, tagged), func(resp *http.Response) {
 		resp.Body = closing{iotest.DataErrReader(resp.Body), func() { closes++ }}
 	})
-	rt, _ := client(stub.NewHost(first, rest()))
+	rt, _ := client(stub.NewHost(first, tagged))
 	assert.Equal(t, text, stub.Do(rt, request(t, method(""))).Content)
 	assert.Equal(t, 1, closes)
 }

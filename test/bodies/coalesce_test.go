@@ -40,7 +40,7 @@ func inTurn(n int, call func(i int) stub.Result) []stub.Result {
 func TestFiveHundredIdenticalGetsSendOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 
-		host := stub.NewHost(stub.After(time.Second, cutAt(5, tagged)), rest())
+		host := stub.NewHost(stub.After(time.Second, cutAt(5, tagged)), tagged)
 		rt, events := client(host, coalescing)
 		for i, got := range stub.Together(500, func(i int) stub.Result {
 			got := stub.Get(t.Context(), rt, stub.URL, "X-Request-Id", fmt.Sprint(i))

@@ -16,11 +16,11 @@ import (
 )
 
 func TestABodyOfUnknownLengthGoesOnAfterASecondCut(t *testing.T) {
-	whole := edited(tagged, unsized)
-	rt, _ := client(stub.NewHost(cutAt(0, whole), cutAt(5, whole), rest()))
+	whole := edited(entire(), unsized)
+	rt, _ := client(stub.NewHost(cutAt(0, whole), cutAt(1000, whole), rest()))
 	got := stub.Get(t.Context(), rt, stub.URL)
 	require.NoError(t, got.Err)
-	assert.Equal(t, text, got.Content)
+	assert.Equal(t, long, got.Content)
 }
 
 func TestNoRestIsAskedFor(t *testing.T) {
@@ -32,7 +32,7 @@ func TestNoRestIsAskedFor(t *testing.T) {
 		"under a policy of one attempt": {5, 1},
 	} {
 		inBubble(t, name, func(t *testing.T) {
-			host := stub.NewHost(cutAt(c.cut, tagged), rest())
+			host := stub.NewHost(cutAt(c.cut, tagged), tagged)
 			rt, _ := client(host, func(p *policy) { p.Retry.MaxAttempts = c.attempts })
 			assert.Equal(t, text[:c.cut], stub.Get(t.Context(), rt, stub.URL).Content)
 			assert.Equal(t, 1, host.Count())

@@ -136,7 +136,7 @@ func TestAnEndpointWhoseBodiesFailRestsUntilOneEndsWell(t *testing.T) {
 
 func TestMetricsCountBrokenAndResumedBodies(t *testing.T) {
 	m := metrics.New()
-	rt := resilienthttp.New(stub.NewHost(cutAt(5, tagged), rest()), resilienthttp.WithObserver(m))
+	rt := resilienthttp.New(stub.NewHost(cutAt(5, tagged), tagged), resilienthttp.WithObserver(m))
 	require.NoError(t, stub.Get(t.Context(), rt, stub.URL).Err)
 	registry, counted := prometheus.NewRegistry(), map[string]float64{}
 	registry.MustRegister(m)

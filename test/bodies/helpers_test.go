@@ -66,11 +66,6 @@ var (
 	large  = strings.Repeat("x", 1<<20+1)
 )
 
-// rest is the 206 that goes with tagged, from its sixth byte on.
-func rest(header ...string) stub.Func {
-	return stub.Reply(206, text[5:], append(header, "ETag", `"v1"`, "Content-Range", "bytes 5-10/11")...)
-}
-
 // edited answers as reply does, after edit.
 func edited(reply stub.Func, edit func(*http.Response)) stub.Func {
 	return func(req *http.Request) (*http.Response, error) {

@@ -43,8 +43,8 @@ func TestLimitsOnStreamsAndWholeBodies(t *testing.T) {
 		"a body that drips":             {drip(1000), whole, "", "Timeout.Body", 10 * time.Second},
 		"a stream that goes on":         {drip(1000, "Content-Type", "text/event-stream"), whole, "", "Timeout.Body", 10 * time.Second},
 		"a body whose headers are late": {stub.After(20*time.Second, drip(1000)), whole, "", "Timeout.Body", 30 * time.Second},
-		"a resume that reaches Total":   {stub.NewHost(stallAt(5, tagged), stub.Hang()), func(p *policy) { whole(p); p.Timeout.Total = time.Second }, "", "Timeout.BodyIdle", 5 * time.Second},
-		"a body that was resumed":       {stub.NewHost(stallAt(5, tagged), stub.After(3*time.Second, stallAt(1, rest()))), whole, "", "Timeout.Body", 10 * time.Second},
+		"a resume that hangs":           {stub.NewHost(stallAt(5, tagged), stub.Hang()), func(p *policy) { whole(p); p.Timeout.Body = 0 }, "", "Timeout.BodyIdle", 14 * time.Second},
+		"a body that was resumed":       {stub.NewHost(stallAt(5, tagged), stub.After(3*time.Second, stallAt(6, tagged))), whole, "", "Timeout.Body", 10 * time.Second},
 		"a body that is resumed late":   {stub.NewHost(stallAt(5, tagged), stub.Hang()), whole, "", "Timeout.BodyIdle", 10 * time.Second},
 	} {
 		inBubble(t, name, func(t *testing.T) {
@@ -105,7 +105,7 @@ func TestAClassifierSeesTheStartOfABodyAndTheCallerAllOfIt(t *testing.T) {
 
 		host.Play(stub.Reply(400, "ThrottlingException"))
 		assert.Equal(t, "ThrottlingException", stub.Get(t.Context(), rt, stub.URL).Content)
-		host.Play(stub.Reset(), cutAt(5, tagged), rest())
+		host.Play(stub.Reset(), cutAt(5, tagged), tagged)
 		assert.Equal(t, text, stub.Get(t.Context(), rt, stub.URL).Content, "an error, and then a cut within the peek")
 	})
 }

@@ -28,35 +28,53 @@ const (
 
 func decoded(resp *http.Response) { resp.Uncompressed, resp.ContentLength = true, -1 }
 
+// long is a body that is cut after 1,000 of its 2,000 bytes. With the overlap of 512, its rest starts at 488.
+var long = string(noise[:2000])
+
+// entire is a 200 with long, and the ETag "v1".
+func entire(header ...string) stub.Func {
+	return stub.Reply(200, long, append(header, "ETag", `"v1"`)...)
+}
+
+// part is a 206 with the ETag "v1".
+func part(content, span string, header ...string) stub.Func {
+	return stub.Reply(206, content, append(header, "ETag", `"v1"`, "Content-Range", span)...)
+}
+
+// rest is the answer to the request that resumes long.
+func rest(header ...string) stub.Func { return part(long[488:], "bytes 488-1999/2000", header...) }
+
+// last is the answer that follows when that has been cut at 1,200.
+var last = part(long[688:], "bytes 688-1999/2000")
+
+func retagged(reply stub.Func, tag string) stub.Func {
+	return edited(reply, func(resp *http.Response) { resp.Header.Set("ETag", tag) })
+}
+
+func dated(modified string) stub.Func { return entire("Last-Modified", modified, "Date", tuesday) }
+
 func TestABrokenBodyGoesOn(t *testing.T) {
+	const span = "bytes=488-1999"
 	for name, c := range map[string]struct {
 		first, second stub.Func
 		header        []string
-		span, ifRange string
+		span          string
 	}{
-		"cut before its first byte": {first: cutAt(0, tagged), second: tagged},
-		"decompressed, and unread":  {first: cutAt(0, edited(tagged, decoded)), second: edited(tagged, decoded)},
-		"cut halfway":               {cutAt(5, tagged), rest(), nil, "bytes=5-10", `"v1"`},
-		"stalled halfway":           {stallAt(5, tagged), rest(), nil, "bytes=5-10", `"v1"`},
-		"of unknown length":         {cutAt(5, edited(tagged, unsized)), rest(), nil, "bytes=5-", `"v1"`},
-		"with an old date alone": {
-			cutAt(5, stub.Reply(200, text, "Last-Modified", monday, "Date", tuesday)),
-			stub.Reply(206, text[5:], "Last-Modified", monday, "Content-Range", "Bytes 5-10/11"), nil, "bytes=5-10", monday,
-		},
-		"its rest of unknown length": {cutAt(5, tagged), edited(rest(), unsized), nil, "bytes=5-10", `"v1"`},
-		"compressed beforehand": {
-			cutAt(5, stub.Reply(200, text, "ETag", `"v1"`, "Content-Encoding", "gzip")), rest("Content-Encoding", "gzip"), nil, "bytes=5-10", `"v1"`,
-		},
-		"with a cookie that stays": {cutAt(5, tagged), rest(), []string{"Cookie", "session=1"}, "bytes=5-10", `"v1"`},
-		"with a first cookie":      {cutAt(5, stub.Reply(200, text, "ETag", `"v1"`, "Set-Cookie", "session=1")), rest(), nil, "bytes=5-10", `"v1"`},
-		"unread, with a date alone": {
-			cutAt(0, stub.Reply(200, text, "Last-Modified", monday, "Date", tuesday)),
-			stub.Reply(200, text, "Last-Modified", monday), nil, "bytes=0-10", monday,
-		},
-		"within the caller's range": {
-			cutAt(5, stub.Reply(206, text, "ETag", `"v1"`, "Content-Range", "bytes 89-99/100")),
-			stub.Reply(206, text[5:], "ETag", `"v1"`, "Content-Range", "bytes 94-99/100"), []string{"Range", "bytes=-11"}, "bytes=94-99", `"v1"`,
-		},
+		"cut before its first byte":  {first: cutAt(0, entire()), second: entire()},
+		"cut within the overlap":     {first: cutAt(512, entire()), second: entire()},
+		"decompressed, and unread":   {first: cutAt(0, edited(entire(), decoded)), second: edited(entire(), decoded)},
+		"cut halfway":                {cutAt(1000, entire()), rest(), nil, span},
+		"read a byte at a time":      {edited(cutAt(1000, entire()), trickling), edited(rest(), trickling), nil, span},
+		"stalled halfway":            {stallAt(1000, entire()), rest(), nil, span},
+		"of unknown length":          {cutAt(1000, edited(entire(), unsized)), rest(), nil, "bytes=488-"},
+		"cut before its last chunk":  {cutAt(2000, edited(entire(), unsized)), part(long[1488:], "bytes 1488-1999/2000"), nil, "bytes=1488-"},
+		"a second old":               {cutAt(1000, dated("Tue, 05 Jan 2027 09:59:59 GMT")), rest(), nil, span},
+		"dated in another spelling":  {cutAt(1000, dated("Monday, 04-Jan-27 10:00:00 UTC")), rest("Last-Modified", monday), nil, span},
+		"its range spelled oddly":    {cutAt(1000, entire()), part(long[488:], "Bytes=488-1999/2000"), nil, span},
+		"its rest of unknown length": {cutAt(1000, entire()), edited(rest(), unsized), nil, span},
+		"compressed beforehand":      {cutAt(1000, entire("Content-Encoding", "gzip")), rest("Content-Encoding", "gzip"), nil, span},
+		"with a cookie that stays":   {cutAt(1000, entire()), rest(), []string{"Cookie", "session=1"}, span},
+		"with a first cookie":        {cutAt(1000, entire("Set-Cookie", "session=1")), rest(), nil, span},
 	} {
 		inBubble(t, name, func(t *testing.T) {
 			host := stub.NewHost(c.first, c.second)
@@ -64,123 +82,152 @@ func TestABrokenBodyGoesOn(t *testing.T) {
 			req := stub.Request(t.Context(), "GET", stub.URL, "", c.header...)
 			got := stub.Do(rt, req)
 			require.NoError(t, got.Err)
-			assert.Equal(t, text, got.Content)
-			assert.Equal(t, c.span, host.Seen()[1].Header.Get("Range"))
-			assert.Equal(t, c.ifRange, host.Seen()[1].Header.Get("If-Range"))
+			assert.Equal(t, long, got.Content)
+			want := c.header
+			if c.span != "" {
+				want = append(want, "Range", c.span, "If-Range", `"v1"`)
+			}
+			assert.Equal(t, stub.Header(want...), host.Seen()[1].Header)
 			assert.Equal(t, stub.Header(c.header...), req.Header)
 			assert.Len(t, events.Of(transport.KindCall), 1)
 		})
 	}
 }
 
+func trickling(resp *http.Response) { resp.Body = io.NopCloser(iotest.OneByteReader(resp.Body)) }
+
 func TestInDoubtTheReaderGetsTheFirstError(t *testing.T) {
-	part := func(tag, span string) stub.Func { return stub.Reply(206, "WORLD!", "ETag", tag, "Content-Range", span) }
-	for name, second := range map[string]stub.Func{
-		"a new version":       stub.Reply(200, "HELLO WORLD", "ETag", `"v2"`),
-		"no ranges":           tagged,
-		"If-Range ignored":    part(`"v2"`, "bytes 5-10/11"),
-		"no tag":              part("", "bytes 5-10/11"),
-		"a weak tag":          part(`W/"v1"`, "bytes 5-10/11"),
-		"another start":       part(`"v1"`, "bytes 4-9/11"),
-		"an earlier start":    stub.Reply(206, "O WORLD", "ETag", `"v1"`, "Content-Range", "bytes 4-10/11"),
-		"a later start":       stub.Reply(206, "WORLD", "ETag", `"v1"`, "Content-Range", "bytes 6-10/11"),
-		"a stream":            rest("Content-Type", "text/event-stream"),
-		"an earlier end":      stub.Reply(206, "WORLD", "ETag", `"v1"`, "Content-Range", "bytes 5-9/11"),
-		"another unit":        part(`"v1"`, "5-10/11"),
-		"a decompressed part": edited(rest(), decoded),
-		"another size":        part(`"v1"`, "bytes 5-10/12"),
-		"an unknown size":     part(`"v1"`, "bytes 5-10/*"),
-		"another encoding":    rest("Content-Encoding", "gzip"),
-		"a refusal":           stub.Status(403),
-		"an outage":           stub.Reset(),
-		"no progress":         stallAt(0, rest()),
-		"more than it says":   edited(stub.Reply(206, text, "ETag", `"v1"`, "Content-Range", "bytes 5-10/11"), unsized),
+	const changed, failed = transport.ReasonChanged, transport.ReasonError
+	for name, c := range map[string]struct {
+		second stub.Func
+		why    transport.Reason
+	}{
+		"other bytes under the same tag": {part(long[488:999]+"?"+long[1000:], "bytes 488-1999/2000"), changed},
+		"another date for the same tag":  {rest("Last-Modified", tuesday), changed},
+		"a new version":                  {retagged(entire(), `"v2"`), changed},
+		"no ranges":                      {entire(), changed},
+		"If-Range ignored":               {retagged(rest(), `"v2"`), changed},
+		"no tag":                         {retagged(rest(), ""), changed},
+		"a weak tag":                     {retagged(rest(), `W/"v1"`), changed},
+		"another start":                  {edited(part(long[488:], "bytes 487-1999/2000"), unsized), changed},
+		"an earlier end":                 {edited(part(long[488:1999], "bytes 488-1998/2000"), unsized), changed},
+		"another length":                 {part(long[488:1999], "bytes 488-1999/2000"), changed},
+		"another size":                   {part(long[488:]+"!", "bytes 488-2000/2001"), changed},
+		"an unknown size":                {part(long[488:], "bytes 488-1999/*"), changed},
+		"another unit":                   {part(long[488:], "488-1999/2000"), changed},
+		"a stream":                       {rest("Content-Type", "text/event-stream"), changed},
+		"a decompressed part":            {edited(rest(), decoded), changed},
+		"another encoding":               {rest("Content-Encoding", "gzip"), changed},
+		"a link that has expired":        {stub.Status(403), changed},
+		"an outage":                      {stub.Reset(), failed},
+		"a hang":                         {stub.Hang(), failed},
+		"a long Retry-After":             {stub.Status(503, "Retry-After", "3600"), failed},
+		"a cut within the overlap":       {cutAt(100, rest()), failed},
+		"no progress":                    {cutAt(512, rest()), transport.ReasonResumed},
+	} {
+		for _, deadline := range []time.Duration{time.Second, time.Hour} {
+			inBubble(t, name+"/"+deadline.String(), func(t *testing.T) {
+				rt, events := client(stub.NewHost(cutAt(1000, dated(monday)), c.second), func(p *policy) {
+					p.Fallback.Respond = fallback.Fixed("text/plain", "fallback")
+				})
+				got := stub.GetWithin(deadline, rt, stub.URL)
+				assert.Equal(t, io.ErrUnexpectedEOF, got.Err)
+				assert.Equal(t, long[:1000], got.Content)
+				assert.Equal(t, []transport.Reason{c.why}, events.Reasons(transport.KindResume))
+				assert.LessOrEqual(t, got.Took, min(deadline/2, 10*time.Second), "the caller has time to start afresh")
+			})
+		}
+	}
+}
+
+func TestABodyThatIsAskedForWholeMustBeTheSameToo(t *testing.T) {
+	for name, c := range map[string]struct {
+		cut    int64
+		second stub.Func
+	}{
+		"another tag":    {0, retagged(tagged, `"v2"`)},
+		"another length": {0, entire()},
+		"another status": {0, stub.Reply(404, text, "ETag", `"v1"`)},
+		"other bytes":    {5, stub.Reply(200, "HELLO WORLD", "ETag", `"v1"`)},
 	} {
 		inBubble(t, name, func(t *testing.T) {
-			host := stub.NewHost(cutAt(5, tagged), second)
-			rt, _ := client(host, func(p *policy) { p.Fallback.Respond = fallback.Fixed("text/plain", "fallback") })
+			rt, _ := client(stub.NewHost(cutAt(c.cut, tagged), c.second))
 			got := stub.Get(t.Context(), rt, stub.URL)
-			assert.Equal(t, io.ErrUnexpectedEOF, got.Err)
-			assert.Equal(t, "hello", got.Content)
-			assert.InDelta(t, 3, host.Count(), 1)
+			assert.Equal(t, io.ErrUnexpectedEOF, got.Err, "the caller holds the old headers")
+			assert.Equal(t, text[:c.cut], got.Content)
 		})
 	}
-	rt, events := client(stub.NewHost(cutAt(0, tagged), stub.Reply(200, text, "ETag", `"v2"`)))
-	assert.Equal(t, io.ErrUnexpectedEOF, stub.Get(t.Context(), rt, stub.URL).Err, "the caller holds the old headers")
-	assert.Equal(t, []transport.Reason{transport.ReasonChanged}, events.Reasons(transport.KindResume))
+}
 
-	rt, events = client(stub.NewHost(cutAt(5, tagged), stub.Status(503, "Retry-After", "3600")))
-	stub.Get(t.Context(), rt, stub.URL)
-	assert.Equal(t, []transport.Reason{transport.ReasonError}, events.Reasons(transport.KindResume))
+func TestAPartNeverGivesMoreThanItAnnounced(t *testing.T) {
+	rt, _ := client(stub.NewHost(cutAt(1000, entire()), edited(part(long[488:]+"more", "bytes 488-1999/2000"), unsized)))
+	got := stub.Get(t.Context(), rt, stub.URL)
+	assert.Equal(t, io.ErrUnexpectedEOF, got.Err)
+	assert.True(t, strings.HasPrefix(long, got.Content))
 }
 
 func TestAPartThatEndsEarlyIsFollowedByAnother(t *testing.T) {
-	short := edited(stub.Reply(206, text[5:7], "ETag", `"v1"`, "Content-Range", "bytes 5-10/11"), unsized)
-	last := stub.Reply(206, text[7:], "ETag", `"v1"`, "Content-Range", "bytes 7-10/11")
-	for _, second := range []stub.Func{short, cutAt(2, rest())} {
-		rt, _ := client(stub.NewHost(cutAt(5, tagged), second, last), func(p *policy) { p.Timeout.Disabled, p.Breaker.Disabled = true, true })
-		assert.Equal(t, text, stub.Get(t.Context(), rt, stub.URL).Content)
+	short := edited(part(long[488:1200], "bytes 488-1999/2000"), unsized)
+	for _, second := range []stub.Func{short, cutAt(712, rest())} {
+		rt, _ := client(stub.NewHost(cutAt(1000, entire()), second, last), func(p *policy) { p.Timeout.Disabled, p.Breaker.Disabled = true, true })
+		assert.Equal(t, long, stub.Get(t.Context(), rt, stub.URL).Content)
 	}
 }
 
 func TestWhatIsNeverResumed(t *testing.T) {
 	for name, c := range map[string]struct {
-		reply        stub.Func
-		method, path string
-		edit         func(*policy)
-		attempts     int
+		reply                stub.Func
+		method, path, header string
+		edit                 func(*policy)
+		attempts             int
 	}{
-		"no validator":          {reply: plain},
-		"a weak tag":            {reply: stub.Reply(200, text, "ETag", `W/"v1"`, "Last-Modified", monday, "Date", tuesday)},
-		"a fresh date":          {reply: stub.Reply(200, text, "Last-Modified", monday, "Date", monday)},
-		"a decompressed body":   {reply: edited(tagged, decoded)},
-		"compressed on the fly": {reply: edited(stub.Reply(200, text, "ETag", `"v1"`, "Content-Encoding", "gzip"), unsized)},
-		"several ranges":        {reply: stub.Reply(206, text, "ETag", `"v1"`, "Content-Type", "multipart/byteranges")},
-		"a date and no Date":    {reply: stub.Reply(200, text, "Last-Modified", monday)},
-		"a date of nonsense":    {reply: stub.Reply(200, text, "Last-Modified", "long ago", "Date", tuesday)},
-		"a tag with no end":     {reply: stub.Reply(200, text, "ETag", `"v1`, "Date", tuesday)},
-		"a range past the end":  {reply: stub.Reply(206, text, "ETag", `"v1"`, "Content-Range", "bytes 0-10/8")},
-		"a range of nonsense":   {reply: stub.Reply(206, text, "ETag", `"v1"`, "Content-Range", "bytes x-10/11")},
-		"trailers":              {reply: edited(tagged, func(r *http.Response) { r.Trailer = http.Header{"Digest": nil} })},
-		"a renewed cookie":      {reply: stub.Reply(200, text, "ETag", `"v1"`, "Set-Cookie", "session=2")},
-		"a 404":                 {reply: stub.Reply(404, text, "ETag", `"v1"`)},
-		"a stream":              {reply: stub.Reply(200, text, "ETag", `"v1"`, "Content-Type", "application/x-ndjson")},
-		"a long poll":           {reply: tagged, path: "?wait=5s"},
-		"a watch":               {reply: tagged, path: "/watch"},
-		"a POST":                {reply: tagged, method: "POST"},
-		"switched off":          {reply: tagged, edit: func(p *policy) { p.Resume.Disabled = true }},
-		"retries switched off":  {reply: tagged, edit: func(p *policy) { p.Retry.Disabled = true }},
-		"one attempt":           {reply: tagged, attempts: 1},
+		"no validator":            {reply: stub.Reply(200, long)},
+		"an old date alone":       {reply: stub.Reply(200, long, "Last-Modified", monday, "Date", tuesday)},
+		"a weak tag":              {reply: retagged(dated(monday), `W/"v1"`)},
+		"a tag with no end":       {reply: retagged(entire(), `"v1`)},
+		"changed in this second":  {reply: dated(tuesday)},
+		"changed in the future":   {reply: dated("Wed, 06 Jan 2027 10:00:00 GMT")},
+		"changed at the epoch":    {reply: dated("Thu, 01 Jan 1970 00:00:01 GMT")},
+		"a build's fixed date":    {reply: dated("Sat, 26 Oct 1985 08:15:00 GMT")},
+		"a date of nonsense":      {reply: dated("long ago")},
+		"a date and no Date":      {reply: entire("Last-Modified", monday)},
+		"the caller's range":      {reply: part(long, "bytes 0-1999/2000"), header: "Range"},
+		"a range that is ignored": {reply: entire(), header: "range"},
+		"the caller's If-Range":   {reply: entire(), header: "If-Range"},
+		"a part by its number":    {reply: part(long, "bytes 0-1999/2000"), path: "?partNumber=1"},
+		"a decompressed body":     {reply: edited(entire(), decoded)},
+		"compressed on the fly":   {reply: edited(entire("Content-Encoding", "gzip"), unsized)},
+		"trailers":                {reply: edited(entire(), func(r *http.Response) { r.Trailer = http.Header{"Digest": nil} })},
+		"a renewed cookie":        {reply: entire("Set-Cookie", "session=2")},
+		"a 404":                   {reply: stub.Reply(404, long, "ETag", `"v1"`)},
+		"a stream":                {reply: entire("Content-Type", "application/x-ndjson")},
+		"a long poll":             {reply: entire(), path: "?wait=5s"},
+		"a watch":                 {reply: entire(), path: "/watch"},
+		"a POST":                  {reply: entire(), method: "POST"},
+		"switched off":            {reply: entire(), edit: func(p *policy) { p.Resume.Disabled = true }},
+		"retries switched off":    {reply: entire(), edit: func(p *policy) { p.Retry.Disabled = true }},
+		"one attempt":             {reply: entire(), attempts: 1},
 	} {
-		t.Run(name, func(t *testing.T) {
-			host, ctx := stub.NewHost(cutAt(5, c.reply)), t.Context()
+		inBubble(t, name, func(t *testing.T) {
+			host, ctx := stub.NewHost(cutAt(1000, c.reply)), t.Context()
 			if c.attempts > 0 {
 				ctx = resilienthttp.WithMaxAttempts(ctx, c.attempts)
 			}
 			rt, _ := client(host, c.edit)
-			assert.Equal(t, io.ErrUnexpectedEOF, stub.Do(rt, stub.Request(ctx, c.method, stub.URL+c.path, "", "Cookie", "session=1")).Err)
+			req := stub.Request(ctx, c.method, stub.URL+c.path, "", "Cookie", "session=1")
+			if c.header != "" {
+				req.Header[c.header] = []string{"bytes=0-"}
+			}
+			assert.Equal(t, io.ErrUnexpectedEOF, stub.Do(rt, req).Err)
 			assert.Equal(t, 1, host.Count())
 		})
 	}
 }
 
-func TestResumingPaysTheLimiterAndTheBudgetButOpensNoBreaker(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		host := stub.NewHost(cutAt(1, func(req *http.Request) (*http.Response, error) { return serveInMemory(req, 1000), nil }))
-		rt, events := client(host, classic, func(p *policy) {
-			p.Limiter.Rate, p.Limiter.Burst, p.Limiter.MaxWait, p.Bulkhead.MaxConcurrent = 100, 1, time.Second, 1
-		})
-		got := stub.Get(t.Context(), rt, stub.URL)
-		assert.Equal(t, io.ErrUnexpectedEOF, got.Err)
-		assert.InDelta(t, 125, len(got.Content), 10, "100, and what is earned meanwhile")
-		assert.GreaterOrEqual(t, got.Took, time.Second)
-		assert.Contains(t, events.Reasons(transport.KindResume), transport.ReasonBudget)
-		assert.False(t, opened(events))
-	})
-}
-
 func TestCloseAndCancelEndAResumeAtOnce(t *testing.T) {
-	for name, second := range map[string]stub.Func{"waiting for headers": stub.Hang(), "reading": stallAt(1, rest())} {
+	for name, second := range map[string]stub.Func{
+		"waiting for headers": stub.Hang(), "backing off": stub.Reset(), "comparing": stallAt(1, tagged), "reading": stallAt(6, tagged),
+	} {
 		for _, how := range []string{"close", "cancel"} {
 			inBubble(t, name+"/"+how, func(t *testing.T) {
 				rt, events := client(stub.NewHost(cutAt(5, tagged), second))
@@ -189,10 +236,10 @@ func TestCloseAndCancelEndAResumeAtOnce(t *testing.T) {
 				resp, err := rt.RoundTrip(stub.Request(ctx, "GET", stub.URL, ""))
 				require.NoError(t, err)
 				start := time.Now()
-				time.AfterFunc(time.Millisecond, map[string]func(){"close": func() { resp.Body.Close() }, "cancel": cancel}[how])
+				time.AfterFunc(time.Second, map[string]func(){"close": func() { resp.Body.Close() }, "cancel": cancel}[how])
 				_, err = io.ReadAll(resp.Body)
 				assert.ErrorIs(t, err, context.Canceled)
-				assert.Equal(t, time.Millisecond, time.Since(start))
+				assert.Equal(t, time.Second, time.Since(start))
 				assert.Len(t, events.Of(transport.KindBodyFailure), 1)
 			})
 		}
@@ -201,7 +248,7 @@ func TestCloseAndCancelEndAResumeAtOnce(t *testing.T) {
 
 func TestAResumedBodyIsStoredWhole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rt, _ := client(stub.NewHost(cutAt(5, tagged), rest(), stub.Reset()), func(p *policy) { p.Fallback.MaxStale = time.Minute })
+		rt, _ := client(stub.NewHost(cutAt(5, tagged), tagged, stub.Reset()), func(p *policy) { p.Fallback.MaxStale = time.Minute })
 		require.NoError(t, stub.Get(t.Context(), rt, stub.URL).Err)
 		got := stub.Get(t.Context(), rt, stub.URL)
 		assert.True(t, fallback.IsStale(got.Resp))
@@ -209,41 +256,42 @@ func TestAResumedBodyIsStoredWhole(t *testing.T) {
 	})
 }
 
-func TestASmallAnswerPaysNoAllocationForResume(t *testing.T) {
-	least := func(disabled bool) float64 { // of many runs, since the race detector empties pools at random
-		rt := resilienthttp.New(tagged, resilienthttp.WithDefault(func(p *policy) { p.Resume.Disabled = disabled }))
+func TestOnlyAResumableBodyThatTakesSeveralReadsPaysAnAllocation(t *testing.T) {
+	least := func(reply stub.Func, disabled bool) float64 { // of many runs, since the race detector empties pools at random
+		rt := resilienthttp.New(reply, resilienthttp.WithDefault(func(p *policy) { p.Resume.Disabled = disabled }))
 		fewest := math.Inf(1)
 		for range 100 {
 			fewest = min(fewest, testing.AllocsPerRun(1, func() { stub.Get(t.Context(), rt, stub.URL) }))
 		}
 		return fewest
 	}
-	assert.LessOrEqual(t, least(false), least(true))
-}
-
-func TestTheRestIsAskedForByOurRangeAlone(t *testing.T) {
-	host := stub.NewHost(cutAt(5, tagged), rest())
-	rt, _ := client(host)
-	req := stub.Request(t.Context(), "GET", stub.URL, "")
-	req.Header = http.Header{"range": {"bytes=0-"}, "if-range": {`"v0"`}}
-	assert.Equal(t, text, stub.Do(rt, req).Content)
-	assert.Equal(t, stub.Header("Range", "bytes=5-10", "If-Range", `"v1"`), host.Seen()[1].Header)
+	for name, c := range map[string]struct {
+		reply stub.Func
+		more  float64
+	}{
+		"read in one go": {tagged, 0},
+		"a weak tag":     {retagged(entire(), `W/"v1"`), 0},
+		"a fresh date":   {dated(tuesday), 0},
+		"decompressed":   {edited(entire(), decoded), 0},
+		"resumable":      {dated(monday), 1},
+	} {
+		assert.LessOrEqual(t, least(c.reply, false), least(c.reply, true)+c.more, name)
+	}
 }
 
 func TestAGetWithABodyIsNotResumed(t *testing.T) {
-	rt, events := client(stub.NewHost(cutAt(5, tagged), rest()))
+	rt, events := client(stub.NewHost(cutAt(5, tagged), tagged))
 	assert.Equal(t, io.ErrUnexpectedEOF, stub.Do(rt, stub.Request(t.Context(), "GET", stub.URL, "query")).Err)
 	assert.Empty(t, events.Of(transport.KindResume))
 }
 
 func TestEveryPartOfADownloadIsClosed(t *testing.T) {
-	last := stub.Reply(206, text[7:], "ETag", `"v1"`, "Content-Range", "bytes 7-10/11")
 	for _, closes := range []bool{false, true} {
 		var open atomic.Int64
-		rt, _ := client(counted(&open, stub.NewHost(cutAt(5, tagged), cutAt(2, rest()), last).RoundTrip))
+		rt, _ := client(counted(&open, stub.NewHost(cutAt(1000, entire()), cutAt(712, rest()), last).RoundTrip))
 		resp, err := rt.RoundTrip(stub.Request(t.Context(), "GET", stub.URL, ""))
 		require.NoError(t, err)
-		_, err = io.ReadFull(resp.Body, make([]byte, 9))
+		_, err = io.ReadFull(resp.Body, make([]byte, 1500))
 		require.NoError(t, err)
 		n, err := resp.Body.Read(nil)
 		require.Equal(t, []any{0, nil}, []any{n, err})
@@ -276,7 +324,7 @@ func TestAStalledHTTP2DownloadGoesOnOverAnotherConnection(t *testing.T) {
 func TestAResumedBodyThatIsClosedHalfwayDoesNotLookWhole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		content := strings.Repeat("x", 100)
-		second := edited(stub.Reply(206, content[30:], "ETag", `"v1"`, "Content-Range", "bytes 30-99/100"), func(r *http.Response) {
+		second := edited(stub.Reply(200, content, "ETag", `"v1"`), func(r *http.Response) {
 			r.Body = io.NopCloser(iotest.DataErrReader(r.Body)) // net/http too gives EOF with the last bytes
 		})
 		rt, _ := client(stub.NewHost(cutAt(30, stub.Reply(200, content, "ETag", `"v1"`)), second))
