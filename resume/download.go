@@ -141,7 +141,7 @@ func (d *download) ask() error {
 func (d *download) request(from int64) *http.Request {
 	ctx := d.ctx
 	if neterr.IsTimeout(d.firstErr) { // HTTP/2 would use the very connection that may have died in silence
-		ctx = dial.WithSpare(ctx)
+		ctx = dial.WithFresh(ctx)
 	}
 	req := d.first.Req.Clone(ctx)
 	if from > 0 {

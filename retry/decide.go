@@ -1,9 +1,11 @@
 package retry
 
 import (
+	"errors"
 	"net/http"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -31,6 +33,13 @@ func (s *series) stillRunning() bool {
 	return s.history != nil && s.history.processed && s.latest.Status() == http.StatusConflict && hasKey(s.call.Req)
 }
 
+// stillDialling reports whether the latest attempt gave up waiting for a dial that goes on. Its
+// retry only continues that wait, and sends nothing that a plain client would not, so no brake applies.
+func (s *series) stillDialling() bool {
+	cut, ours := errors.AsType[*transport.TimeoutError](s.latest.Err)
+	return ours && cut.Field == "Timeout.Connect" && cut.Limit == dial.DefaultTimeout
+}
+
 // mayResend reports whether another attempt cannot make the request take effect twice.
 func (s *series) mayResend() bool {
 	return s.safe || !s.latest.MayHaveArrived || isPlainPutOrDelete(s.call.Req) && declined(s.latest.Resp)
@@ -46,6 +55,8 @@ func (s *series) retry() (withheld transport.Reason) {
 		return transport.ReasonBody
 	case !s.mayResend():
 		return transport.ReasonUnsafe
+	case s.stillDialling():
+		return s.sendAgain(0)
 	case !s.breaker.Closed():
 		return transport.ReasonBreakerOpen
 	case asked > s.cfg.MaxRetryAfter:

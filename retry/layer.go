@@ -14,9 +14,6 @@ type State struct {
 	hedges   *hedgePace // nil until a Config hedges
 }
 
-// Spend pays for one repeat that another layer sends, if the budget allows it.
-func (s *State) Spend() bool { return s.budget.spend(0) }
-
 type (
 	// gate says whether the host's breaker lets retries pass.
 	gate interface{ Closed() bool }

@@ -66,7 +66,7 @@ func (r *race) Ring(mono.Time) (next mono.Time) {
 	}
 	if r.withheld = r.admitHedge(&r.call); r.withheld == "" {
 		a := stack.Attempt{Call: r.call, Number: r.number + 1, Extra: true, Beside: true, Tried: r.tried, Guard: r.guard}
-		a.Req = a.Req.WithContext(dial.WithSpare(a.Req.Context())) // HTTP/2 would put it on the same connection
+		a.Req = a.Req.WithContext(dial.WithFresh(a.Req.Context())) // HTTP/2 would put it on the same connection
 		r.second = &second{done: make(chan struct{})}
 		r.second.scope.Open(&a)
 		go r.run(r.second, a)

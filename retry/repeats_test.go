@@ -134,11 +134,11 @@ func TestWithRetriesOffNetHTTPMayResendASafeRequestTwice(t *testing.T) {
 func TestRetryAfterATimeoutChangesConnections(t *testing.T) {
 	host := stub.NewHost(stub.Reset(), timedOut)
 	stub.Get(t.Context(), retry.New(host, noDelay, attempts(5)), stub.URL)
-	var spare []bool
+	var fresh []bool
 	for _, seen := range host.Seen() {
-		spare = append(spare, dial.PathOf(seen.Context()).Spare)
+		fresh = append(fresh, dial.PathOf(seen.Context()).Fresh)
 	}
-	assert.Equal(t, []bool{false, false, true, false, true}, spare)
+	assert.Equal(t, []bool{false, false, true, true, true}, fresh)
 }
 
 func TestConflictAfterATimeoutIsGivenTime(t *testing.T) {

@@ -33,9 +33,8 @@ type series struct {
 	tried   stack.Endpoints
 	history *history // nil until a result has been replaced or lost
 
-	paid      bool // the retry that is planned, or under way, was paid from the budget
-	trial     bool // that retry goes although those of its kind are futile
-	otherPool bool // the latest attempt avoided the usual connections
+	paid  bool // the retry that is planned, or under way, was paid from the budget
+	trial bool // that retry goes although those of its kind are futile
 }
 
 // run makes the first attempt, and then calls retry for as long as that makes another which fails.
@@ -89,6 +88,7 @@ func (s *series) send(req *http.Request, r *stack.Result) {
 // attempt gives c to the attempt layers. If its answer is slow, a hedge may join it.
 func (s *series) attempt(c *stack.Call, extra bool, r *stack.Result) {
 	a := stack.Attempt{Call: *c, Number: int(s.sends) + 1, Extra: extra, Tried: s.tried, Guard: termsFor(c, s.safe)}
+	a.Retriable = s.left() > 1 && canReplay(c.Req)
 	if s.latest.Resp != nil {
 		a.Replaces = s.latest.Resp.Body
 	}
@@ -136,10 +136,8 @@ func (s *series) sendAgain(delay time.Duration) (withheld transport.Reason) {
 		s.call.Req = withRenewedCookies(s.call.Req, s.latest.Resp)
 	}
 	req := s.call.Req
-	// HTTP/2 would put the retry on the very connection that may have died in silence.
-	s.otherPool = !s.otherPool && neterr.IsTimeout(s.latest.Err)
-	if s.otherPool {
-		req = req.WithContext(dial.WithSpare(req.Context()))
+	if neterr.IsTimeout(s.latest.Err) && !s.stillDialling() { // HTTP/2 would put the retry on the same connection
+		req = req.WithContext(dial.WithFresh(req.Context()))
 	}
 	var r stack.Result
 	s.send(req, &r)

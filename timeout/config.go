@@ -28,8 +28,11 @@ type Config struct {
 	// can be retried. Zero sets no limit.
 	Attempt time.Duration
 
-	// Connect limits a dial by the base transport that a nil next stands for.
-	// The default is 3 s; zero leaves only that transport's own limit.
+	// Connect limits the dial of one address by our base transport, not counting its lookup.
+	//
+	// The default of 3 s ends only the wait of an attempt that can be retried. The dial goes
+	// on and may serve the retry, and the last attempt waits for as long as the dialer
+	// allows. Any other value ends the dial itself. Zero leaves only the dialer's own limit.
 	Connect time.Duration
 
 	// BodyIdle is the longest that one Read of the response body may block. Upgrades,

@@ -9,23 +9,31 @@ import (
 	"runtime"
 	"weak"
 
-	"golang.org/x/net/http2"
-
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 )
 
-// NewBase returns a transport with the settings of from, which must not be nil,
-// that is fit to lie under the decorators. It keeps up to idle connections for
-// reuse, to one host or to many, and closes them once it is garbage collected. It
-// gives up a dial after Timeout.Connect, and leaves a connection or an address that
-// has failed. Requests for schemes other than http and https go to from itself.
+// NewBase returns a transport with the settings of from, which must not be nil, that is
+// fit to lie under the decorators. It keeps up to idle connections for reuse, to one host or to
+// many, and closes them once it is garbage collected. Otherwise a host is called as from
+// would call it, until a connection or an address fails and is left. It also obeys Timeout.Connect.
+//
+// Requests for schemes other than http and https go to from itself. If from does something
+// that a copy could not, NewBase returns from. That is so with a handler of your own
+// for http, https or a protocol over TLS, and on js/wasm.
 func NewBase(from *http.Transport, idle int) http.RoundTripper {
-	template := from.Clone()
-	template.MaxIdleConns, template.MaxIdleConnsPerHost = idle, idle
-	template.OnProxyConnectResponse = reportingProxyFaults(template.OnProxyConnectResponse)
-	b := &base{from: from, hosts: &hosts{template: template, http2: from.TLSNextProto["h2"] != nil, dialer: newDialer(template)}}
+	template := nethttp.NewTemplate(from)
+	if template == nil {
+		return from
+	}
+	settings := template.Settings
+	if settings.MaxIdleConns = idle; from.MaxIdleConnsPerHost >= 0 { // a negative one switches reuse off
+		settings.MaxIdleConnsPerHost = idle
+	}
+	settings.OnProxyConnectResponse = reportingProxyFaults(settings.OnProxyConnectResponse)
+	b := &base{from: from, hosts: newHosts(template, from.MaxIdleConnsPerHost)}
 	// net/http's queues can keep a request's context, which leads back to b. A strong
 	// pointer here would then keep b for ever. Open connections keep their hosts alive.
 	runtime.AddCleanup(b, func(ref weak.Pointer[hosts]) {
@@ -48,34 +56,34 @@ func (b *base) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL == nil || req.URL.Scheme != "http" && req.URL.Scheme != "https" {
 		return b.from.RoundTrip(req) // a clone lacks what RegisterProtocol has added
 	}
-	delivery.Vouch(req.Context())
+	delivery.Vouch(req.Context(), nethttp.HeaderLimit(b.hosts.shared))
 	addr, _ := hostname.Of(req.URL)
 	path := dial.PathOf(req.Context())
 	if path.Pin.Name != addr.Name { // as when a wrapper fetches a token from another host
 		path.Pin = dial.Pin{}
 	}
-	return b.hosts.find(hostKey{addr, path.Pin}).pool(path.Spare).roundTrip(req)
+	h := b.hosts.find(hostKey{addr, path.Pin})
+	if path.Fresh {
+		h.refresh(req)
+	}
+	return h.pool.Load().roundTrip(req)
 }
 
-func (b *base) CloseIdleConnections() {
-	for h := range b.hosts.each {
-		h.closeIdle()
-	}
-}
+func (b *base) CloseIdleConnections() { b.hosts.closeAll((*http.Transport).CloseIdleConnections) }
 
 // Template returns a transport with the settings that all of b's pools share, so
 // that the decorators can tell how it picks a proxy. It must not be changed.
-func (b *base) Template() *http.Transport { return b.hosts.template }
+func (b *base) Template() *http.Transport { return b.hosts.shared }
 
 // Pins implements dial.Resolver. Connections to addresses that the name has lost are closed as they fall idle.
 func (b *base) Pins(req *http.Request) ([]dial.Pin, error) {
-	if proxy := b.hosts.template.Proxy; proxy != nil {
+	if proxy := b.hosts.shared.Proxy; proxy != nil {
 		if through, err := proxy(req); through != nil || err != nil {
 			return nil, err
 		}
 	}
 	addr, _ := hostname.Of(req.URL)
-	if !b.hosts.dialer.standard || req.URL.Scheme == "https" && b.hosts.dialer.dialsTLS {
+	if !b.hosts.dialer.standard || req.URL.Scheme == "https" && b.hosts.dialer.connectTLS != nil {
 		return nil, nil
 	}
 	pins, err := b.hosts.dialer.pins(req.Context(), req.URL.Hostname(), addr)
@@ -83,17 +91,6 @@ func (b *base) Pins(req *http.Request) ([]dial.Pin, error) {
 		b.hosts.keepOnly(addr, pins)
 	}
 	return pins, err
-}
-
-// useOwnHTTP2 gives t the HTTP/2 client of x/net. The one in Go 1.26 resends any
-// request, without end, whose stream the server resets with PROTOCOL_ERROR.
-func useOwnHTTP2(t *http.Transport) {
-	if t.TLSClientConfig != nil {
-		offered := t.TLSClientConfig.NextProtos
-		defer func() { t.TLSClientConfig.NextProtos = offered }()
-		t.TLSClientConfig.NextProtos = nil // the slice is shared with the transport that was cloned
-	}
-	_ = http2.ConfigureTransport(t) //nolint:staticcheck // deprecated in favour of the client that has the fault; it cannot fail on a new clone
 }
 
 type connectHook = func(ctx context.Context, proxy *url.URL, req *http.Request, resp *http.Response) error

@@ -28,16 +28,11 @@ func TestDialIsCutAtConnect(t *testing.T) {
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}}
-	for want, edit := range map[time.Duration]func(*timeout.Config){
-		3 * time.Second: nil,
-		time.Second:     func(c *timeout.Config) { c.Connect = time.Second },
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			got := stub.Get(t.Context(), timeout.New(transport.NewBase(silent, 1), edit), stub.URL)
-			assert.ErrorContains(t, got.Err, "raise Timeout.Connect")
-			assert.Equal(t, want, got.Took)
-		})
-	}
+	synctest.Test(t, func(t *testing.T) {
+		got := stub.Get(t.Context(), timeout.New(transport.NewBase(silent, 1), func(c *timeout.Config) { c.Connect = time.Second }), stub.URL)
+		assert.ErrorContains(t, got.Err, "raise Timeout.Connect")
+		assert.Equal(t, time.Second, got.Took)
+	})
 }
 
 func TestDialThatIsNotCutIsUsed(t *testing.T) {

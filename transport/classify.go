@@ -12,6 +12,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/enum"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
+	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 	"github.com/resilienthttp/resilienthttp/internal/quota"
 )
 
@@ -124,7 +125,7 @@ func classifyError(err error) Class {
 // isTLSAlert leaves out the alert for a record that was damaged on its way.
 func isTLSAlert(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
-	return ok && (op.Op == "remote error" || op.Op == "local error") && !strings.HasSuffix(op.Error(), "bad record MAC")
+	return ok && (op.Op == "remote error" || op.Op == "local error") && !nethttp.IsDamagedRecord(op)
 }
 
 // isNetworkFault looks past a *url.Error, which is a net.Error whatever it holds.
@@ -133,29 +134,8 @@ func isNetworkFault(err error) bool {
 }
 
 func isLostConnection(err error) bool {
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed) {
-		return true
-	}
-	// net/http exports no types for these.
-	text := err.Error()
-	if text == "Bad Gateway" || text == "Service Unavailable" || text == "Gateway Timeout" {
-		return true // a proxy's answer to CONNECT
-	}
-	for _, sign := range [...]string{
-		"http: server closed idle connection",
-		"net/http: cannot rewind body after connection loss",
-		"http2: client connection",
-		"http2: client conn ",
-		"http2: server sent GOAWAY",
-		"http2: Transport received",
-		"stream error: stream ID",
-		"connection error: ",
-	} {
-		if strings.Contains(text, sign) {
-			return true
-		}
-	}
-	return false
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed) ||
+		nethttp.IsLostConnection(err) || nethttp.IsProxyFault(err)
 }
 
 func isConnectionErrno(err error) bool {

@@ -1,200 +1,201 @@
 package transport
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
 	"net/http"
 	"net/http/httptrace"
-	"net/netip"
-	"reflect"
-	"runtime"
-	"slices"
-	"strconv"
-	"strings"
+	"net/url"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 )
 
+// A late dial is one whose attempt has stopped waiting for it. It goes on for up to
+// lateDialLasts, and its connection then waits for up to lateOffer for another attempt.
 const (
-	// nextAddressDelay is how long a dial runs alone before the next address is tried beside it, as in RFC 8305.
-	nextAddressDelay = 300 * time.Millisecond
-	// maxAddresses is how many addresses of one name are used.
-	maxAddresses = 256
+	lateDialLasts = 30 * time.Second
+	lateOffer     = 2 * time.Second
 )
 
-type dialFunc = func(ctx context.Context, network, addr string) (net.Conn, error)
-
-// dialer is how the transport that was cloned makes its connections.
+// dialer is how the original transport makes its connections.
 type dialer struct {
-	connect dialFunc
+	connect    nethttp.DialFunc
+	connectTLS nethttp.DialFunc // nil unless the user has a TLS dialer
 	// standard says that connect is a net.Dialer's own method, and so may be given an
 	// address in place of a name. A user's function may route or check by the name.
 	standard bool
-	dialsTLS bool
+}
+
+type dialled struct {
+	conn net.Conn
+	err  error
 }
 
 //nolint:staticcheck // Dial and DialTLS are deprecated, but net/http still obeys them
 func newDialer(t *http.Transport) dialer {
-	d := dialer{connect: t.DialContext, dialsTLS: t.DialTLSContext != nil || t.DialTLS != nil}
-	switch {
-	case d.connect != nil:
-		d.standard = runtime.FuncForPC(reflect.ValueOf(d.connect).Pointer()).Name() == "net.(*Dialer).DialContext-fm"
-	case t.Dial != nil:
-		d.connect = func(_ context.Context, network, addr string) (net.Conn, error) { return t.Dial(network, addr) }
-	default:
-		d.connect, d.standard = new(net.Dialer).DialContext, true
+	d := dialer{connect: either(t.DialContext, t.Dial), connectTLS: either(t.DialTLSContext, t.DialTLS)}
+	if d.connect == nil {
+		d.connect = new(net.Dialer).DialContext
 	}
+	d.standard = nethttp.IsNetDialer(d.connect)
 	return d
 }
 
-// dial is the DialContext of p's transport.
-func (p *pool) dial(ctx context.Context, network, target string) (net.Conn, error) {
-	h := p.host
-	dialed := h.ticks.Add(1)
-	h.makeRoom(h)
-	addrs, err := p.addresses(ctx, target)
-	if err != nil {
-		return nil, err
+func either(connect nethttp.DialFunc, old func(network, addr string) (net.Conn, error)) nethttp.DialFunc {
+	if connect != nil || old == nil {
+		return connect
 	}
-	raw, addr, err := dialFirst(ctx, withConnectTimeout(h.dialer.connect), network, addrs)
-	if raw == nil {
-		return nil, err
-	}
-	p.addr.Store(addr)
-	p.open.Add(1)
-	return &conn{Conn: raw, pool: p, dialed: dialed, connected: h.ticks.Add(1)}, nil
+	return func(_ context.Context, network, addr string) (net.Conn, error) { return old(network, addr) }
 }
 
-// addresses returns what to dial for target, the best first.
-func (p *pool) addresses(ctx context.Context, target string) ([]string, error) {
-	h := p.host
-	name, _, _ := net.SplitHostPort(target)
-	switch pin := h.key.pin; {
-	case !h.dialer.standard, !strings.EqualFold(strings.TrimSuffix(name, "."), h.key.Name): // the second is a proxy
-		return []string{target}, nil
-	case pin.Addr != "":
-		addrs := slices.DeleteFunc([]string{pin.Addr, pin.Fallback}, func(a string) bool { return a == "" })
-		h.order(addrs, cmp.Or(p.address(), pin.Addr))
-		return addrs, nil
-	}
-	addrs, err := h.dialer.lookup(ctx, target)
-	h.several.Store(len(addrs) > 1)
-	h.order(addrs, p.address())
-	return addrs, err
-}
-
-// lookup returns the addresses of target, with its port. It starts a dial and
-// stops it once the name is resolved, which is the only way to ask the dialer's own Resolver.
-func (d dialer) lookup(ctx context.Context, target string) (addrs []string, err error) {
-	name, port, _ := net.SplitHostPort(target)
-	if _, err := netip.ParseAddr(name); err == nil || name == "" {
-		return []string{target}, nil
-	}
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	found := make(chan []net.IPAddr, 1)
-	_, err = d.connect(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{DNSDone: func(info httptrace.DNSDoneInfo) {
-		if info.Err == nil && ctx.Err() == nil {
-			found <- info.Addrs
-			stop()
+// newTransport returns a transport whose dials to the name of pin, if that is set, go to its address.
+func (hs *hosts) newTransport(pin dial.Pin) *http.Transport {
+	hostAt := func(target string) *host { // which may be a proxy
+		addr, _ := hostname.Of(&url.URL{Host: target})
+		if addr.Name != pin.Name {
+			return hs.find(hostKey{Addr: addr})
 		}
-	}}), "tcp", target)
-	if len(found) == 0 {
-		return nil, err
+		return hs.find(hostKey{addr, pin})
 	}
-	for _, ip := range <-found {
-		addrs = append(addrs, net.JoinHostPort(ip.String(), port))
+	t := hs.template.New()
+	t.DialContext = func(ctx context.Context, network, target string) (net.Conn, error) {
+		h := hostAt(target)
+		return h.dial(ctx, network, target, hs.dialer.connect, hs.dialer.standard, h.late)
 	}
-	return addrs[:min(len(addrs), maxAddresses)], nil
-}
-
-// pins returns a Pin for each address in the IP family that the resolver prefers.
-// Those of the other family are taken for the same replicas, and serve as fallbacks.
-func (d dialer) pins(ctx context.Context, name string, host hostname.Addr) (pins []dial.Pin, err error) {
-	addrs, err := d.lookup(ctx, net.JoinHostPort(name, strconv.Itoa(int(host.Port))))
-	var others []string
-	for _, addr := range slices.Compact(slices.Sorted(slices.Values(addrs))) {
-		if strings.HasPrefix(addr, "[") == strings.HasPrefix(addrs[0], "[") {
-			pins = append(pins, dial.Pin{Name: host.Name, Addr: addr})
-		} else {
-			others = append(others, addr)
+	if hs.dialer.connectTLS != nil {
+		t.DialTLSContext = func(ctx context.Context, network, target string) (net.Conn, error) {
+			h := hostAt(target)
+			return h.dial(ctx, network, target, hs.dialer.connectTLS, false, h.lateTLS)
 		}
 	}
-	if len(pins) < 2 {
-		return nil, err
-	}
-	for i := 0; i < len(pins) && others != nil; i++ {
-		pins[i].Fallback = others[i%len(others)]
-	}
-	return pins, nil
+	return t
 }
 
-// dialFirst returns a connection to the first of addrs that answers, or the first error.
-func dialFirst(ctx context.Context, connect dialFunc, network string, addrs []string) (_ net.Conn, addr string, err error) {
-	type result struct {
-		conn net.Conn
-		addr string
-		err  error
+// dial returns a connection from connect, unwrapped. A healthy host under the default Timeout.Connect
+// is dialled just as net/http would. Otherwise we choose the address, if connect takes addresses.
+func (h *host) dial(ctx context.Context, network, target string, connect nethttp.DialFunc, takesAddresses bool, late chan net.Conn) (net.Conn, error) {
+	if nethttp.OnlyCloses(ctx) {
+		return nil, net.ErrClosed
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	results, returned := make(chan result), make(chan struct{})
-	defer close(returned)
-	for started, ended := 0, 0; ended < len(addrs); {
-		var next <-chan time.Time
-		if started < len(addrs) {
-			go func(addr string) {
-				c, err := connect(ctx, network, addr)
-				select {
-				case results <- result{c, addr, err}:
-				case <-returned:
-					if err == nil {
-						_ = c.Close() // it was never used
-					}
-				}
-			}(addrs[started])
-			started, next = started+1, time.After(nextAddressDelay)
-		}
+	if mono.Virtual() {
+		h.virtual.Store(true)
+	}
+	limit, limitSet := dial.Timeout(ctx)
+	if limit > 0 {
+		connect = withLimit(connect, limit)
+	}
+	if takesAddresses && (limit > 0 || h.key.pin.Addr != "" || h.troubled()) {
+		connect = h.byAddress(connect)
+	}
+	h.dialling.Add(1)
+	defer h.dialling.Add(-1)
+	conn, err := h.await(ctx, network, target, connect, late, !limitSet && dial.IsRetriable(ctx))
+	if addr := addressOf(conn); err == nil {
+		h.mu.Lock()
+		h.address = addr
+		h.mu.Unlock()
+	}
+	return conn, err
+}
+
+// await runs a dial, and returns its result or the connection of a late dial, whichever comes
+// first. If the attempt is retriable, it gives up after the default Timeout.Connect, and its own dial becomes a late one.
+func (h *host) await(ctx context.Context, network, target string, connect nethttp.DialFunc, late chan net.Conn, retriable bool) (net.Conn, error) {
+	own, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	waiting, stopWaiting := context.WithCancel(ctx)
+	defer stopWaiting()
+	dialCtx := own
+	if retriable {
+		var timer *time.Timer
+		dialCtx, timer = afterLookup(own, dial.DefaultTimeout, true, stopWaiting)
+		defer timer.Stop()
+	}
+	done := make(chan dialled)
+	go func() {
+		conn, err := connect(dialCtx, network, target)
 		select {
-		case <-next:
-		case r := <-results:
-			if r.err == nil {
-				return r.conn, r.addr, nil
+		case done <- dialled{conn, err}:
+		case <-waiting.Done():
+			defer cancel()
+			if err == nil && conn != nil {
+				offer(own, conn, late)
 			}
-			ended, err = ended+1, cmp.Or(err, r.err)
 		}
+	}()
+	select {
+	case d := <-done:
+		return d.conn, d.err
+	case conn := <-late:
+		cancel()
+		return conn, nil
+	case <-waiting.Done():
 	}
-	return nil, "", err
+	if ctx.Err() != nil {
+		cancel()
+		return nil, ctx.Err()
+	}
+	if h.limited() { // net/http does not count a late dial toward MaxConnsPerHost
+		cancel()
+	} else {
+		lasts, release := context.WithTimeout(h.untilClosed(), lateDialLasts)
+		context.AfterFunc(lasts, cancel)
+		context.AfterFunc(own, release)
+	}
+	return nil, connectTimeout(target, dial.DefaultTimeout)
 }
 
-// withConnectTimeout gives up a dial after Timeout.Connect. If connect looks up a
-// name, that time is not counted, and several addresses are left to its own limit.
-func withConnectTimeout(connect dialFunc) dialFunc {
+// offer hands conn to a dial that is awaited, or closes it.
+func offer(ctx context.Context, conn net.Conn, late chan<- net.Conn) {
+	select {
+	case late <- conn:
+		return
+	case <-ctx.Done():
+	case <-time.After(lateOffer):
+	}
+	_ = conn.Close() // it was never used
+}
+
+// withLimit ends a dial after the limit that the user has set. If connect has several
+// addresses to try, they are left to its own limit.
+func withLimit(connect nethttp.DialFunc, limit time.Duration) nethttp.DialFunc {
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
-		limit := dial.Timeout(ctx)
-		if limit == 0 {
-			return connect(ctx, network, addr)
-		}
-		timedOut := &TimeoutError{Host: addr, Field: "Timeout.Connect", Limit: limit}
+		timedOut := connectTimeout(addr, limit)
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
-		timer := time.AfterFunc(limit, func() { cancel(timedOut) })
+		traced, timer := afterLookup(ctx, limit, false, func() { cancel(timedOut) })
 		defer timer.Stop()
-		c, err := connect(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-			DNSStart: func(httptrace.DNSStartInfo) { timer.Stop() },
-			DNSDone: func(info httptrace.DNSDoneInfo) {
-				if len(info.Addrs) == 1 {
-					timer.Reset(limit)
-				}
-			},
-		}), network, addr)
+		conn, err := connect(traced, network, addr)
 		if err != nil && errors.Is(context.Cause(ctx), timedOut) {
 			return nil, timedOut
 		}
-		return c, err
+		return conn, err
 	}
+}
+
+// afterLookup returns a context for a dial, and a timer that runs expire once that dial has taken the limit. A lookup
+// stops the timer. It starts afresh if the name has one address, or if the limit covers several.
+func afterLookup(ctx context.Context, limit time.Duration, coversSeveral bool, expire func()) (context.Context, *time.Timer) {
+	timer := time.AfterFunc(limit, expire)
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		DNSStart: func(httptrace.DNSStartInfo) { timer.Stop() },
+		DNSDone: func(info httptrace.DNSDoneInfo) {
+			if coversSeveral || len(info.Addrs) == 1 {
+				timer.Reset(limit)
+			}
+		},
+	}), timer
+}
+
+func connectTimeout(addr string, limit time.Duration) error {
+	return &TimeoutError{Host: addr, Field: "Timeout.Connect", Limit: limit}
+}
+
+func isConnectTimeout(err error) bool {
+	cut, ours := errors.AsType[*TimeoutError](err)
+	return ours && cut.Field == "Timeout.Connect"
 }

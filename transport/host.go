@@ -1,12 +1,18 @@
 package transport
 
 import (
+	"cmp"
+	"net"
+	"net/http"
+	"net/http/httptrace"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 )
 
 const (
@@ -15,68 +21,86 @@ const (
 	// So a host that sheds load gets no storm of them.
 	handshakeGap    = 100 * time.Millisecond
 	handshakeCredit = 500 * time.Millisecond
-	// watchTime is how long after a 502, 503 or 504 a host's requests are traced, to
-	// learn which connection each one takes. A healthy host is spared that cost.
-	watchTime = time.Minute
-	// spareLife is how long a spare pool is trusted not to have died with the usual one.
-	spareLife = time.Second
-	// maxShunned is how many failed addresses of a name are remembered.
-	maxShunned = 16
+	// troubleLasts is how long after a failure we choose a host's addresses, and trace which connection each request takes.
+	troubleLasts = 5 * time.Minute
+	// freshFor is how long a new pool is trusted not to have died in silence.
+	freshFor = time.Second
+	// mostAvoided is how many failed addresses of a host are remembered, and how many failed connections.
+	mostAvoided = 16
 )
 
-// host is the connections to one name and port, or to one pinned address of it.
+// host is one name and port, or one pinned address of it.
 type host struct {
 	*hosts
-	key hostKey
+	key  hostKey
+	pool atomic.Pointer[pool]
 
-	usual atomic.Pointer[pool]
-	spare atomic.Pointer[pool] // for requests that suspect the usual pool; may be nil
-
-	used         atomic.Int64 // the tick of its latest request
-	watchedUntil atomic.Int64 // a mono.Time, or zero
-	several      atomic.Bool  // the name has more than one address
+	troubledUntil atomic.Int64 // a mono.Time, or zero while the host is healthy
+	several       atomic.Bool  // the name has more than one address
+	dialling      atomic.Int32
+	// These hand the connection of a late dial to a dial that is still awaited, without and with a user's TLS dialer.
+	late, lateTLS chan net.Conn
 
 	mu        sync.Mutex
-	shunned   []string  // addresses that have failed, the latest last
-	paidUntil mono.Time // when the handshakes that leaving has cost are paid off
-	door      door
+	address   string     // that was dialled last
+	shunned   []string   // addresses that have failed, the latest last
+	left      []net.Conn // that are to carry no more requests
+	paidUntil mono.Time  // when the handshakes that leaving has cost are paid off
 }
 
-// pool returns the pool for a request. One that asks for the spare pool, as the retry of
-// a timeout does, gets new connections, to another address if there is one.
-func (h *host) pool(spare bool) *pool {
-	usual := h.usual.Load()
-	if !spare || h.limited() {
-		return usual
+func newHost(hs *hosts, key hostKey) *host {
+	h := &host{hosts: hs, key: key, late: make(chan net.Conn), lateTLS: make(chan net.Conn)}
+	if key.pin.Addr != "" {
+		h.pool.Store(h.newPrivatePool())
+	} else {
+		h.pool.Store(&pool{host: h, transport: hs.shared})
 	}
-	old := h.spare.Load()
-	if old != nil && mono.Now().Sub(old.made) < spareLife {
-		return old
-	}
-	p := newPool(h)
-	if !h.spare.CompareAndSwap(old, p) {
-		return h.pool(spare)
-	}
-	old.retire()
-	h.shun(usual.address())
-	return p
+	return h
 }
 
-// replace leaves p for a new pool, which prefers another address. It does nothing if
-// p has been left already, or the given number of handshakes cannot be afforded now.
-func (h *host) replace(p *pool, handshakes int) {
-	if p != h.usual.Load() && p != h.spare.Load() || !h.afford(handshakes) {
+func (h *host) newPrivatePool() *pool {
+	t := h.newTransport(h.key.pin)
+	t.IdleConnTimeout = cmp.Or(t.IdleConnTimeout, privateIdleTimeout)
+	return &pool{host: h, transport: t, made: mono.Now()}
+}
+
+// troubled reports whether the host has failed lately. It clears a time that has passed, to spare later requests the clock.
+func (h *host) troubled() bool {
+	until := h.troubledUntil.Load()
+	return until != 0 && (mono.Now() < mono.Time(until) || !h.troubledUntil.CompareAndSwap(until, 0))
+}
+
+func (h *host) noteTrouble() { h.troubledUntil.Store(int64(mono.Now().Add(troubleLasts))) }
+
+// refresh is for a request that suspects the HTTP/2 connection in use.
+func (h *host) refresh(req *http.Request) {
+	if p := h.pool.Load(); p.http2.Load() && mono.Now().Sub(p.made) >= freshFor && !h.limited() {
+		h.replace(p, req, nil)
+	}
+}
+
+// replace leaves p for a new pool, which avoids the address of conn, or the latest address if conn is
+// nil. It does nothing if p has been left already, or if the handshakes cannot be afforded now.
+//
+// The host does not go back to the shared transport, where a bad connection may still be open. But
+// once its trouble has passed, the private one dials and sends just as the shared one does.
+func (h *host) replace(p *pool, req *http.Request, conn net.Conn) {
+	if p != h.pool.Load() || !h.afford(p.size()) {
 		return
 	}
-	p.leaveAddress()
-	if h.limited() { // a second pool would get round MaxConnsPerHost
+	h.shun(conn)
+	switch {
+	case h.limited() && p.http2.Load(): // a second transport would get round MaxConnsPerHost
 		p.transport.CloseIdleConnections()
-		return
+	case h.limited():
+		p.closeIdle(req, mostClosed)
+	case !h.pool.CompareAndSwap(p, h.newPrivatePool()): // another request got there first
+	case p.private():
+		retire(p.transport)
+	default:
+		h.addPrivate(h)
+		nethttp.Close(h.shared, req, mostClosed)
 	}
-	if !h.spare.CompareAndSwap(p, nil) {
-		h.usual.CompareAndSwap(p, newPool(h)) // unless another request got there first
-	}
-	p.retire()
 }
 
 // afford charges the host for so many handshakes, unless it is too far in debt.
@@ -87,46 +111,58 @@ func (h *host) afford(handshakes int) bool {
 	if h.paidUntil > now.Add(handshakeCredit) {
 		return false
 	}
-	h.paidUntil = max(h.paidUntil, now).Add(time.Duration(max(handshakes, 1)) * handshakeGap)
+	h.paidUntil = max(h.paidUntil, now).Add(time.Duration(handshakes) * handshakeGap)
 	return true
 }
 
-// shun puts addr at the end of the line for new pools.
-func (h *host) shun(addr string) {
+// shun puts the address of conn, or the latest address if conn is nil, at the end of the line for new connections.
+func (h *host) shun(conn net.Conn) {
+	h.noteTrouble()
+	addr := addressOf(conn)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if addr != "" {
-		h.shunned = append(slices.DeleteFunc(h.shunned, func(a string) bool { return a == addr }), addr)
-		h.shunned = h.shunned[max(len(h.shunned)-maxShunned, 0):]
-	}
+	addr = cmp.Or(addr, h.address)
+	h.shunned = remember(slices.DeleteFunc(h.shunned, func(a string) bool { return a == addr }), addr)
 }
 
-// order sorts addrs for dialling: current, then those that have not failed, and
-// then the rest by how long ago they did.
-func (h *host) order(addrs []string, current string) {
+// leave keeps later requests off an HTTP/1 connection.
+func (h *host) leave(conn net.Conn) {
+	h.shun(conn)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	rank := func(addr string) int {
-		if addr == current {
-			return -2
-		}
-		return slices.Index(h.shunned, addr)
-	}
-	slices.SortStableFunc(addrs, func(a, b string) int { return rank(a) - rank(b) })
+	h.left = remember(h.left, conn)
 }
 
-// watched reports whether requests are being traced. It clears a time that has passed, to spare later requests the clock.
-func (h *host) watched() bool {
-	until := h.watchedUntil.Load()
-	return until != 0 && (mono.Now() < mono.Time(until) || !h.watchedUntil.CompareAndSwap(until, 0))
+func (h *host) hasLeft(conn net.Conn) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.ContainsFunc(h.left, func(left net.Conn) bool { return nethttp.Identical(left, conn) })
 }
 
-func (h *host) idle() int { return h.usual.Load().idle() + h.spare.Load().idle() }
+func remember[T any](list []T, item T) []T {
+	return append(list, item)[max(len(list)+1-mostAvoided, 0):]
+}
 
-func (h *host) closeIdle() {
-	for _, p := range [...]*pool{h.usual.Load(), h.spare.Load()} {
-		if p != nil {
-			p.transport.CloseIdleConnections()
+func addressOf(conn net.Conn) string {
+	if conn == nil || conn.RemoteAddr() == nil {
+		return ""
+	}
+	return conn.RemoteAddr().String()
+}
+
+// trace returns a copy of req that stores its connection in used. If that connection has been
+// left, the trace makes net/http take another: only now is it certain that no other request is using it.
+func (h *host) trace(req *http.Request, used *atomic.Pointer[net.Conn]) *http.Request {
+	trace := new(httptrace.ClientTrace)
+	ctx := httptrace.WithClientTrace(req.Context(), trace) // which fills trace with the hooks from above
+	above, rewinds := trace.GotConn, !body.NeedsTracking(req)
+	trace.GotConn = func(info httptrace.GotConnInfo) {
+		if rewinds && h.hasLeft(info.Conn) && nethttp.Spurn(info.Conn) {
+			return
+		}
+		if used.Store(&info.Conn); above != nil {
+			above(info)
 		}
 	}
+	return req.WithContext(ctx)
 }

@@ -4,8 +4,9 @@ import (
 	"io"
 	"net"
 	"os"
-	"reflect"
 	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 )
 
 // closeGrace is how long a Close is put off for a Read, where a plain client would have closed at once.
@@ -23,12 +24,7 @@ func closableDuringRead(rc io.ReadCloser) bool {
 	case *Watched:
 		return closableDuringRead(rc.rc)
 	}
-	// The response bodies of net/http have types that it does not export.
-	t := reflect.TypeOf(rc)
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	return t.PkgPath() == "net/http" || t.PkgPath() == "golang.org/x/net/http2"
+	return nethttp.IsResponseBody(rc)
 }
 
 // Interrupt ends a Read that is blocked in the response body rc, by whatever

@@ -79,6 +79,9 @@ func (u *Upload) Progress() Progress {
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
+	if u.latest != nil {
+		u.latest.lookAtFile()
+	}
 	return u.progress
 }
 
@@ -99,6 +102,9 @@ func (u *Upload) wrap(rc io.ReadCloser) io.ReadCloser {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.latest = &uploadBody{rc: rc, upload: u}
+	if file, ok := u.latest.asFile(); ok {
+		return file
+	}
 	return u.latest
 }
 

@@ -16,8 +16,9 @@ type uploadBody struct {
 	upload  *Upload
 	read    int64
 	reading bool
-	closed  bool // Close has been called
-	pending bool // rc is to be closed when the Read in progress returns
+	closed  bool      // Close has been called
+	sending *fileSend // nil unless the kernel is sending rc
+	pending bool      // rc is to be closed when the Read in progress returns
 }
 
 func (b *uploadBody) Read(p []byte) (int, error) {

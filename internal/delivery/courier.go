@@ -10,9 +10,10 @@ package delivery
 import (
 	"io"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 )
 
 // A request that the server has not processed is sent up to maxTries times, as
@@ -29,7 +30,8 @@ type Courier struct {
 	noResend bool // base is a Safe transport
 	// mayUseH2C says that base may speak HTTP/2 without TLS, even after a response
 	// over HTTP/1: it is set up for that, or it is a wrapper whose settings are hidden.
-	mayUseH2C bool
+	mayUseH2C   bool
+	headerLimit int64 // that of base, or net/http's default if it is hidden
 	// http1 records that the latest response did not come over HTTP/2.
 	http1 atomic.Bool
 }
@@ -42,7 +44,7 @@ func NewCourier(base http.RoundTripper) *Courier {
 	if direct {
 		mayUseH2C = t.Protocols != nil && t.Protocols.UnencryptedHTTP2()
 	}
-	return &Courier{base: base, direct: direct, noResend: safe, mayUseH2C: mayUseH2C}
+	return &Courier{base: base, direct: direct, noResend: safe, mayUseH2C: mayUseH2C, headerLimit: nethttp.HeaderLimit(t)}
 }
 
 // Terms say how one request is to be sent.
@@ -105,7 +107,7 @@ func (c *Courier) sendWithoutGetBody(req *http.Request, scope Scope) (*http.Resp
 		if resp != nil {
 			resp.Request = req
 		}
-		if err == nil || try == maxTries || !notProcessed(err) {
+		if err == nil || try == maxTries || !nethttp.WantedGetBody(err) {
 			return resp, report, err
 		}
 		if rc = rewind(req, firstPause<<(try-1)); rc == nil {
@@ -124,14 +126,4 @@ func rewind(req *http.Request, pause time.Duration) io.ReadCloser {
 	case <-req.Context().Done():
 	}
 	return nil
-}
-
-// notProcessed reports whether net/http gave up a safe resend only for want of
-// GetBody. It exports no types for these errors.
-func notProcessed(err error) bool {
-	text := err.Error()
-	if strings.Contains(text, "cannot retry err") {
-		return strings.Contains(text, "REFUSED_STREAM") || strings.Contains(text, "graceful shutdown GOAWAY")
-	}
-	return strings.Contains(text, "cannot rewind body after connection loss")
 }

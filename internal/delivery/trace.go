@@ -3,37 +3,45 @@ package delivery
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
 	"strings"
 	"sync"
+
+	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 )
 
 // errResend is a lost connection to a classifier, so a request that is safe to
 // repeat is retried in the usual way, within its attempts and the budget.
 var errResend = fmt.Errorf("resilienthttp: stopped net/http from resending a request that the host may have processed: %w", io.ErrUnexpectedEOF)
 
+var errInterims = errors.New("resilienthttp: the host's 1xx responses exceeded MaxResponseHeaderBytes")
+
 // tracer follows one request through net/http, try by try. It is also the
 // request's context, so that a [Safe] transport underneath can find it.
 type tracer struct {
 	context.Context
-	req        http.Request // as it is sent
-	hooks      httptrace.ClientTrace
-	scope      Scope
-	maybeHTTP2 bool // a connection without TLS is taken to speak HTTP/2
+	req            http.Request // as it is sent
+	hooks          httptrace.ClientTrace
+	scope          Scope
+	interimsHooked bool // a hook above takes the 1xx responses, and so sets their limit
+	maybeHTTP2     bool // a connection without TLS is taken to speak HTTP/2
 
-	mu                sync.Mutex
-	resends           int  // still allowed
-	vouched           bool // a transport underneath resends only what was not processed
-	sought, connected bool
-	resent            bool
-	latest            try
-	tries             int // on HTTP/2
+	mu                        sync.Mutex
+	resends                   int  // still allowed
+	vouched                   bool // a transport underneath resends only what was not processed
+	sought, connected         bool
+	resent                    bool
+	headerLimit, interimBytes int64
+	latest                    try
+	tries                     int // on HTTP/2
 }
 
 // try is the sending of a request on one connection.
@@ -46,8 +54,11 @@ type try struct {
 }
 
 func (c *Courier) trace(req *http.Request, terms Terms, scope Scope) (*http.Response, Report, error) {
-	Vouch(req.Context()) // for a stack of ours above this one
-	t := &tracer{scope: scope, maybeHTTP2: !c.http1.Load(), resends: terms.Resends}
+	Vouch(req.Context(), math.MaxInt64) // for a stack of ours above this one
+	t := &tracer{scope: scope, maybeHTTP2: !c.http1.Load(), resends: terms.Resends, headerLimit: c.headerLimit}
+	if above := httptrace.ContextClientTrace(req.Context()); above != nil {
+		t.interimsHooked = above.Got1xxResponse != nil
+	}
 	t.hooks = httptrace.ClientTrace{
 		GetConn:              func(string) { t.update(func() { t.sought = true }) },
 		GotConn:              t.gotConn,
@@ -84,10 +95,22 @@ func (t *tracer) update(change func()) {
 	change()
 }
 
-func (t *tracer) gotInterim(int, textproto.MIMEHeader) error {
-	t.update(func() { t.latest.answered = false }) // the stream can still be reset
+// gotInterim also keeps to net/http's limit on 1xx responses, which net/http leaves to any such hook.
+func (t *tracer) gotInterim(_ int, h textproto.MIMEHeader) (err error) {
+	size := len("HTTP/1.1 103 Early Hints\r\n\r\n")
+	for name, values := range h {
+		for _, value := range values {
+			size += len(name) + len(value) + len(": \r\n")
+		}
+	}
+	t.update(func() {
+		t.latest.answered = false // the stream can still be reset
+		if t.interimBytes += int64(size); t.interimBytes > t.headerLimit && !t.interimsHooked {
+			err = errInterims
+		}
+	})
 	t.scope.Interim()
-	return nil
+	return err
 }
 
 // wroteField tells the protocol of a connection without TLS: only HTTP/2 has the field ":method".
@@ -119,7 +142,7 @@ func (t *tracer) beginTry(info httptrace.GotConnInfo) bool {
 		return true
 	}
 	// PROTOCOL_ERROR retires its connection, so the same one again means REFUSED_STREAM.
-	if sameConn := info.Reused && info.Conn == previous.conn; previous.written && !sameConn && !t.vouched {
+	if sameConn := info.Reused && nethttp.Identical(info.Conn, previous.conn); previous.written && !sameConn && !t.vouched {
 		t.resends--
 	}
 	t.tries++
@@ -150,10 +173,10 @@ type Safe struct{}
 func (Safe) resendsSafely() {}
 
 // Vouch tells the Courier above, through any wrappers in between, that resends
-// of the request with this context are safe.
-func Vouch(ctx context.Context) {
+// of the request with this context are safe, and what the limit on its response headers is.
+func Vouch(ctx context.Context, headerLimit int64) {
 	if t, ok := ctx.Value(tracerKey{}).(*tracer); ok {
-		t.update(func() { t.vouched = true })
+		t.update(func() { t.vouched, t.headerLimit = true, headerLimit })
 	}
 }
 

@@ -9,15 +9,16 @@ import (
 	"time"
 )
 
-// DefaultTimeout applies to a context that carries none.
+// DefaultTimeout is how long an attempt that can be retried waits for a dial, unless its context sets a limit.
 const DefaultTimeout = 3 * time.Second
 
 // ErrSuperseded is the cause with which to cut an attempt that is not needed any more.
 var ErrSuperseded = errors.New("resilienthttp: another attempt answered first")
 
 type (
-	timeoutKey struct{}
-	pathKey    struct{}
+	timeoutKey   struct{}
+	retriableKey struct{}
+	pathKey      struct{}
 )
 
 // WithTimeout returns a context whose dials end after d. Zero means no limit.
@@ -25,13 +26,26 @@ func WithTimeout(ctx context.Context, d time.Duration) context.Context {
 	return context.WithValue(ctx, timeoutKey{}, d)
 }
 
-// Timeout returns the limit for a dial made with ctx.
-func Timeout(ctx context.Context) time.Duration {
-	if d, ok := ctx.Value(timeoutKey{}).(time.Duration); ok {
-		return d
-	}
-	return DefaultTimeout
+// Timeout returns the limit that [WithTimeout] has set, if it has set one.
+func Timeout(ctx context.Context) (limit time.Duration, set bool) {
+	limit, set = ctx.Value(timeoutKey{}).(time.Duration)
+	return limit, set
 }
+
+// Retriable is the context of an attempt that will be retried if it gets no connection. It is
+// a type, and no value in a context, so that it can be part of an allocation that is made anyway.
+type Retriable struct{ context.Context }
+
+// Value implements context.Context.
+func (r *Retriable) Value(key any) any {
+	if key == (retriableKey{}) {
+		return r
+	}
+	return r.Context.Value(key)
+}
+
+// IsRetriable reports whether ctx is or descends from a [Retriable].
+func IsRetriable(ctx context.Context) bool { return ctx.Value(retriableKey{}) != nil }
 
 // Pin is one address of a host's name. The zero Pin leaves the choice to the base transport.
 type Pin struct {
@@ -52,7 +66,7 @@ type Resolver interface {
 // Path says which of a host's connections a request wants.
 type Path struct {
 	Pin   Pin
-	Spare bool // not the usual ones, which may have died in silence
+	Fresh bool // not the HTTP/2 connection in use, which may have died in silence
 }
 
 // PathOf returns the Path that ctx carries, or the zero Path.
@@ -61,12 +75,12 @@ func PathOf(ctx context.Context) Path {
 	return p
 }
 
-// WithSpare returns a context whose request avoids the host's usual connections.
-func WithSpare(ctx context.Context) context.Context {
+// WithFresh returns a context whose request takes the host off its HTTP/2 connection, unless that is new.
+func WithFresh(ctx context.Context) context.Context {
 	return context.WithValue(ctx, pathKey{}, Path{PathOf(ctx).Pin, true})
 }
 
 // WithPin returns a context whose request goes to one address.
 func WithPin(ctx context.Context, pin Pin) context.Context {
-	return context.WithValue(ctx, pathKey{}, Path{pin, PathOf(ctx).Spare})
+	return context.WithValue(ctx, pathKey{}, Path{pin, PathOf(ctx).Fresh})
 }

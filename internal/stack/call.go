@@ -94,6 +94,8 @@ type Attempt struct {
 	// Extra says that the call layers did not admit this attempt: it is a hedge, or a
 	// retry that has not passed through them again.
 	Extra bool
+	// Retriable says that another attempt will follow if this one gets no connection.
+	Retriable bool
 	// Beside says that the attempt runs while an earlier one is still waiting for its answer.
 	Beside bool
 	// Replaces is the previous attempt's response body. It is closed as this one is sent.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
-	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // DefaultBase returns what a nil next stands for.
@@ -38,6 +37,7 @@ type follower struct {
 	from   *http.Transport
 	idle   int
 	cloned sync.Once
+	base   *sharedBase // kept, so that other clients can find it
 	// above is a replacement that has led back to us. It is a wrapper that callers
 	// reach us through, and should not see their requests a second time.
 	//
@@ -65,7 +65,7 @@ func (f *follower) RoundTrip(req *http.Request) (*http.Response, error) {
 // underneath returns our base, which it makes when first asked. So a client in a package-level
 // variable still gets the proxy or the TLS roots that main sets on http.DefaultTransport.
 func (f *follower) underneath() http.RoundTripper {
-	f.cloned.Do(func() { f.next = transport.NewBase(f.from, f.idle) })
+	f.cloned.Do(func() { f.base = baseFor(f.from, f.idle); f.next = f.base.RoundTripper })
 	return f.next
 }
 

@@ -3,8 +3,8 @@ package stack
 import (
 	"net/http"
 	"reflect"
-	"runtime"
 
+	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -27,7 +27,8 @@ func (d *Decorator) underneath() http.RoundTripper { return d.base }
 func Opaque(rt http.RoundTripper) bool {
 	switch t := rt.(type) {
 	case *http.Transport:
-		return t == nil || mayPickByCaller(t.Proxy)
+		// A user's Proxy function sees the context, and can return a proxy with each caller's own password.
+		return t == nil || t.Proxy != nil && !nethttp.IsOwnProxy(t.Proxy)
 	case interface{ Template() *http.Transport }:
 		return structOf(rt).PkgPath() != reflect.TypeFor[transport.Class]().PkgPath() || Opaque(t.Template())
 	case interface{ underneath() http.RoundTripper }:
@@ -55,18 +56,4 @@ func structOf(rt http.RoundTripper) reflect.Type {
 		return t.Elem()
 	}
 	return t
-}
-
-// mayPickByCaller reports whether proxy is a user's function, which sees the
-// context and can return a proxy with each caller's own password. Those that
-// net/http provides, ProxyFromEnvironment and ProxyURL, go by the URL alone.
-// Functions cannot be compared, so the two are known by their source file.
-func mayPickByCaller(proxy any) bool {
-	return !reflect.ValueOf(proxy).IsNil() && sourceFile(proxy) != sourceFile(http.ProxyFromEnvironment)
-}
-
-func sourceFile(function any) string {
-	pc := reflect.ValueOf(function).Pointer()
-	file, _ := runtime.FuncForPC(pc).FileLine(pc)
-	return file
 }

@@ -4,11 +4,12 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"unicode"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 )
 
 const methodQuery = "QUERY" // RFC 10008
@@ -36,20 +37,11 @@ func malformed(req *http.Request, err error) bool {
 	case req.Header == nil, !validFields(req.Header), !validFields(req.Trailer), forbiddenTrailer(req.Trailer):
 	case strings.ContainsFunc(u.RawQuery+u.Opaque, isControl):
 	case req.ContentLength != 0 && req.Body == nil:
-	case refusedByProtocol(err):
+	case nethttp.IsBadRequest(err):
 	default:
 		return false
 	}
 	return true
-}
-
-// refusedByProtocol knows the checks that depend on the HTTP version.
-func refusedByProtocol(err error) bool {
-	text := err.Error()
-	return slices.ContainsFunc([]string{
-		"invalid Host header", "invalid request :path", "request header: ",
-		"request header list larger", "http: ContentLength=", "larger than specified content length",
-	}, func(sign string) bool { return strings.Contains(text, sign) })
 }
 
 // forbiddenTrailer does not go by the error, since net/http may report the

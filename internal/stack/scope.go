@@ -21,11 +21,12 @@ type Scope struct {
 	Timer alarm.Timer
 	Began mono.Time
 
-	req     http.Request
-	cancel  context.CancelCauseFunc
-	cause   atomic.Pointer[error] // why it was cut, or settled once it cannot be
-	upload  *body.Upload
-	interim atomic.Int64 // when the latest 1xx response came
+	req       http.Request
+	retriable dial.Retriable
+	cancel    context.CancelCauseFunc
+	cause     atomic.Pointer[error] // why it was cut, or settled once it cannot be
+	upload    *body.Upload
+	interim   atomic.Int64 // when the latest 1xx response came
 }
 
 // settled is compared by address only.
@@ -34,6 +35,10 @@ var settled error
 // Open changes a to run in s, beginning now.
 func (s *Scope) Open(a *Attempt) {
 	ctx, cancel := context.WithCancelCause(a.Req.Context())
+	if a.Retriable {
+		s.retriable.Context = ctx
+		ctx = &s.retriable
+	}
 	s.req, s.cancel, s.upload = *a.Req.WithContext(ctx), cancel, a.Upload
 	s.Timer, s.Began = alarm.Start()
 	a.Req, a.Scope = &s.req, s

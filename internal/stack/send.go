@@ -9,6 +9,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/alarm"
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
+	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -34,6 +35,9 @@ func (w *wire) send(a Attempt) (r Result) {
 	if a.Scope == nil && (a.Guard != nil || a.Overdue != nil) {
 		new(Scope).Open(&a)
 		defer func() { a.Scope.EndWith(&r) }() // r is zero after a panic
+	}
+	if a.Scope == nil && a.Retriable {
+		a.Req = a.Req.WithContext(&dial.Retriable{Context: a.Req.Context()})
 	}
 	req, err := withBody(&a)
 	if err != nil {

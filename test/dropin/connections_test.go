@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -144,19 +145,17 @@ func TestIdleConnectionsMakeWayAtAServersDoor(t *testing.T) {
 		assert.Zero(t, failures(rt, http.MethodPost, s.url, 60, 0))
 		assert.Less(t, time.Since(start), 200*time.Millisecond)
 	})
-	for name, waiting := range map[string]int{"though a newer call has given up there": 1, "but not for a call that has given up": 0} {
-		bubble(t, name, func(t *testing.T) {
-			s := serve(t, http1, after(50*time.Millisecond, briefly), hang)
-			open, base := s.countOpen(), s.base()
-			for range 1 + waiting {
-				go get(t, base, s.url)
-				time.Sleep(time.Millisecond)
-			}
-			stub.Get(canceledAfter(t, time.Millisecond, nil), base, s.url)
-			time.Sleep(time.Second)
-			assert.EqualValues(t, 1, open.Load(), "that of the waiting call, or else the idle one")
+	bubble(t, "but those that net/http would keep stay", func(t *testing.T) {
+		s := serve(t, http1, append(slices.Repeat([]http.HandlerFunc{briefly}, 9), hang)...)
+		open, base := s.countOpen(), s.base()
+		go stub.Together(10, func(i int) stub.Result {
+			time.Sleep(time.Duration(i) * time.Microsecond)
+			return get(t, base, s.url)
 		})
-	}
+		time.Sleep(time.Minute)
+		assert.EqualValues(t, 1+http.DefaultMaxIdleConnsPerHost, open.Load())
+		assert.Equal(t, 10, s.count(), "closing sends nothing")
+	})
 	bubble(t, "but not for a long poll", func(t *testing.T) {
 		s := serve(t, http1, hang, briefly)
 		rt := s.ours()
@@ -233,7 +232,7 @@ func TestSettingsOfTheClonedTransportHold(t *testing.T) {
 			<-ctx.Done()
 			return nil, ctx.Err()
 		}}
-		assert.ErrorContains(t, get(t, transport.NewBase(silent, 1), stub.URL).Err, "after 3s; raise Timeout.Connect")
+		assert.ErrorContains(t, get(t, tuned(transport.NewBase(silent, 1), func(p *policy) { p.Timeout.Connect = time.Second }), stub.URL).Err, "after 1s; raise Timeout.Connect")
 	})
 }
 

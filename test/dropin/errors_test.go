@@ -27,7 +27,7 @@ func TestOurTimeoutIsATimeoutToEveryCheck(t *testing.T) {
 	for field, edit := range map[string]func(*policy){
 		"Timeout.Total":   nil,
 		"Timeout.Attempt": func(p *policy) { p.Timeout.Attempt = time.Second },
-		"Timeout.Connect": nil,
+		"Timeout.Connect": func(p *policy) { p.Timeout.Connect = time.Second },
 	} {
 		t.Run(field, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {

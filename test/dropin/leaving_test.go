@@ -175,16 +175,14 @@ func TestWhichConnectionsAreLeft(t *testing.T) {
 		get(t, base, s.url)
 		assert.EqualValues(t, 3, s.dialled.Load())
 	})
-	bubble(t, "a spare one only once it has failed", func(t *testing.T) {
-		s := serve(t, http2, briefly, reply(503, ""), briefly)
+	bubble(t, "an HTTP/2 one that a request suspects, once a second at most", func(t *testing.T) {
+		s := serve(t, http2, briefly)
 		base := s.base()
-		for _, dials := range []int{1, 1, 2} {
-			stub.Get(dial.WithSpare(t.Context()), base, s.url)
-			assert.EqualValues(t, dials, s.dialled.Load())
-		}
-		s.play(reply(503, ""), briefly)
-		stub.Get(dial.WithSpare(t.Context()), base, s.url)
-		assert.False(t, reused(dial.WithSpare(t.Context()), base, s.url))
+		get(t, base, s.url)
+		assert.False(t, reused(dial.WithFresh(t.Context()), base, s.url))
+		assert.True(t, reused(dial.WithFresh(t.Context()), base, s.url))
+		time.Sleep(time.Second)
+		assert.False(t, reused(dial.WithFresh(t.Context()), base, s.url))
 	})
 }
 
@@ -237,9 +235,9 @@ func TestConnectionThatIsLeft(t *testing.T) {
 			return connect(ctx, network, addr)
 		}
 		base := s.base()
-		go stub.Get(dial.WithSpare(t.Context()), base, s.url)
+		go stub.Get(dial.WithFresh(t.Context()), base, s.url)
 		time.Sleep(1500 * time.Millisecond)
-		stub.Get(dial.WithSpare(t.Context()), base, s.url)
+		stub.Get(dial.WithFresh(t.Context()), base, s.url)
 		time.Sleep(time.Minute)
 		assert.EqualValues(t, 1, open.Load())
 	})
@@ -267,11 +265,11 @@ func TestConnectionThatIsLeft(t *testing.T) {
 		time.AfterFunc(100*time.Millisecond, func() { assert.EqualValues(t, 2, open.Load()) })
 		failures(base, http.MethodGet, s.url, 4, 10*time.Millisecond)
 	})
-	bubble(t, "is not replaced by a spare that has died since", func(t *testing.T) {
+	bubble(t, "is not replaced by one that has died since", func(t *testing.T) {
 		s := serve(t, http2, briefly)
 		base := s.base()
 		for range 2 {
-			assertAnswer(t, stub.Get(dial.WithSpare(within(t, time.Second)), base, s.url), 200, "ok")
+			assertAnswer(t, stub.Get(dial.WithFresh(within(t, time.Second)), base, s.url), 200, "ok")
 			s.eachLink(func(l *link) { l.silent.Store(true) })
 			time.Sleep(time.Minute)
 		}

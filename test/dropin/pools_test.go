@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -64,23 +63,6 @@ func TestLimitsOverAllHosts(t *testing.T) {
 		get(t, base, other(s, 1))
 		assert.True(t, reused(t.Context(), base, s.url))
 	})
-	for most, want := range map[int]int32{0: 1 + 4 + 1, 4: 4 + 4 + 1} {
-		bubble(t, fmt.Sprint("idle connections of busy hosts, with MaxConnsPerHost ", most), func(t *testing.T) {
-			s := serve(t, http1)
-			s.plain.MaxConnsPerHost = most
-			open, base := s.countOpen(), transport.NewBase(s.plain, 4)
-			for i := range 2 {
-				s.play(briefly)
-				failures(base, http.MethodGet, other(s, i), 4, 0)
-				s.play(hang, briefly)
-				go get(t, base, other(s, i))
-				time.Sleep(time.Millisecond)
-			}
-			get(t, base, s.url)
-			assert.True(t, reused(t.Context(), base, s.url), "the newest host stays")
-			assert.Equal(t, want, open.Load())
-		})
-	}
 	bubble(t, "hosts behind a user's TLS dialer", func(t *testing.T) {
 		s := serve(t, http1, reply(200, ""))
 		open := s.countOpen()
@@ -120,12 +102,12 @@ func TestWhichAddressIsDialled(t *testing.T) {
 	}
 	post := func(rt http.RoundTripper) string { return call(t, rt, http.MethodPost, set.URL, "order").Content }
 
-	t.Run("the same, though the name server changes their order", func(t *testing.T) {
+	t.Run("the first that the name server gives, while the host is healthy", func(t *testing.T) {
 		base := newBase(nil)
 		require.Equal(t, "0", post(base))
 		set.Set(0, set.Addrs[1], set.Addrs[0])
 		(&http.Client{Transport: base}).CloseIdleConnections()
-		assert.Equal(t, "0", post(base))
+		assert.Equal(t, "1", post(base))
 	})
 	t.Run("another after a 503 to the very first call", func(t *testing.T) {
 		base := newBase(reply(503, "down"))
@@ -156,20 +138,6 @@ func TestWhichAddressIsDialled(t *testing.T) {
 			fault.Store(nil)
 			assert.Equal(t, "0", post(base))
 		}
-	})
-	t.Run("the same after one 503 on one of many connections", func(t *testing.T) {
-		var all sync.WaitGroup
-		all.Add(2)
-		base := newBase(func(w http.ResponseWriter, r *http.Request) {
-			if r.Method == http.MethodGet {
-				all.Done()
-				all.Wait()
-			}
-			reply(map[bool]int{true: 503, false: 200}[r.URL.Path == "/bad"], "0")(w, r)
-		})
-		// Both requests are sent before any answer, and so are traced.
-		stub.Together(2, func(i int) stub.Result { return get(t, base, set.URL+[]string{"/", "/bad"}[i]) })
-		assert.Equal(t, "0", post(base))
 	})
 	t.Run("the proxy's, whatever the pin", func(t *testing.T) {
 		from := set.Transport()
