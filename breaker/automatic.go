@@ -16,9 +16,9 @@ import (
 // For a host that answered every 2 s, that takes 16 s. Retries ride out a shorter blip.
 //
 // An open breaker goes on refusing calls for as long as a probe's answer takes, although the
-// host is back. So the failures must also span leastLatencies times the usual latency.
+// host is back. So the failures must also span leastLatencies times the quickest answer to such a request.
 const (
-	leastLatencies = 4
+	leastLatencies = 6
 	leastFailures  = 5
 	leastSpan      = time.Second
 	silentGaps     = 8
@@ -97,7 +97,7 @@ func (a *automatic) fail(req *http.Request, o outcome) {
 	ongoing, now := a.outage, mono.Now()
 	ongoing.add(req, o)
 	down := now.Sub(ongoing.since)
-	if !ongoing.open && down >= max(leastSpan, leastLatencies*o.usual) && a.stopped(now) {
+	if !ongoing.open && down >= max(leastSpan, leastLatencies*o.quickest) && a.stopped(now) {
 		ongoing.open, ongoing.nextProbe = true, now.Add(probeInterval(down))
 	}
 }

@@ -208,12 +208,12 @@ func TestBurstFollowsAProbeOfAHostThatNeverAnswered(t *testing.T) {
 	})
 }
 
-func TestSlowHostMustFailForFourOfItsLatencies(t *testing.T) {
+func TestSlowHostMustFailForSixOfItsQuickestAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
 		r.host.Play(stub.After(2*s, ok))
 		r.get("/items")
-		r.play("ffff.......f")
+		r.play("ffff...........f")
 		assert.Equal(t, closed, r.state())
 		r.play(".f")
 		assert.Equal(t, open, r.state())

@@ -111,7 +111,7 @@ func (l *layers) record(service *stack.Service, req *http.Request, t *ticket, o 
 }
 
 func (l *layers) judge(c *stack.Call, r *stack.Result) outcome {
-	o := outcome{start: c.Start, sent: r.Ended.Add(-r.Took), ended: r.Ended, status: r.Status(), usual: c.Expected.Usual}
+	o := outcome{start: c.Start, sent: r.Ended.Add(-r.Took), ended: r.Ended, status: r.Status(), quickest: c.Expected.Quickest}
 	switch slow := l.cfg.SlowCall; {
 	case r.Class == transport.Success && (slow == 0 || r.Took <= slow):
 		o.verdict = success

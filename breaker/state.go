@@ -83,7 +83,7 @@ type outcome struct {
 	start       mono.Time // of the call
 	sent, ended mono.Time // of its last attempt
 	status      int
-	usual       time.Duration // the latency of its kind, if that is known
+	quickest    time.Duration // of the answers to its kind, if there has been one
 }
 
 type verdict uint8

@@ -39,6 +39,8 @@ type Latency struct {
 	Answers int
 	// Usual is a moving average, and Slowest the longest of the last 128 to 256 answers.
 	Usual, Slowest time.Duration
+	// Quickest is the shortest answer ever. Unlike the others, it does not grow while the host is overloaded.
+	Quickest time.Duration
 	// Cut is the longest automatic limit at which a read was lately cut, or 0.
 	Cut time.Duration
 }
@@ -46,6 +48,7 @@ type Latency struct {
 func (k *Kind) add(took time.Duration) {
 	l := &k.latency
 	l.Usual, l.Slowest, k.epochSlowest = average(l.Usual, took), max(l.Slowest, took), max(k.epochSlowest, took)
+	l.Quickest = max(min(cmp.Or(l.Quickest, took), took), 1)
 	if l.Answers++; l.Answers%epoch == 0 {
 		l.Slowest, l.Cut, k.epochSlowest = k.epochSlowest, 0, 0
 	}
