@@ -1,13 +1,15 @@
 MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod))
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/$(LINT_VERSION)/golangci-lint
+NEXT_GO := go1.27.5
+PLATFORMS := windows/amd64 darwin/arm64 linux/386 js/wasm
 PROGRAMS := $(CURDIR)/bin/programs
 export PATH := $(PROGRAMS)/bin:$(PATH)
 
 # each runs a command in every module and stops at the first failure.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: bench demo programs soak test lint vet
+.PHONY: bench cross demo programs soak test test-next lint vet
 
 demo:
 	go run ./examples/demo
@@ -33,6 +35,13 @@ test:
 	$(call each,go test -race -p 4 -parallel 4 $$(go list ./... | grep -v /internal/sim$$ | sort -r))
 	go test -race ./internal/sim -run EveryKindOfWorld
 	go test ./internal/sim
+
+# test-next runs the root module's tests on the next version of Go, whose net/http differs inside.
+test-next:
+	GOTOOLCHAIN=$(NEXT_GO) go test -p 4 -parallel 4 ./...
+
+cross:
+	set -e; for platform in $(PLATFORMS); do GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done
 
 lint: $(LINT)
 	$(call each,$(LINT) run ./...)

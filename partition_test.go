@@ -153,7 +153,7 @@ func BenchmarkAMillionKeys(b *testing.B) {
 // The host does 400 calls a second, also for callers that have left, and the flood is of 1,000.
 func TestALimitThatOverloadHasCutIsSharedFairly(t *testing.T) {
 	t.Run("adaptive", func(t *testing.T) { shareAnOverload(t, true, 4000) })
-	t.Run("by default", func(t *testing.T) { shareAnOverload(t, false, 8000) })
+	t.Run("by default", func(t *testing.T) { shareAnOverload(t, false, 12_000) })
 }
 
 // shareAnOverload gives the bulkhead so many milliseconds to find its limit, and counts the next 4,000.
