@@ -39,6 +39,9 @@ type endpoint struct {
 	restEnd mono.Time
 }
 
+// IsEndpoint implements stack.Source.
+func (*endpoint) IsEndpoint() {}
+
 // clearlySlower returns the latency that is clearly slower than usual. The floor
 // keeps the jitter of a quick host, such as 4 ms against 1 ms, from counting.
 func clearlySlower(usual time.Duration) time.Duration { return 3*usual + 10*time.Millisecond }

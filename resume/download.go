@@ -43,7 +43,7 @@ type download struct {
 	part    stack.Result // zero between two parts
 	partAt  int64        // where the new bytes of part began
 	tries   int          // since the last good part
-	prefers any          // the endpoint to ask first, or nil
+	prefers stack.Source // the endpoint to ask first, or nil
 	err     error        // that has ended the download
 }
 

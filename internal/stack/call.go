@@ -42,7 +42,7 @@ type Origin struct {
 	// Tries is how many such calls have lately come before this one, and brought little.
 	Tries int
 	// Prefers is the endpoint for the first attempt, as [Result.From] gave it, or nil.
-	Prefers any
+	Prefers Source
 	// LeaderDue is zero unless several calls share the request. It is then the deadline of the first of them.
 	LeaderDue mono.Time
 
@@ -121,6 +121,9 @@ type Endpoints uint64
 
 // Endpoint returns the set that holds a host's i-th endpoint.
 func Endpoint(i int) Endpoints { return 1 << (uint(i) % 64) }
+
+// Source is the endpoint that a result came from. Only the balancer can look inside it.
+type Source interface{ IsEndpoint() }
 
 // Overdue is the alarm for an attempt that has had no answer for too long.
 type Overdue interface {

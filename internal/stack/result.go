@@ -32,8 +32,8 @@ type Result struct {
 	// Untried says that the attempt failed, and that a healthy endpoint is not among Tried.
 	Untried bool
 	Tried   Endpoints // by the call so far
-	// From is the endpoint that gave the result, or nil if the host is not balanced. Only the balancer knows its type.
-	From any
+	// From is the endpoint that gave the result, or nil if the host is not balanced.
+	From Source
 
 	// NotBefore, if set, is the earliest that the caller should get this refusal.
 	NotBefore mono.Time

@@ -30,7 +30,7 @@ type Tail struct {
 	Start   mono.Time     // of the call
 	Began   mono.Time     // when the headers came
 	Content header.Content
-	From    any     // as in Result
+	From    Source  // as in Result
 	Resumer Resumer // may be nil
 
 	auditors [2]Auditor // the balancer's and the breaker's
