@@ -39,7 +39,10 @@ func Waits(req *http.Request) (longest time.Duration, asks bool) {
 			}
 		}
 	}
-	return longest, asks || acceptsEvents(req.Header["Accept"]) || acceptsEvents(req.Header["accept"])
+	for _, key := range [...]string{"Accept", "accept"} {
+		asks = asks || acceptsEvents(req.Header[key])
+	}
+	return longest, asks
 }
 
 func acceptsEvents(accept []string) bool {
