@@ -94,7 +94,9 @@ func (t *Transport) adopt(s *service, host *rule) {
 	next.routes[0].Store(r)
 
 	before := s.routes
-	s.routes = nil
+	if s.mode != breaker.ForcedOpen { // or calls that wait at a removed route's breaker would not hear of its release
+		s.routes = nil
+	}
 	for _, rule := range host.routes {
 		if state := before[rule.scope]; state != nil { // calls may be waiting at its limits
 			s.keep(rule.scope, state)

@@ -13,7 +13,7 @@ import (
 
 // The breaker opens after leastFailures failed calls that span leastSpan, once
 // nothing has succeeded for silentGaps times the usual gap between successes.
-// For a host that answered every 2 s, that takes 16 s. Retries ride out a shorter blip.
+// For a host that answered every 2 s, that takes 16 s.
 //
 // An open breaker goes on refusing calls for as long as a probe's answer takes, although the
 // host is back. So the failures must also span leastLatencies times the quickest answer to such a request.

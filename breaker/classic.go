@@ -103,13 +103,12 @@ func (k *classic) shouldOpen(counts gobreaker.Counts) bool {
 
 func (k *classic) rule() transport.Rule { return k.why }
 
-func (k *classic) admit(c stack.Call, again bool, _ mono.Time) (ticket, *denial) {
-	_, due := k.status()
-	if turn := turnToProbe(&c, due); turn != due && turn > mono.Now() {
-		return ticket{}, &denial{nextProbe: turn, probing: k.state == gobreaker.StateHalfOpen}
-	}
-	if now := mono.Now(); again && due <= now && !hasTimeToProbe(&c, now) {
-		return ticket{}, &denial{nextProbe: due, probing: true}
+func (k *classic) admit(c stack.Call, _ bool, _ mono.Time) (ticket, *denial) {
+	state, due := k.status()
+	if state != transport.BreakerClosed {
+		if turn := turnToProbe(&c, due); turn != due && turn > mono.Now() {
+			return ticket{}, &denial{nextProbe: turn, probing: state == transport.BreakerHalfOpen}
+		}
 	}
 	if k.probesFull() && due <= mono.Now() {
 		k.release(k.probes[0], neither) // a probe that hangs must not keep a recovered host shut

@@ -75,7 +75,7 @@ func (o *outage) add(req *http.Request, failure outcome) {
 func (o *outage) admit(c *stack.Call, again bool, waitsUntil mono.Time) (probe bool, denied *denial) {
 	now, part := mono.Now(), o.suspects.condemned(c.Req)
 	switch {
-	case o.probeIsDue(c, part, now) && hasTimeToProbe(c, now):
+	case o.probeIsDue(c, part, now):
 		o.probe(part, now)
 		return true, nil
 	case part == nil:

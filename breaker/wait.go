@@ -10,23 +10,26 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// giveWay is how long a call that a failure would lose leaves a probe for one that can be sent again.
+// giveWay is how long a call that would make a poor probe waits for a better one to take its turn.
 const giveWay = time.Second
 
-// turnToProbe returns when c may take the probe that is due at the given time.
+// turnToProbe returns when c may take the probe that is due at the given time. A call that is short of time
+// gives way, and so does a call that a failure would lose, while it has the patience to.
 func turnToProbe(c *stack.Call, due mono.Time) mono.Time {
-	if later := due.Add(giveWay); c.LastChance && later < c.PatientUntil() {
+	switch cutoff, later := c.Cutoff(mono.Never), due.Add(giveWay); {
+	case shortOfTime(c, cutoff):
+		return due.Add(min(giveWay, cutoff.Sub(c.Start)/4))
+	case c.LastChance && later < c.PatientUntil():
 		return later
 	}
 	return due
 }
 
-// hasTimeToProbe reports whether c has ample time to spare beyond a usual answer: half of what it had at
-// its start, or three more such answers. Otherwise the calls that have waited longest would take every probe, time out,
-// and keep the breaker open for good.
-func hasTimeToProbe(c *stack.Call, now mono.Time) bool {
-	cutoff, ample := c.Cutoff(mono.Never), cmp.Or(3*c.Expected.Usual, timelimit.Short)
-	return cutoff.Sub(now) >= min(ample, cutoff.Sub(c.Start)/2)
+// shortOfTime reports whether c has waited away half its time, and has less than three usual answers' time to
+// spare. If such calls took every probe, they would time out and keep the breaker open for good.
+func shortOfTime(c *stack.Call, cutoff mono.Time) bool {
+	ample := cmp.Or(3*c.Expected.Usual, timelimit.Short)
+	return mono.Until(cutoff) < min(ample, cutoff.Sub(c.Start)/2)
 }
 
 // lines is where calls wait for the breaker under MaxWait or patience. The call at the head
@@ -83,7 +86,7 @@ func (l *layers) wait(c *stack.Call, denied *denial, t *ticket) (since mono.Time
 			}
 		case denied.nextProbe > now:
 			c.Sleep(min(until, denied.nextProbe).Sub(now), denied.changed)
-		default: // a probe is due already, but c has too little time to go as that probe
+		default: // a probe is due already, but the circuit has no place for it
 			c.Sleep(until.Sub(now), denied.changed)
 		}
 		if c.Req.Context().Err() != nil {

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
-	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -46,7 +45,7 @@ func (s *State) Rule() transport.Rule {
 }
 
 // TryAcquire takes a slot for a hedge, if one is free and no call is waiting.
-func (s *State) TryAcquire() bool { return s.pool.tryAcquire(false, mono.Now()) }
+func (s *State) TryAcquire() bool { return s.pool.tryAcquire(false) }
 
 // Release gives back a slot from TryAcquire.
 func (s *State) Release() { s.pool.release() }
@@ -57,7 +56,7 @@ func (s *State) occupy(cfg Config) stack.CallLayer {
 	return func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) (r stack.Result) {
 			var waited delay
-			if !s.pool.tryAcquire(c.Polls, c.Start) && !s.pool.await(&c, &waited) {
+			if !s.pool.tryAcquire(c.Polls) && !s.pool.await(&c, &waited) {
 				waited.note(&c)
 				r = c.GiveUp(ErrFull, transport.ReasonBulkheadFull, waited.rule, c.Latency().Usual)
 				r.HostDown = waited.rule.Name == transport.RuleSilence
@@ -67,7 +66,7 @@ func (s *State) occupy(cfg Config) stack.CallLayer {
 				l := s.pool.leaseUntilHeaders(rpc)
 				defer l.BodyEnded()
 			} else {
-				defer s.handOn(&r)
+				defer s.handOn(&c, &r)
 			}
 			waited.note(&c)
 			return next(c)
@@ -76,8 +75,9 @@ func (s *State) occupy(cfg Config) stack.CallLayer {
 }
 
 // handOn leases a call's slot to an ordinary response body, and otherwise frees it. After a panic r is zero.
-func (s *State) handOn(r *stack.Result) {
-	if r.Body == body.Ordinary {
+// A failure that will be repeated from above gets no lease, or its own retry would wait for that slot.
+func (s *State) handOn(c *stack.Call, r *stack.Result) {
+	if repeated := c.Repeater != nil && stack.MayPass(r.Class); r.Body == body.Ordinary && !repeated {
 		s.pool.leaseToBody(r.Resp, r.Ended)
 	} else {
 		s.pool.release()

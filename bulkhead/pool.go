@@ -45,21 +45,21 @@ func (p *pool) configure(cfg Config) {
 	p.dispatch()
 }
 
-func (p *pool) tryAcquire(polls bool, now mono.Time) bool {
+func (p *pool) tryAcquire(polls bool) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.take(polls, now)
+	return p.take(polls)
 }
 
 // take takes a slot if one is free. While calls wait, dispatch leaves none under the limit.
 // A long poll keeps the host no busier than an idle connection does, so under an automatic
 // limit it needs only a free slot.
-func (p *pool) take(polls bool, now mono.Time) bool {
+func (p *pool) take(polls bool) bool {
 	if exempt := polls && p.fixed == 0; p.full() || !exempt && !p.hasRoom() {
 		return false
 	}
 	if p.awaiting == 0 {
-		p.silence.since = now
+		p.silence.since = mono.Now()
 	}
 	p.awaiting++
 	return true

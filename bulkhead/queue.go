@@ -69,7 +69,7 @@ func (p *pool) join(c *stack.Call, cutoff mono.Time) (w *waiter, got bool) {
 	p.dispatch()
 	silent := p.heldBySilence()
 	switch {
-	case p.take(c.Polls, now):
+	case p.take(c.Polls):
 		return nil, true
 	case silent && (now.Sub(p.silence.since) < 2*slowest || p.silence.probe(now)): // such calls have been that slow before, or c is a probe
 		p.awaiting++

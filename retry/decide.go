@@ -90,7 +90,8 @@ func (s *series) asked() time.Duration {
 }
 
 // futile reports whether the retry is withheld because those like it have not helped. That says
-// little of a retry to another endpoint, or of a request that never reached the host. Those go as trials.
+// little of a retry to another endpoint, or of a request that never reached the host. Those all go,
+// but as trials, or the failovers of one broken URL would take the whole budget.
 func (s *series) futile() bool {
 	futile, due := s.futility.judge(s.call.Kind, s.call.Req.URL, s.call.Service.Evidence.Host().NewestSuccess)
 	exempt := s.failsOver() || !s.latest.MayHaveArrived || s.stillRunning()

@@ -2,6 +2,7 @@ package retry
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"time"
 
@@ -61,6 +62,9 @@ func (p *patient) lastChance() bool {
 // retry waits and makes the next attempt, or says why there is none.
 func (p *patient) retry() (withheld transport.Reason) {
 	asked, left := p.asked(), p.call.PatienceLeft()
+	if cut, ours := errors.AsType[*transport.TimeoutError](p.latest.Err); left == 0 && ours && cut.Field == "Timeout.Total" {
+		return transport.ReasonDeadline // only patience gives an attempt the automatic limit afresh
+	}
 	if asked >= left { // the patience cannot help, so the usual rules apply
 		return p.series.retry()
 	}

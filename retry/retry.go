@@ -9,6 +9,8 @@
 // Two rules keep retries from becoming a storm. Each host has a budget, which only failed
 // retries spend. And once eight retries of one kind of request have failed although
 // the host is up, only one call in twenty of that kind is retried.
+//
+// A call with patience goes past MaxAttempts while the host is down or throttling, and waits for the budget.
 package retry
 
 import (

@@ -1,5 +1,5 @@
-// Package timeout cuts calls that are stuck, and only those. By default its limits
-// end at the response headers; a download or an upload may take as long as it keeps moving.
+// Package timeout cuts calls that take too long. By default its limits end at the
+// response headers; a download or an upload may take as long as it keeps moving.
 package timeout
 
 import (

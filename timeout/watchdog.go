@@ -44,7 +44,7 @@ func (w *watchdog) awaitHeaders(a *stack.Attempt) {
 	if a.Automatic > 0 && a.Patience > 0 { // requests that hang must not use up the patience
 		w.limits.Deadline, w.limits.Total = w.Began.Add(a.Automatic), a.Automatic
 		if a.Number > 1 {
-			w.longest = timelimit.Overtime(a.Automatic)
+			w.longest = min(timelimit.Overtime(a.Automatic), a.Deadline.Sub(w.Began))
 		}
 	}
 	at := mono.Never

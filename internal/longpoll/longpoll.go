@@ -14,8 +14,7 @@ import (
 
 // Waits reports whether req asks the server to wait before it answers, as with
 // ?wait=60s, ?index=7, ?watch=true or "Prefer: wait=10". A value such as false or
-// 0 does not ask. A request that accepts an event stream does, since the headers of
-// such a stream may come only with its first event.
+// 0 does not ask.
 //
 // The duration is the longest that req states, or 0 if it states none. A bare
 // number is taken for seconds unless its name says milliseconds, so the caller
@@ -39,16 +38,16 @@ func Waits(req *http.Request) (longest time.Duration, asks bool) {
 			}
 		}
 	}
-	for _, key := range [...]string{"Accept", "accept"} {
-		asks = asks || acceptsEvents(req.Header[key])
-	}
 	return longest, asks
 }
 
-func acceptsEvents(accept []string) bool {
-	for member := range header.List(accept) {
-		if media, _, _ := strings.Cut(member, ";"); header.Is(strings.TrimSpace(media), "text/event-stream") {
-			return true
+// AcceptsEvents reports whether req accepts an event stream, whose headers may come only with its first event.
+func AcceptsEvents(req *http.Request) bool {
+	for _, key := range [...]string{"Accept", "accept"} {
+		for member := range header.List(req.Header[key]) {
+			if media, _, _ := strings.Cut(member, ";"); header.Is(strings.TrimSpace(media), "text/event-stream") {
+				return true
+			}
 		}
 	}
 	return false

@@ -62,7 +62,8 @@ func (r *Route) run(part Caller, req *http.Request, options *Options) Result {
 	o.route, o.Replaced, o.OnlyReads = r, Replaced(r.base), IsRead(req) || options.MarkedSafe(req)
 	o.Patience = *cmp.Or(options.Patience, &r.patience)
 	o.PollsFor, o.Polls = longpoll.Waits(req)
-	if o.Polls = o.Polls || body.IsRPC(req); !o.Polls {
+	awaitsEvents := o.OnlyReads && longpoll.AcceptsEvents(req) // a write has long enough already
+	if o.Polls = o.Polls || awaitsEvents || body.IsRPC(req); !o.Polls {
 		o.Kind, o.Expected = r.service.Evidence.KindOf(req)
 	}
 	returned := false

@@ -149,7 +149,7 @@ func (t *Tail) Judge(err error) transport.Class {
 // has paused after a whole line, or waits for the caller's own upload.
 func (t *Tail) mayBeQuiet() bool {
 	_, polls := longpoll.Waits(t.Req)
-	return t.stream || polls || t.upload.Progress().Waiting || t.Count() > 0 && !t.MidLine()
+	return t.stream || polls || longpoll.AcceptsEvents(t.Req) || t.upload.Progress().Waiting || t.Count() > 0 && !t.MidLine()
 }
 
 // Doubt says whether headers have stopped being proof of success, as they do when a

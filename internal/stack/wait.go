@@ -22,7 +22,7 @@ func (c *Call) PatientUntil() mono.Time {
 	if c.Patience == 0 {
 		return 0
 	}
-	return c.Cutoff(c.Start.Add(c.Patience))
+	return min(c.Cutoff(c.Start.Add(c.Patience)), c.LastMoment())
 }
 
 // PatienceLeft returns how much longer c would rather wait than fail, or 0.

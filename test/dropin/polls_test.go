@@ -1,9 +1,11 @@
 package dropin_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -19,6 +21,21 @@ func TestEventStreamMayHoldItsHeadersForItsFirstEvent(t *testing.T) {
 			return get(t, rt, "https://api.test/updates", "Accept", accept).Content
 		})
 	}
+}
+
+// An MCP client accepts an event stream on every POST.
+func TestWritesThatAcceptAnEventStreamStillOpenTheBreakerInAHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Hang())
+		rt := resilienthttp.New(host)
+		stub.Together(600, func(i int) stub.Result {
+			time.Sleep(time.Duration(i) * 100 * time.Millisecond)
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+			defer cancel()
+			return stub.Do(rt, stub.Request(ctx, http.MethodPost, stub.URL, "{}", "Accept", "application/json, text/event-stream"))
+		})
+		assert.Less(t, host.Count(), 300)
+	})
 }
 
 // Consul adds up to a sixteenth to the wait that it is asked for.

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
@@ -94,5 +95,30 @@ func TestACallThatLeavesDoesNotStrandThoseBehindIt(t *testing.T) {
 			return stub.Get(t.Context(), rt, item(i))
 		})
 		allSucceed(t, 56*time.Second, time.Minute, results[50:]...)
+	})
+}
+
+// A program that waits for its dependency at start-up knows nothing of its latency.
+func TestACallLateInItsTimeStillFindsTheHostBack(t *testing.T) {
+	for name, breakerKind := range map[string]edit{"automatic": func(*policy) {}, "classic": func(p *policy) { p.Breaker.Failures = 3 }} {
+		t.Run(name, func(t *testing.T) {
+			deadlines := map[string]time.Duration{"10 s": 10 * time.Second, "a minute": time.Minute}
+			eachCase(t, deadlines, func(t *testing.T, deadline time.Duration) {
+				back := deadline * 2 / 3
+				rt := patient(downFor(back, refused), breakerKind)
+				allSucceed(t, back, deadline, stub.Together(8, func(int) stub.Result { return stub.GetWithin(deadline, rt, stub.URL) })...)
+			})
+		})
+	}
+}
+
+func TestACallThatWaitsAtARemovedRouteHearsOfTheRelease(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		waits := resilienthttp.WithHost("api.test", func(p *policy) { p.Patience = patience })
+		rt := resilienthttp.New(ok, waits, resilienthttp.WithRoute("api.test", "/items", func(p *policy) { p.Breaker.Failures = 9 }))
+		require.NoError(t, rt.SetBreaker("api.test", breaker.ForcedOpen))
+		time.AfterFunc(time.Second, func() { assert.NoError(t, rt.Reload(waits)) })
+		time.AfterFunc(time.Minute, func() { assert.NoError(t, rt.SetBreaker("api.test", breaker.Automatic)) })
+		allSucceed(t, time.Minute, time.Minute+latency, stub.Get(t.Context(), rt, stub.URL))
 	})
 }

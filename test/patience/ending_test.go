@@ -120,3 +120,19 @@ func TestAHugePatienceDoesNotOverflow(t *testing.T) {
 		}
 	})
 }
+
+func TestADeadlineThatEndsThePatienceLeavesTheLastFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for range 20 {
+			assert.Equal(t, http.StatusServiceUnavailable, stub.GetWithin(10*time.Second, patient(stub.Status(503)), stub.URL).Status)
+		}
+	})
+}
+
+func TestAHangOutlastsThePatienceByOneTimeLimitAtMost(t *testing.T) {
+	eachCase(t, map[string]time.Duration{"a second": time.Second, "a minute": time.Minute}, func(t *testing.T, d time.Duration) {
+		r := stub.Get(resilienthttp.WithPatience(t.Context(), d), patient(stub.Hang()), stub.URL)
+		assert.ErrorIs(t, r.Err, context.DeadlineExceeded)
+		within(t, max(d, 30*time.Second), d+30*time.Second, r.Took)
+	})
+}

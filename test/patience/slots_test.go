@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/bulkhead"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
@@ -107,4 +109,21 @@ func trickle(ctx context.Context, w io.Writer) {
 	for stub.Sleep(ctx, time.Second) {
 		_, _ = io.WriteString(w, ".")
 	}
+}
+
+func TestALongFailedResponseHoldsNoSlotFromItsOwnRetry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Reply(http.StatusServiceUnavailable, strings.Repeat("x", 100<<10)), ok)
+		rt := patient(host, func(p *policy) { p.Bulkhead.MaxConcurrent = 1 })
+		allSucceed(t, 0, 100*ms, stub.Get(t.Context(), rt, stub.URL))
+	})
+}
+
+func TestTimeAtTheBreakerIsNoSilenceOfTheHost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := patient(stub.After(5*time.Second, stub.Status(http.StatusOK)))
+		assert.NoError(t, rt.SetBreaker("api.test", breaker.ForcedOpen))
+		time.AfterFunc(time.Minute, func() { assert.NoError(t, rt.SetBreaker("api.test", breaker.Automatic)) })
+		allSucceed(t, 65*time.Second, 65*time.Second, getItems(t.Context(), rt, 2000)...)
+	})
 }
