@@ -20,7 +20,7 @@ import (
 type scope struct {
 	breaker  breaker.State
 	limiter  limiter.State
-	bulkhead bulkhead.Shared
+	bulkhead bulkhead.State
 	balance  balance.State
 }
 
@@ -74,7 +74,7 @@ func (all allLimits) Release() {
 func newLimits(key string, s *scope, pace limiter.Config, room bulkhead.Config) limits {
 	l := limits{key: key, scope: s, pace: pace, room: room}
 	l.paceCalls, l.paceAttempts = limiter.Layers(pace, &s.limiter)
-	l.slots, l.measureLoad = bulkhead.Layers(room, &s.bulkhead.State)
+	l.slots, l.measureLoad = bulkhead.Layers(room, &s.bulkhead)
 	return l
 }
 

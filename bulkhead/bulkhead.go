@@ -1,6 +1,19 @@
-// Package bulkhead limits the calls in flight to a host, so that a slow one
-// cannot take all of a program's goroutines, and an overloaded one is given
-// only work that it can finish in time.
+// Package bulkhead limits the calls in flight to a host. It has two limits, and
+// a call past either of them waits in a queue.
+//
+// The hard limit is a number of slots: [Config.MaxConcurrent], or else 10,000. A call
+// holds a slot until its response body ends, and waiting calls get slots in order. Set it
+// to keep a slow host from taking all of a program's workers.
+//
+// The automatic limit keeps an overloaded host to the work that it can finish in time. It is on
+// unless MaxConcurrent is set, or with [Config.Adaptive], and is in one of three states:
+//
+//   - At rest, it equals the hard limit.
+//   - It is lowered, or "proven", once timeouts or 503s have shown that the host cannot take more.
+//     Answers then move it up and down, and the newest waiter may go first. It returns to rest
+//     when the host has recovered, or when no call has needed it for a minute.
+//   - The host is silent if it has answered nothing for 30 s with 1,024 calls in flight. Unless
+//     MaxConcurrent is set, it then gets only probes, until the first response.
 package bulkhead
 
 import (

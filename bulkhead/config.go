@@ -1,9 +1,11 @@
 package bulkhead
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // Config says how many calls may be in flight, and how many may wait.
@@ -31,6 +33,18 @@ type Config struct {
 func DefaultConfig() Config { return Config{MaxQueue: 50_000} }
 
 func (c Config) isAutomatic() bool { return c.MaxConcurrent == 0 || c.Adaptive }
+
+// ceiling is the hard limit where MaxConcurrent is not set.
+const ceiling = 10_000
+
+func (c Config) hardLimit() int { return cmp.Or(c.MaxConcurrent, ceiling) }
+
+func (c Config) hardRule() transport.RuleName {
+	if c.MaxConcurrent == 0 {
+		return transport.RuleDemand
+	}
+	return transport.RuleMaxConcurrent
+}
 
 // Validate reports each field that is out of range.
 func (c Config) Validate() error {

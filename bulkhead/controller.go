@@ -62,8 +62,8 @@ type controller struct {
 	reviewed mono.Time
 }
 
-func (c *controller) configure(cfg Config, most int) {
-	if cfg.Adaptive != c.adaptive || most != c.most {
+func (c *controller) configure(cfg Config) {
+	if most := cfg.hardLimit(); cfg.Adaptive != c.adaptive || most != c.most {
 		c.most, c.adaptive, c.provenBy = most, cfg.Adaptive, nil
 		c.limit, c.queueing = most, queueing{adaptive: cfg.Adaptive}
 	}

@@ -7,80 +7,125 @@ import (
 	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// State is one host's slots and queue, which outlast any Config. Package
-// resilienthttp keeps one for each host; a program uses [New]. The zero value is ready for [Layers].
+// State is one host's limits and queues, or one tenant's, which outlast any Config. Package
+// resilienthttp keeps them; a program uses [New]. The zero value is ready for [Layers] or [Share].
 type State struct {
-	pool pool
+	slots     slots
+	leases    leases
+	automatic automatic
 	// sent and ended count attempts, so their difference is the number on the wire.
 	sent, ended atomic.Int64
+
+	tenants *tenants // of a host, once it has any
+	share   *share   // of a tenant
 }
 
-// Layers makes s adopt cfg, and returns the layer that holds a slot for each call
-// and the layer that measures each attempt for the automatic limit.
+// Layers makes s adopt cfg, and returns the layer that takes each call through
+// the limits and the layer that measures each attempt for the automatic one.
 func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.AttemptLayer) {
 	if cfg.Disabled {
-		s.pool.configure(Config{MaxConcurrent: math.MaxInt}) // so that TryAcquire always succeeds
+		s.configure(Config{MaxConcurrent: math.MaxInt}) // so that TryAcquire always succeeds
 		return nil, nil
 	}
-	s.pool.configure(cfg)
-	if cfg.isAutomatic() {
-		attempts = s.measure
+	s.configure(cfg)
+	calls = occupy(cfg, &s.slots, &s.leases, &s.automatic)
+	if !cfg.isAutomatic() {
+		return calls, nil
 	}
-	return s.occupy(cfg), attempts
+	return stack.Nest(s.admit(cfg), calls), s.measure
+}
+
+// configure adopts cfg. Slots in use stay in use.
+func (s *State) configure(cfg Config) {
+	s.automatic.configure(cfg)
+	s.slots.resize(cfg.hardLimit(), cfg.hardRule())
 }
 
 // Stats returns the present load.
-func (s *State) Stats() Stats { return s.pool.stats() }
-
-// Rule returns what has set the present limit.
-func (s *State) Rule() transport.Rule {
-	s.pool.mu.Lock()
-	defer s.pool.mu.Unlock()
-	return s.pool.rule()
+func (s *State) Stats() Stats {
+	s.leases.sweep() // an abandoned body must not make its host look busy for ever
+	hard := s.slots.stats()
+	limit, queued := s.automatic.load()
+	return Stats{Slots: limit, InFlight: hard.InFlight, Queued: hard.Queued + queued}
 }
 
+// Rule returns what has set the present limit.
+func (s *State) Rule() transport.Rule { return s.automatic.rule() }
+
 // TryAcquire takes a slot for a hedge, if one is free and no call is waiting.
-func (s *State) TryAcquire() bool { return s.pool.tryAcquire(false) }
+func (s *State) TryAcquire() bool {
+	if !s.automatic.tryAcquire() {
+		return false
+	}
+	if !s.slots.tryAcquire() {
+		s.automatic.release()
+		return false
+	}
+	return true
+}
 
 // Release gives back a slot from TryAcquire.
-func (s *State) Release() { s.pool.release() }
+func (s *State) Release() {
+	s.slots.release()
+	s.automatic.release()
+}
 
-// occupy returns the layer that runs each call in a slot, which then stays with the response body.
-func (s *State) occupy(cfg Config) stack.CallLayer {
-	automatic := cfg.MaxConcurrent == 0
+// admit returns the layer that keeps to the automatic limit. A long poll is
+// exempt, since it keeps the host no busier than an idle connection does.
+func (s *State) admit(cfg Config) stack.CallLayer {
 	return func(next stack.Caller) stack.Caller {
-		return func(c stack.Call) (r stack.Result) {
-			var waited delay
-			if !s.pool.tryAcquire(c.Polls) && !s.pool.await(&c, &waited) {
-				waited.note(&c)
-				r = c.GiveUp(ErrFull, transport.ReasonBulkheadFull, waited.rule, c.Latency().Usual)
-				r.HostDown = waited.rule.Name == transport.RuleSilence
-				return r
+		return func(c stack.Call) stack.Result {
+			if c.Polls {
+				return next(c)
 			}
-			if rpc := c.Polls && body.IsRPC(c.Req); rpc || c.Polls && automatic {
-				l := s.pool.leaseUntilHeaders(rpc)
-				defer l.BodyEnded()
-			} else {
-				defer s.handOn(&c, &r)
+			var w wait
+			if !s.automatic.tryAcquire() && !w.acquire(c, &s.automatic, &cfg, s.slots.stats().Queued) {
+				return w.refuse(&c)
 			}
-			waited.note(&c)
+			defer s.automatic.release()
+			w.note(&c)
 			return next(c)
 		}
 	}
 }
 
-// handOn leases a call's slot to an ordinary response body, and otherwise frees it. After a panic r is zero.
-// A failure that will be repeated from above gets no lease, or its own retry would wait for that slot.
-func (s *State) handOn(c *stack.Call, r *stack.Result) {
-	if repeated := c.Repeater != nil && stack.MayPass(r.Class); r.Body == body.Ordinary && !repeated {
-		s.pool.leaseToBody(r.Resp, r.Ended)
-	} else {
-		s.pool.release()
+// occupy returns the layer that runs each call in one of the slots, which then stays with the response body.
+func occupy(cfg Config, slots limit, leases *leases, beside *automatic) stack.CallLayer {
+	await := func(c *stack.Call, w *wait) bool {
+		leases.sweep()
+		leases.addWaiters(+1)
+		defer leases.addWaiters(-1)
+		_, elsewhere := beside.load()
+		return w.acquire(*c, slots, &cfg, elsewhere)
+	}
+	// A failure that a layer above may repeat gets no lease, or its own retry would wait for that slot.
+	handOn := func(c *stack.Call, r *stack.Result) {
+		if repeated := c.Repeater != nil && stack.MayPass(r.Class); r.Body == body.Ordinary && !repeated {
+			leases.grant(slots, r.Resp, r.Ended)
+		} else {
+			slots.release()
+		}
+	}
+	return func(next stack.Caller) stack.Caller {
+		return func(c stack.Call) (r stack.Result) {
+			var w wait
+			if !slots.tryAcquire() && !await(&c, &w) {
+				return w.refuse(&c)
+			}
+			if c.Polls && body.IsRPC(c.Req) {
+				defer leases.grant(slots, nil, mono.Now()).BodyEnded()
+			} else {
+				defer handOn(&c, &r) // r is zero after a panic
+			}
+			w.note(&c)
+			return next(c)
+		}
 	}
 }
 
@@ -96,7 +141,7 @@ func (s *State) measure(next stack.Sender) stack.Sender {
 			// Attempts sent later are presumably still in flight, so this counts the earlier ones that have not ended.
 			ahead := number - s.ended.Add(1)
 			if kind := kindOf(a.Original.Context(), &r); kind != uninformative {
-				s.pool.observe(sample{
+				s.automatic.observe(sample{
 					kind: kind, concurrency: int(concurrency), ahead: int(ahead),
 					ended: r.Ended, took: r.Took, allowed: a.Allowed(),
 				})

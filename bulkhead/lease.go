@@ -3,6 +3,7 @@ package bulkhead
 import (
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
@@ -12,44 +13,23 @@ import (
 // grace is how long a body keeps its slot without showing that it needs one.
 const grace = 5 * time.Second
 
-// lease is a slot held by a response body, or by a request that may rightly wait long for its headers.
+// lease is a slot that is taken back if its holder goes quiet. The holder is a
+// response body, or an RPC stream, which may rightly wait long for its headers.
 type lease struct {
-	pool    *pool
-	body    *body.Watched // nil for a request
+	table   *leases
+	from    limit
+	body    *body.Watched // nil for an RPC stream
 	since   mono.Time
 	sized   bool // the body has a known length, so it is no quiet stream
 	blocked bool // the body was in a Read at the last sweep
-	index   int  // in pool.leases; -1 once the slot is back
+	index   int  // in table.held; -1 once the slot is back
 }
 
-// leaseToBody lets the body of resp keep the caller's slot.
-func (p *pool) leaseToBody(resp *http.Response, now mono.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	l := p.newLease(now)
-	l.body, l.sized = body.Watch(resp, l), resp.ContentLength > 0
-}
-
-// leaseUntilHeaders turns the slot of a long poll or an RPC stream into a lease. A
-// stream's lease expires, as a quiet body's does.
-func (p *pool) leaseUntilHeaders(expires bool) *lease {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if expires {
-		return p.newLease(mono.Now())
-	}
-	return p.newLease(mono.Never)
-}
-
-// BodyEnded implements body.Watcher.
+// BodyEnded implements body.Watcher. It gives the slot back, unless the lease has expired.
 func (l *lease) BodyEnded() {
-	p := l.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if l.index >= 0 {
-		p.reclaim(l)
+	if l.table.end(l) {
+		l.from.release()
 	}
-	*l, p.reusable = lease{pool: p}, l // a body ends only once, so nothing else refers to l
 }
 
 // expiry returns when the lease ends, unless the body is read again before that.
@@ -66,46 +46,88 @@ func (l *lease) expiry(now mono.Time) mono.Time {
 	return max(l.since, began).Add(grace)
 }
 
-// The methods below need p.mu.
+// leases is those of one bulkhead and of its tenants' shares. They expire only when someone needs to know.
+type leases struct {
+	mu      sync.Mutex
+	held    []*lease
+	sweepAt mono.Time // no lease can expire sooner
 
-// newLease turns a slot of a call that awaits its headers into a lease.
-func (p *pool) newLease(now mono.Time) *lease {
-	l := p.reusable
-	p.reusable = nil
-	if l == nil {
-		l = &lease{pool: p}
+	waiters int
+	sweeper *time.Timer // runs only while there are waiters
+}
+
+// grant turns a slot of from into a lease. Its holder is the body of resp, or an RPC stream if resp is nil.
+func (t *leases) grant(from limit, resp *http.Response, now mono.Time) *lease {
+	l := &lease{table: t, from: from, since: now}
+	if resp != nil {
+		l.body, l.sized = body.Watch(resp, l), resp.ContentLength > 0
 	}
-	l.since, l.index = now, len(p.leases)
-	p.leases = append(p.leases, l)
-	if expiry := now.Add(grace); expiry < p.sweepAt {
-		p.sweepAt = expiry
-		p.scheduleReview()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	l.index = len(t.held)
+	t.held = append(t.held, l)
+	if expiry := now.Add(grace); expiry < t.sweepAt {
+		t.sweepAt = expiry
+		t.scheduleSweep()
 	}
-	p.awaiting--
-	p.dispatch()
 	return l
 }
 
-func (p *pool) reclaim(l *lease) {
-	last := len(p.leases) - 1
-	p.leases[last].index = l.index
-	p.leases[l.index], p.leases[last] = p.leases[last], nil
-	p.leases, l.index = p.leases[:last], -1
-	p.dispatch()
+// end removes l, and reports whether it was still held.
+func (t *leases) end(l *lease) (held bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if held = l.index >= 0; held {
+		t.remove(l)
+	}
+	return held
+}
+
+// addWaiters counts the calls that wait for a slot. While there are any, leases expire on time.
+func (t *leases) addWaiters(n int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.waiters += n; t.waiters == 0 || t.sweeper == nil {
+		t.scheduleSweep()
+	}
 }
 
 // sweep takes back the slots whose leases have expired.
-func (p *pool) sweep() {
-	now := mono.Now()
-	if now < p.sweepAt {
-		return
+func (t *leases) sweep() {
+	for _, l := range t.removeExpired() {
+		l.from.release()
 	}
-	p.sweepAt = mono.Never
-	for _, l := range slices.Backward(p.leases) { // backward, since reclaim fills the gap from the end
+}
+
+func (t *leases) removeExpired() (expired []*lease) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := mono.Now()
+	if now < t.sweepAt {
+		return nil
+	}
+	t.sweepAt = mono.Never
+	for _, l := range slices.Backward(t.held) { // backward, since remove fills the gap from the end
 		if expiry := l.expiry(now); expiry <= now {
-			p.reclaim(l)
+			t.remove(l)
+			expired = append(expired, l)
 		} else {
-			p.sweepAt = min(p.sweepAt, expiry)
+			t.sweepAt = min(t.sweepAt, expiry)
 		}
 	}
+	t.scheduleSweep()
+	return expired
+}
+
+// The methods below need t.mu.
+
+func (t *leases) remove(l *lease) {
+	last := len(t.held) - 1
+	t.held[last].index = l.index
+	t.held[l.index], t.held[last] = t.held[last], nil
+	t.held, l.index = t.held[:last], -1
+}
+
+func (t *leases) scheduleSweep() {
+	t.sweeper = reschedule(t.sweeper, t.waiters > 0, t.sweepAt, t.sweep)
 }

@@ -105,11 +105,11 @@ func TestLongPollsAreOutsideAnAutomaticLimit(t *testing.T) {
 	})
 }
 
-func TestLongPollWaitsForAnAdaptiveLimitUnderMaxConcurrent(t *testing.T) {
+func TestLongPollsAreOutsideAnAdaptiveLimitUnderMaxConcurrent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := limited(t, 1, sized(10, 10), adaptive)
 		r.begin(1, stub.After(50*ms, ok))
-		assert.Equal(t, 50*ms, r.get(t.Context(), pollURL, ok).Took)
+		assert.Zero(t, r.get(t.Context(), pollURL, ok).Took)
 	})
 }
 

@@ -3,59 +3,116 @@ package bulkhead
 import (
 	"sync"
 
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// Shared is a State whose slots are shared among partitions, or the State of one
-// partition. Package resilienthttp keeps them for Policy.Partition.
-type Shared struct {
-	State
-
-	mu      sync.Mutex // only the whole's is used, and it guards the partitions too
-	demand  int        // a partition's calls that await their headers or a slot
-	claimed int        // the slots that a partition is using or about to use; in the whole, the sum over its partitions
-}
-
-// Share returns the layer that keeps one partition to its share of the slots that whole has under cfg.
+// Share returns the layer that keeps one tenant to its share of the slots that whole has under cfg.
+// Package resilienthttp uses it for Policy.Partition. Do not call it concurrently for one state.
 //
-// A partition may hold four fifths of the slots that the others leave, and always one.
+// A tenant may hold four fifths of the slots that the others leave, and always one.
 // Of 20 slots, one flood gets 16 and two get about 9 each, so a newcomer finds room.
-func Share(cfg Config, whole, own *Shared) stack.CallLayer {
+func Share(cfg Config, whole, own *State) stack.CallLayer {
 	if cfg.Disabled {
 		return nil
 	}
-	own.pool.mu.Lock()
-	own.pool.isShare = true
-	own.pool.mu.Unlock()
-	resize := func(arrivals int) {
-		whole.mu.Lock()
-		defer whole.mu.Unlock()
-		// Claims cover the calls on their way to a slot, and InFlight the response bodies that hold one.
-		others := max(whole.claimed-own.claimed, whole.Stats().InFlight-own.Stats().InFlight)
-		share := max(int(0.8*float64(whole.shareable()-others)), 1)
-		own.pool.configure(Config{MaxConcurrent: share, MaxQueue: cfg.MaxQueue})
-		own.demand += arrivals
-		claim := min(own.demand, max(share, own.Stats().InFlight))
-		whole.claimed, own.claimed = whole.claimed+claim-own.claimed, claim
+	if whole.tenants == nil {
+		whole.tenants = &tenants{whole: whole, waiting: map[*share]int{}}
+		whole.slots.onFreed(whole.tenants.widen)
 	}
-	return func(next stack.Caller) stack.Caller {
-		next = own.occupy(cfg)(next)
-		return func(c stack.Call) stack.Result {
-			resize(+1)
-			defer resize(-1)
-			return next(c)
+	if own.share == nil || own.share.tenants != whole.tenants { // a route that a reload has put back starts afresh
+		own.share = &share{slots: &own.slots, tenants: whole.tenants}
+	}
+	cfg.MaxConcurrent = cfg.hardLimit() // a share is waited for as a limit that the user has set
+	return occupy(cfg, own.share, &whole.leases, &own.automatic)
+}
+
+// tenants is the shares of one bulkhead. Its lock guards them too.
+type tenants struct {
+	mu      sync.Mutex
+	whole   *State
+	claimed int            // the sum over the shares
+	waiting map[*share]int // how many calls wait for each share that is full
+}
+
+// widen offers the slots that have come free to the tenants that wait.
+func (t *tenants) widen() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for s := range t.waiting {
+		if t.unclaimed() < 2 { // four fifths of one slot is none
+			return
 		}
+		s.fit()
 	}
 }
 
-// shareable returns how many slots there are to share. A proven limit is overstated, 40 as 52, so that one
-// partition's four fifths can still fill it: the controller drops a limit that demand never reaches.
-func (s *State) shareable() int {
-	p := &s.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.control.proven() {
-		return min(p.control.limit*5/4+2, p.most)
+// unclaimed returns how many slots are left to share. Claims cover the calls that are on their way to a
+// slot, and the slots in flight cover hedges and the routes that have no tenants. The lock must be held.
+func (t *tenants) unclaimed() int {
+	hard := t.whole.slots.stats()
+	shareable := hard.Slots
+	if lowered, _ := t.whole.automatic.load(); lowered < shareable {
+		// A lowered limit is overstated, 40 as 52, so that one tenant's four fifths can
+		// still fill it: the controller drops a limit that demand never reaches.
+		shareable = min(lowered*5/4+2, shareable)
 	}
-	return p.most
+	return shareable - max(t.claimed, hard.InFlight)
+}
+
+// share is one tenant's slots, whose number follows what the other tenants use.
+type share struct {
+	*slots
+	tenants *tenants
+	claimed int // how many of them are in use
+}
+
+func (s *share) tryAcquire() bool {
+	s.tenants.whole.leases.sweep() // another tenant's abandoned bodies must not narrow the share
+	s.tenants.mu.Lock()
+	defer s.tenants.mu.Unlock()
+	defer s.recount()
+	s.fit()
+	return s.slots.tryAcquire()
+}
+
+func (s *share) acquire(c *stack.Call, places int, until mono.Time) (got, waited bool) {
+	s.addWaiters(+1)
+	defer s.addWaiters(-1)
+	return s.slots.acquire(c, places, until)
+}
+
+func (s *share) addWaiters(n int) {
+	t := s.tenants
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.waiting[s] += n; t.waiting[s] == 0 {
+		delete(t.waiting, s)
+	}
+	s.fit()
+}
+
+func (s *share) release() {
+	defer s.tenants.widen()
+	s.tenants.mu.Lock()
+	defer s.tenants.mu.Unlock()
+	s.fit() // first, or the slot could go to a waiter although the share has narrowed
+	s.slots.release()
+	s.recount()
+}
+
+// The methods below need the lock of the tenants.
+
+// fit sets the share to four fifths of what the other tenants leave.
+func (s *share) fit() {
+	left := s.tenants.unclaimed() + s.claimed
+	s.resize(max(int(0.8*float64(left)), 1), transport.RuleShare)
+	s.recount()
+}
+
+func (s *share) recount() {
+	inUse := s.stats().InFlight
+	s.tenants.claimed += inUse - s.claimed
+	s.claimed = inUse
 }

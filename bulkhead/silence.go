@@ -22,15 +22,15 @@ type silence struct {
 	nextProbe mono.Time
 }
 
-// The methods below need p.mu.
+// The methods below need a.mu.
 
 // silent reports whether the host has so many calls in flight, and has answered none for so long, that it gets no more.
-func (p *pool) silent() bool {
-	return p.fixed == 0 && p.awaiting >= silentCeiling && mono.Now().Sub(p.silence.since) >= longestSilence
+func (a *automatic) silent() bool {
+	return a.cfg.MaxConcurrent == 0 && a.awaiting >= silentCeiling && mono.Now().Sub(a.silence.since) >= longestSilence
 }
 
 // heldBySilence reports whether only the host's silence keeps a call from a slot.
-func (p *pool) heldBySilence() bool { return p.underLimit() && p.silent() }
+func (a *automatic) heldBySilence() bool { return a.underLimit() && a.silent() }
 
 // probe reports whether a call may go to the silent host as a probe. Hung calls may hold
 // their slots for minutes, and only a new call can find the host back.
