@@ -16,7 +16,8 @@ import (
 )
 
 // A late dial is one whose attempt has stopped waiting for it. It goes on for up to
-// lateDialLasts, and its connection then waits for up to lateOffer for another attempt.
+// lateDialLasts, and its connection then waits for up to lateOffer for another attempt. It counts
+// toward MaxConnsPerHost only once an attempt has taken it, and until then carries no request.
 const (
 	lateDialLasts = 30 * time.Second
 	lateOffer     = 2 * time.Second
@@ -95,7 +96,8 @@ func (h *host) dial(ctx context.Context, network, target string, connect nethttp
 	h.dialling.Add(1)
 	defer h.dialling.Add(-1)
 	conn, err := h.await(ctx, network, target, connect, late, !limitSet && dial.IsRetriable(ctx))
-	if addr := addressOf(conn); err == nil {
+	if err == nil { // or conn may hold a nil pointer
+		addr := addressOf(conn)
 		h.mu.Lock()
 		h.address = addr
 		h.mu.Unlock()
@@ -112,7 +114,11 @@ func (h *host) await(ctx context.Context, network, target string, connect nethtt
 	dialCtx := own
 	if retriable {
 		var timer *time.Timer
-		dialCtx, timer = afterLookup(own, dial.DefaultTimeout, true, stopWaiting)
+		dialCtx, timer = afterLookup(own, dial.DefaultTimeout, true, func() {
+			if dial.IsRetriable(ctx) { // once the attempt has ended, the dial is for net/http's pool
+				stopWaiting()
+			}
+		})
 		defer timer.Stop()
 	}
 	done := make(chan dialled)
@@ -139,13 +145,9 @@ func (h *host) await(ctx context.Context, network, target string, connect nethtt
 		cancel()
 		return nil, ctx.Err()
 	}
-	if h.limited() { // net/http does not count a late dial toward MaxConnsPerHost
-		cancel()
-	} else {
-		lasts, release := context.WithTimeout(h.untilClosed(), lateDialLasts)
-		context.AfterFunc(lasts, cancel)
-		context.AfterFunc(own, release)
-	}
+	lasts, release := context.WithTimeout(h.untilClosed(), lateDialLasts)
+	context.AfterFunc(lasts, cancel)
+	context.AfterFunc(own, release)
 	return nil, connectTimeout(target, dial.DefaultTimeout)
 }
 

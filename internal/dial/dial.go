@@ -44,8 +44,11 @@ func (r *Retriable) Value(key any) any {
 	return r.Context.Value(key)
 }
 
-// IsRetriable reports whether ctx is or descends from a [Retriable].
-func IsRetriable(ctx context.Context) bool { return ctx.Value(retriableKey{}) != nil }
+// IsRetriable reports whether ctx is or descends from a [Retriable] that has not ended.
+func IsRetriable(ctx context.Context) bool {
+	attempt, ok := ctx.Value(retriableKey{}).(*Retriable)
+	return ok && attempt.Err() == nil
+}
 
 // Pin is one address of a host's name. The zero Pin leaves the choice to the base transport.
 type Pin struct {
