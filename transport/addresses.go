@@ -37,20 +37,20 @@ func (h *host) byAddress(connect nethttp.DialFunc) nethttp.DialFunc {
 	}
 }
 
-// order returns addrs for dialling: first those that have not failed, with the two IP families in
-// turn, and then the rest by how long ago they did.
+// order returns addrs for dialling: first those that have not failed, and then the rest by how long ago
+// they did. The two IP families take turns, since one of them may be out of reach altogether.
 func (h *host) order(addrs []string) []string {
+	h.mu.Lock()
+	slices.SortStableFunc(addrs, func(a, b string) int { return slices.Index(h.shunned, a) - slices.Index(h.shunned, b) })
+	h.mu.Unlock()
 	mixed, others := byFamily(addrs)
 	for i, addr := range others {
 		mixed = slices.Insert(mixed, min(2*i+1, len(mixed)), addr)
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	slices.SortStableFunc(mixed, func(a, b string) int { return slices.Index(h.shunned, a) - slices.Index(h.shunned, b) })
 	return mixed
 }
 
-// byFamily splits addrs into those in the IP family of the first, which the resolver prefers, and the others.
+// byFamily splits addrs into those in the IP family of the first, and the others.
 func byFamily(addrs []string) (first, others []string) {
 	for _, addr := range addrs {
 		if strings.HasPrefix(addr, "[") == strings.HasPrefix(addrs[0], "[") {
