@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -17,8 +18,9 @@ import (
 
 // NewBase returns a transport with the settings of from, which must not be nil, that is
 // fit to lie under the decorators. It keeps up to idle connections for reuse, to one host or to
-// many, and closes them once it is garbage collected. Otherwise a host is called as from
-// would call it, until a connection or an address fails and is left. It also obeys Timeout.Connect.
+// many, or more where from sets a higher limit. It closes them once it is garbage collected.
+// Otherwise a host is called as from would call it, until a connection or an address fails
+// and is left. It also obeys Timeout.Connect.
 //
 // Requests for schemes other than http and https go to from itself. If from does something
 // that a copy could not, NewBase returns from. That is so with a handler of your own
@@ -29,8 +31,9 @@ func NewBase(from *http.Transport, idle int) http.RoundTripper {
 		return from
 	}
 	settings := template.Settings
-	if settings.MaxIdleConns = idle; from.MaxIdleConnsPerHost >= 0 { // a negative one switches reuse off
-		settings.MaxIdleConnsPerHost = idle
+	settings.MaxIdleConns = max(idle, cmp.Or(from.MaxIdleConns, from.MaxIdleConnsPerHost))
+	if from.MaxIdleConnsPerHost >= 0 { // a negative one switches reuse off
+		settings.MaxIdleConnsPerHost = max(idle, from.MaxIdleConnsPerHost)
 	}
 	settings.OnProxyConnectResponse = reportingProxyFaults(settings.OnProxyConnectResponse)
 	b := &base{from: from, hosts: newHosts(template, from.MaxIdleConnsPerHost)}
