@@ -90,10 +90,8 @@ func (h *host) replace(p *pool, req *http.Request, conn net.Conn) {
 	}
 	h.shun(conn)
 	switch {
-	case h.limited() && p.http2.Load(): // a second transport would get round MaxConnsPerHost
-		p.transport.CloseIdleConnections()
-	case h.limited():
-		p.closeIdle(req, mostClosed)
+	case h.limited(): // a second transport would get round MaxConnsPerHost
+		nethttp.Close(p.transport, req, mostClosed)
 	case !h.pool.CompareAndSwap(p, h.newPrivatePool()): // another request got there first
 	case p.private():
 		retire(p.transport)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -11,34 +12,58 @@ import (
 	"time"
 )
 
-// queueWait is how long [Close] waits for a connection where MaxConnsPerHost makes requests queue.
-const queueWait = 10 * time.Millisecond
+const (
+	// queueWait is how long [Close] waits for an idle connection where MaxConnsPerHost makes requests queue.
+	queueWait = 10 * time.Millisecond
+	// stuckWait is how long it waits otherwise, as for an HTTP/2 connection that is full or cannot be written to.
+	stuckWait = 100 * time.Millisecond
+)
 
 // Close closes up to most of the connections of t that could carry req now: an idle one of HTTP/1 at
-// once, and one of HTTP/2 when its requests have ended. The dial functions of t must fail for a context that [OnlyCloses].
+// once, and one of HTTP/2 when its requests have ended. Under MaxConnsPerHost a busy one of HTTP/2 is kept, since
+// net/http would dial another beside it. The dial functions of t must fail for a context that [OnlyCloses].
 //
 // net/http can only close the idle connections of all hosts at once. But it also closes the
-// connection that it has given to a request with Close set, even if it cannot write that
+// connection that it has given to a request with "Connection: close", even if it cannot write that
 // request. So t is given a request that no protocol can write, and not a byte is sent.
 func Close(t *http.Transport, req *http.Request, most int) {
 	ctx, stop := context.WithCancel(closing{context.WithoutCancel(req.Context())})
 	defer stop()
-	if t.MaxConnsPerHost > 0 {
-		defer time.AfterFunc(queueWait, stop).Stop()
+	limited, wait := t.MaxConnsPerHost > 0, stuckWait
+	if limited {
+		wait = queueWait
 	}
-	closed := 0
-	bad := req.Clone(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
-		if closed++; closed >= most {
-			stop()
+	timer := time.AfterFunc(wait, stop)
+	defer timer.Stop()
+	for closed := 0; closed < most && ctx.Err() == nil; {
+		bad, found, busy := unwritable(req), false, false
+		_, _ = t.RoundTrip(bad.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+			if found, busy = true, limited && !info.WasIdle; !busy {
+				bad.Header.Set("Connection", "close")
+				closed++
+				timer.Reset(wait)
+			}
+			if closed >= most {
+				stop() // or net/http might go on to another connection
+			}
+		}})))
+		if !found {
+			return
 		}
-	}}))
-	bad.Method, bad.Body, bad.GetBody, bad.ContentLength, bad.Close = http.MethodGet, nil, nil, 0, true
+		if busy {
+			time.Sleep(queueWait / 4) // the stream that has just failed takes a moment to end
+		}
+	}
+}
+
+// unwritable returns a request that is routed as req is, and that no protocol can write.
+func unwritable(req *http.Request) *http.Request {
+	bad := &http.Request{Method: http.MethodGet, URL: new(*req.URL), Host: req.Host, Header: http.Header{}}
+	maps.Copy(bad.Header, req.Header)
+	bad.Header.Del("Connection")
 	bad.URL.RawQuery = "\x00"         // which HTTP/1 refuses
 	bad.Header.Set("Upgrade", "none") // which HTTP/2 refuses
-	for before := -1; closed > before && ctx.Err() == nil; {
-		before = closed
-		_, _ = t.RoundTrip(bad) // it cannot succeed
-	}
+	return bad
 }
 
 // closing is the context of the request that [Close] makes. It keeps the caller's values
@@ -64,13 +89,17 @@ func OnlyCloses(ctx context.Context) bool { return ctx.Value(closingKey{}) != ni
 // Spurn is for a GotConn hook. It makes the first write to an HTTP/1 connection fail, and reports whether it
 // could. As nothing has been sent, net/http then takes another connection, provided that it can rewind the body.
 func Spurn(conn net.Conn) bool {
-	if secure, ok := conn.(*tls.Conn); ok {
-		if secure.ConnectionState().NegotiatedProtocol == "h2" {
-			return false
-		}
+	secure, ok := conn.(*tls.Conn)
+	if ok && secure.ConnectionState().NegotiatedProtocol == "h2" {
+		return false
+	}
+	for ; ok; secure, ok = conn.(*tls.Conn) { // a tunnel through a proxy may be TLS in TLS
 		conn = secure.NetConn()
 	}
 	_ = conn.SetWriteDeadline(time.Unix(1, 0)) // the Write below shows whether this has worked
-	_, err := conn.Write(nil)
-	return errors.Is(err, os.ErrDeadlineExceeded)
+	if _, err := conn.Write(nil); !errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = conn.SetWriteDeadline(time.Time{}) // it is to be used after all
+		return false
+	}
+	return true
 }
