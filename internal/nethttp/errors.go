@@ -1,6 +1,7 @@
 package nethttp
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -12,9 +13,12 @@ func says(err error, phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(text, phrase) })
 }
 
+// resetByPeer leaves out a stream error with a cause on our side, such as a hook that has refused a 1xx response.
+var resetByPeer = regexp.MustCompile(`stream error: stream ID \d+; \w+($|; received from peer)`)
+
 // IsLostConnection reports whether err is a connection or an HTTP/2 stream that has ended too soon.
 func IsLostConnection(err error) bool {
-	return IsStreamReset(err) || says(err,
+	return resetByPeer.MatchString(err.Error()) || says(err,
 		"http: server closed idle connection", "net/http: cannot rewind body after connection loss",
 		"http2: client connection", "http2: client conn ", "http2: server sent GOAWAY", "http2: Transport received",
 		"connection error: ")
