@@ -16,8 +16,7 @@ import (
 )
 
 // A late dial is one whose attempt has stopped waiting for it. It goes on for up to
-// lateDialLasts, and its connection then waits for up to lateOffer for another attempt. It counts
-// toward MaxConnsPerHost only once an attempt has taken it, and until then carries no request.
+// lateDialLasts, and its connection then waits for up to lateOffer for another attempt.
 const (
 	lateDialLasts = 30 * time.Second
 	lateOffer     = 2 * time.Second
@@ -123,6 +122,13 @@ func (h *host) await(ctx context.Context, network, target string, connect nethtt
 	}
 	done := make(chan dialled)
 	go func() {
+		if h.turns != nil {
+			if h.turns.Acquire(waiting, 1) != nil {
+				cancel()
+				return
+			}
+			defer h.turns.Release(1)
+		}
 		conn, err := connect(dialCtx, network, target)
 		select {
 		case done <- dialled{conn, err}:

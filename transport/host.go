@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/nethttp"
@@ -40,6 +42,8 @@ type host struct {
 	dialling      atomic.Int32
 	// These hand the connection of a late dial to a dial that is still awaited, without and with a user's TLS dialer.
 	late, lateTLS chan net.Conn
+	// turns keeps the dials to MaxConnsPerHost, since net/http does not count the late ones. It is nil with no such limit.
+	turns *semaphore.Weighted
 
 	mu        sync.Mutex
 	address   string     // that was dialled last
@@ -50,6 +54,9 @@ type host struct {
 
 func newHost(hs *hosts, key hostKey) *host {
 	h := &host{hosts: hs, key: key, late: make(chan net.Conn), lateTLS: make(chan net.Conn)}
+	if hs.limited() {
+		h.turns = semaphore.NewWeighted(int64(hs.shared.MaxConnsPerHost))
+	}
 	if key.pin.Addr != "" {
 		h.pool.Store(h.newPrivatePool())
 	} else {

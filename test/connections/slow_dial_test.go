@@ -9,6 +9,7 @@ import (
 	"net/http/httptrace"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -124,6 +125,20 @@ func TestSlowDialKeepsToMaxConnsPerHost(t *testing.T) {
 		assert.Equal(t, slow, time.Since(began))
 		time.Sleep(time.Minute)
 		assert.Len(t, n.Dialled(), 2)
+	})
+}
+
+func TestDeadHostIsDialledNoMoreThanMaxConnsPerHostAtOnce(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		from, dials := slowly(memnet.Start(t, byPath), memnet.HTTP1, 0, 0), new(atomic.Int32)
+		dial := from.DialContext
+		from.MaxConnsPerHost = 2
+		from.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			assert.LessOrEqual(t, dials.Add(1), int32(2))
+			defer dials.Add(-1)
+			return dial(ctx, network, addr)
+		}
+		getTogether(t, 10, ours(from), memnet.HTTP1.URL("dead"))
 	})
 }
 
