@@ -31,7 +31,8 @@ type HandlerConfig struct {
 
 	// Key tells callers apart: requests for which it returns the same text share the
 	// limits. It is called from many goroutines. If it is nil, the key is the address
-	// of the connection's peer, or its /64 for IPv6, and no header is trusted.
+	// of the connection's peer, or its /64 for IPv6, and no header is trusted. An IPv4
+	// caller behind a standard IPv6 prefix, such as 64:ff9b::/96, has limits of its own.
 	// Return only what you have verified, since each new key has limits of its own.
 	Key func(*http.Request) string
 
@@ -135,17 +136,37 @@ func (h *handler) caller(key string) caller {
 	return c
 }
 
-// peerOf is the default key. One subscriber usually has a whole IPv6 /64.
+// The IPv6 prefixes under which an address stands for an IPv4 caller.
+var (
+	nat64      = netip.MustParsePrefix("64:ff9b::/96")    // RFC 6052
+	localNAT64 = netip.MustParsePrefix("64:ff9b:1::/48")  // RFC 8215
+	siit       = netip.MustParsePrefix("::ffff:0:0:0/96") // RFC 2765
+	compatible = netip.MustParsePrefix("::/96")           // RFC 4291
+	teredo     = netip.MustParsePrefix("2001::/32")       // RFC 4380
+	sixToFour  = netip.MustParsePrefix("2002::/16")       // RFC 3056
+)
+
+// peerOf is the default key.
 func peerOf(r *http.Request) string {
 	host, _, _ := net.SplitHostPort(r.RemoteAddr)
 	addr, err := netip.ParseAddr(cmp.Or(host, r.RemoteAddr)) // a middleware above may have left out the port
-	switch addr = addr.Unmap(); {
-	case err != nil:
+	if err != nil {
 		return r.RemoteAddr
-	case addr.Is6():
-		return netip.PrefixFrom(addr, 64).Masked().String()
 	}
-	return addr.String()
+	addr = addr.Unmap().WithZone("")
+	switch b := addr.As16(); {
+	case addr.Is4():
+		return addr.String()
+	case nat64.Contains(addr), siit.Contains(addr), compatible.Contains(addr):
+		return netip.AddrFrom4([4]byte(b[12:])).String()
+	case localNAT64.Contains(addr): // the operator chooses where the IPv4 address goes, so every bit counts
+		return addr.String()
+	case teredo.Contains(addr): // the IPv4 address comes last, with its bits inverted
+		return netip.AddrFrom4([4]byte{^b[12], ^b[13], ^b[14], ^b[15]}).String()
+	case sixToFour.Contains(addr): // the IPv4 address follows the prefix, and has the whole /48
+		return netip.AddrFrom4([4]byte(b[2:6])).String()
+	}
+	return netip.PrefixFrom(addr, 64).Masked().String() // one subscriber usually has a whole /64
 }
 
 // announce states each limit in the IETF fields. Those count whole seconds, which is

@@ -2,6 +2,7 @@ package limiter_test
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -77,6 +78,29 @@ func TestHandlerKeepsCallersApart(t *testing.T) {
 			visit(h, tc.first)
 			second := visit(h, tc.second, "X-Forwarded-For", "192.0.2.9", "X-Real-Ip", "192.0.2.9", "Forwarded", "for=192.0.2.9")
 			assert.Equal(t, tc.same, second.Code == http.StatusTooManyRequests)
+		})
+	}
+}
+
+func TestHandlerFindsTheIPv4CallerInAnIPv6Address(t *testing.T) {
+	for name, tc := range map[string]struct{ caller, sameCaller, neighbour string }{
+		"mapped":                  {"::ffff:192.0.2.1", "192.0.2.1", "::ffff:192.0.2.2"},
+		"NAT64":                   {"64:ff9b::192.0.2.1", "192.0.2.1", "64:ff9b::192.0.2.2"},
+		"NAT64 with a zone":       {"64:ff9b::192.0.2.1%eth0", "192.0.2.1", "64:ff9b::192.0.2.2%eth0"},
+		"SIIT":                    {"::ffff:0:192.0.2.1", "192.0.2.1", "::ffff:0:192.0.2.2"},
+		"IPv4-compatible":         {"::192.0.2.1", "192.0.2.1", "::192.0.2.2"},
+		"Teredo":                  {"2001:0:c633:6401:0:63bf:3fff:fdfe", "192.0.2.1", "2001:0:c633:6401:0:63bf:3fff:fdfd"},
+		"6to4":                    {"2002:c000:201:7::1", "192.0.2.1", "2002:c000:202:7::1"},
+		"a local translator, /96": {"64:ff9b:1::192.0.2.1", "64:ff9b:1::192.0.2.1", "64:ff9b:1::192.0.2.2"},
+		"a local translator, /64": {"64:ff9b:1:0:c0:2:100:0", "64:ff9b:1:0:c0:2:100:0", "64:ff9b:1:0:c0:2:200:0"},
+		"not in the half of an address that its owner chooses": {"2001:db8::5efe:192.0.2.1", "2001:db8::5efe:192.0.2.2", "192.0.2.1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := guarded(limiter.HandlerConfig{Windows: hourly(1)})
+			status := func(ip string) int { return visit(h, net.JoinHostPort(ip, "1")).Code }
+			assert.Equal(t, http.StatusOK, status(tc.caller))
+			assert.Equal(t, http.StatusTooManyRequests, status(tc.sameCaller))
+			assert.Equal(t, http.StatusOK, status(tc.neighbour))
 		})
 	}
 }
