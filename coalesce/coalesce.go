@@ -4,10 +4,9 @@
 package coalesce
 
 import (
-	"maps"
 	"net/http"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
@@ -15,35 +14,45 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
-	"github.com/resilienthttp/resilienthttp/internal/urlpath"
 )
 
 // Config says whether requests are shared. The zero value is the default.
 type Config struct {
-	// Enabled switches coalescing on. A result is shared if its body is no stream, has
-	// at most 1 MiB, comes within a second of its headers and sets no cookie. Otherwise
-	// the calls that waited for it send their own requests.
+	// Enabled switches coalescing on. An answer is shared if its body is no stream, has
+	// at most 1 MiB and comes within a second of its headers, and if it sets no cookie and
+	// says neither no-store nor no-cache. Otherwise the calls that waited for it send their
+	// own requests, and later ones do not wait until an answer could be shared again.
 	//
 	// Over a transport that may add credentials, only public answers are shared, unless
 	// Fallback.Key or Fallback.MaxStale is set.
 	Enabled bool
 }
 
-// State is one host's requests that can still be joined. Package resilienthttp keeps
-// one for each host. The zero value is ready for [Layer].
+// State is one host's requests that can still be joined, and what it has learned of its
+// pages. Package resilienthttp keeps one for each host. The zero value is ready for [Layer].
 type State struct {
+	writes atomic.Uint64 // that have ended
+
 	mu      sync.Mutex
 	flights map[key]*flight
+	hints   hints
+}
+
+// page is what a GET asks for, and for whom.
+type page struct {
+	request, conditions identity.Digest
+	replaced            bool // see stack.Origin
 }
 
 // key is what calls must have in common to share a request.
 type key struct {
-	layer               *layer // which stands for the policy
-	request, conditions identity.Digest
-	replaced            bool // see stack.Origin
-	patience            time.Duration
-	attempt, bodyIdle   time.Duration // these three are the caller's own options
-	maxAttempts         int
+	page
+	layer             *layer          // which stands for the policy
+	writes            uint64          // so that no call joins a request from before the latest write
+	varied            identity.Digest // of the headers that the page's hint names
+	patience          time.Duration
+	attempt, bodyIdle time.Duration // these three are the caller's own options
+	maxAttempts       int
 }
 
 // Layer returns the layer that package resilienthttp stacks, or nil if cfg is not enabled.
@@ -69,9 +78,13 @@ func (l *layer) call(c stack.Call) stack.Result {
 	if !mayJoin(c, id) {
 		return l.next(c)
 	}
-	k := key{layer: l, request: l.callers.Key(id, c.Req), conditions: id.Conditions(), replaced: c.Replaced, patience: c.Patience}
+	k := key{layer: l, writes: l.writes.Load(), patience: c.Patience}
+	k.page = page{request: l.callers.Key(id, c.Req), conditions: id.Conditions(), replaced: c.Replaced}
 	k.attempt, k.bodyIdle, k.maxAttempts = c.Options.Attempt, c.Options.BodyIdle, c.Options.MaxAttempts
-	f, leads := l.join(c, k)
+	f, leads := l.join(c, id, k)
+	if f == nil {
+		return l.next(c)
+	}
 	if leads {
 		f.start(c)
 	}
@@ -87,27 +100,29 @@ func mayJoin(c stack.Call, id *identity.Identity) bool {
 		!header.IsStream(http.Header{"Content-Type": id.Values("Accept")})
 }
 
-// join adds c to the flight for k, and reports whether c has to start it.
-func (l *layer) join(c stack.Call, k key) (f *flight, leads bool) {
+// join adds c to the flight for k, and reports whether c has to start it. It returns nil if c
+// should go alone. A page with an obstacle still has a flight, whose answer shows whether the
+// obstacle has gone, but only the leader waits for it.
+func (l *layer) join(c stack.Call, id *identity.Identity, k key) (f *flight, leads bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.flights == nil {
 		l.flights = map[key]*flight{}
-		c.Service.AfterWrite.Store(new(l.outdate))
+		c.Service.AfterWrite.Store(new(l.countWrite))
 	}
-	if f = l.flights[k]; f != nil {
-		f.followers++
-		return f, false
+	known := l.hints.get(k.page)
+	k.varied = id.Varied([]string{known.vary})
+	if f = l.flights[k]; f == nil {
+		f = newFlight(l, k, c.Req)
+		l.flights[k] = f
+		return f, true
 	}
-	f = newFlight(l, k, c.Req)
-	l.flights[k] = f
-	return f, true
+	f.wanted = true
+	if known.obstacle != none {
+		return nil, false
+	}
+	f.followers++
+	return f, false
 }
 
-// outdate lets nobody join a request for the path that was written, or one above or below it.
-func (s *State) outdate(path string) {
-	path = strings.TrimRight(path, "/")
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	maps.DeleteFunc(s.flights, func(_ key, f *flight) bool { return urlpath.Within(path, f.path) || urlpath.Within(f.path, path) })
-}
+func (s *State) countWrite(string) { s.writes.Add(1) }

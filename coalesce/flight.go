@@ -3,11 +3,7 @@ package coalesce
 import (
 	"context"
 	"net/http"
-	"strings"
-	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/body"
-	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
@@ -16,25 +12,19 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// The most of a body that is read for sharing, and the longest that this may take.
-const (
-	maxBytes = 1 << 20
-	maxWait  = time.Second
-)
-
 // flight is one request and the calls that wait for it: the leader, whose request it
 // copies, and the followers. It runs on a goroutine of its own and under nobody's
 // deadline, until the last of them has left.
 type flight struct {
 	*layer
 	key    key
-	path   string
 	ctx    detached
 	cancel context.CancelCauseFunc
 
 	// These are guarded by the State's lock.
 	followers  int
 	leaderLeft bool
+	wanted     bool // a second call has come, whether or not it waits
 
 	done     chan struct{} // closed when the fields below are final
 	req      *http.Request
@@ -47,7 +37,7 @@ type flight struct {
 
 func newFlight(l *layer, k key, req *http.Request) *flight {
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(req.Context()))
-	return &flight{layer: l, key: k, path: strings.TrimRight(req.URL.Path, "/"), ctx: detached{ctx}, cancel: cancel, done: make(chan struct{})}
+	return &flight{layer: l, key: k, ctx: detached{ctx}, cancel: cancel, done: make(chan struct{})}
 }
 
 // detached is the context of a flight. If the last call left for lack of time, Err
@@ -82,10 +72,7 @@ func (f *flight) start(c stack.Call) {
 			c.Origin, c.Req, c.Deadline, c.Total = own.Origin, own.Req, mono.Never, 0
 			return f.next(c)
 		}, f.req)
-		f.mu.Lock()
-		wanted := f.followers > 0
-		f.mu.Unlock()
-		f.shared = wanted && f.readForSharing(id)
+		f.shared = f.readForSharing(id)
 	}()
 }
 
@@ -94,27 +81,6 @@ func (f *flight) closeToNewcomers() {
 	if f.flights[f.key] == f {
 		delete(f.flights, f.key)
 	}
-}
-
-// readForSharing reports whether the result may go to every call, and if so reads its body.
-func (f *flight) readForSharing(id *identity.Identity) bool {
-	r, resp := &f.result, f.result.Resp
-	f.varied = f.variedIn(id)
-	switch {
-	case r.Sends == 0: // a refusal may be for the leader alone, which had little time or a fallback
-		return false
-	case r.Class == transport.Abandoned, !f.callers.Shares(id, resp, f.key.replaced):
-		return false
-	case resp == nil:
-		return true
-	case r.Body == body.Stream, resp.ContentLength > maxBytes, len(header.Cookies(resp)) > 0, header.Has(resp.Header["Vary"], "*"):
-		return false
-	}
-	ahead := body.Prefetch(f.ctx, resp.Body, maxBytes, maxWait)
-	resp.Body = ahead
-	content, whole := ahead.Rest()
-	f.content = content
-	return whole
 }
 
 // land hands the result to the calls that are still waiting.
@@ -175,7 +141,9 @@ func (f *flight) await(c stack.Call, id *identity.Identity, leads bool) stack.Re
 		return f.copyFor(c, f.result.Sends)
 	case leads:
 		return f.handOver(c)
-	case f.shared && f.variedIn(id) == f.varied && !f.gaveUpBefore(&c):
+	case f.shared && f.variedIn(id) != f.varied:
+		f.rememberVary()
+	case f.shared && !f.gaveUpBefore(&c):
 		c.Note(transport.Event{Kind: transport.KindCoalesced, Reason: transport.ReasonShared})
 		return f.copyFor(c, 0)
 	}

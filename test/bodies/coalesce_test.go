@@ -193,8 +193,8 @@ func TestAnUnsharedBodyEndsWithItsCallersContext(t *testing.T) {
 }
 
 func TestAGetNeverJoinsARequestFromBeforeAWrite(t *testing.T) {
-	for path, want := range map[string]string{"/items": "1", "/items/7/": "1", "/": "1", "/other": "0"} {
-		inBubble(t, path, func(t *testing.T) {
+	for url, want := range map[string]string{stub.URL: "1", stub.URL + "/7": "1", "https://api.test/other": "1", "https://other.test/items": "0"} {
+		inBubble(t, url, func(t *testing.T) {
 			var version atomic.Int64
 			rt, _ := client(stub.Func(func(req *http.Request) (*http.Response, error) {
 				if req.Method == http.MethodPut {
@@ -203,15 +203,46 @@ func TestAGetNeverJoinsARequestFromBeforeAWrite(t *testing.T) {
 				}
 				return stub.After(time.Second, stub.Reply(200, fmt.Sprint(version.Load())))(req)
 			}), coalescing)
-			got := inTurn(3, func(i int) stub.Result {
+			got := inTurn(4, func(i int) stub.Result {
 				if i == 1 {
-					return stub.Do(rt, stub.Request(t.Context(), "PUT", "https://api.test"+path, "new"))
+					return stub.Do(rt, stub.Request(t.Context(), "PUT", url, "new"))
 				}
 				return stub.Get(t.Context(), rt, stub.URL)
 			})
 			assert.Equal(t, want, got[2].Content)
+			assert.Equal(t, got[2].Took-time.Millisecond, got[3].Took, "GETs after the write share a request")
 		})
 	}
+}
+
+// This test takes real time, since work takes none in a bubble.
+func TestAWriteCostsNoMoreBesideThousandsOfGets(t *testing.T) {
+	quickestWrite := func(gets int) time.Duration {
+		var sent, ended sync.WaitGroup
+		defer ended.Wait()
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+			if req.Method == http.MethodPost {
+				return plain(req)
+			}
+			sent.Done()
+			return stub.Hang()(req)
+		}), resilienthttp.WithDefault(func(p *policy) { coalescing(p); p.Fallback.Disabled = true }))
+		sent.Add(gets)
+		for i := range gets {
+			ended.Go(func() { stub.Get(ctx, rt, fmt.Sprint(stub.URL, "/", i)) })
+		}
+		sent.Wait()
+		quickest := time.Hour
+		for range 200 {
+			got := stub.Do(rt, stub.Request(ctx, "POST", "https://api.test/other", "new"))
+			require.NoError(t, got.Err)
+			quickest = min(quickest, got.Took)
+		}
+		return quickest
+	}
+	assert.Less(t, quickestWrite(5000), 5*quickestWrite(1)+10*time.Microsecond)
 }
 
 func TestAPostThatOnlyReadsKeepsNoGetFromJoining(t *testing.T) {
