@@ -6,7 +6,6 @@ package coalesce
 import (
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
@@ -31,8 +30,6 @@ type Config struct {
 // State is one host's requests that can still be joined, and what it has learned of its
 // pages. Package resilienthttp keeps one for each host. The zero value is ready for [Layer].
 type State struct {
-	writes atomic.Uint64 // that have ended
-
 	mu      sync.Mutex
 	flights map[key]*flight
 	hints   hints
@@ -78,7 +75,7 @@ func (l *layer) call(c stack.Call) stack.Result {
 	if !mayJoin(c, id) {
 		return l.next(c)
 	}
-	k := key{layer: l, writes: l.writes.Load(), patience: c.Patience}
+	k := key{layer: l, writes: c.Service.Writes.Load(), patience: c.Patience}
 	k.page = page{request: l.callers.Key(id, c.Req), conditions: id.Conditions(), replaced: c.Replaced}
 	k.attempt, k.bodyIdle, k.maxAttempts = c.Options.Attempt, c.Options.BodyIdle, c.Options.MaxAttempts
 	f, leads := l.join(c, id, k)
@@ -108,7 +105,6 @@ func (l *layer) join(c stack.Call, id *identity.Identity, k key) (f *flight, lea
 	defer l.mu.Unlock()
 	if l.flights == nil {
 		l.flights = map[key]*flight{}
-		c.Service.AfterWrite.Store(new(l.countWrite))
 	}
 	known := l.hints.get(k.page)
 	k.varied = id.Varied([]string{known.vary})
@@ -124,5 +120,3 @@ func (l *layer) join(c stack.Call, id *identity.Identity, k key) (f *flight, lea
 	f.followers++
 	return f, false
 }
-
-func (s *State) countWrite(string) { s.writes.Add(1) }

@@ -1,6 +1,10 @@
 package coalesce
 
-import "hash/maphash"
+import (
+	"hash/maphash"
+
+	"github.com/resilienthttp/resilienthttp/internal/recent"
+)
 
 // hint is what a page's earlier answers say of which calls should wait for each other.
 // It never decides whose answer a call gets. The zero hint lets all of them wait.
@@ -26,29 +30,20 @@ const (
 // seed is read and never written.
 var seed = maphash.MakeSeed()
 
-// hints holds the hints of the pages that were used last, by a hash of the page. A hint
-// in use goes into young. When young is full it replaces old, whose hints are forgotten.
-type hints struct{ young, old map[uint64]hint }
+// hints holds the hints of the pages that were used last, by a hash of the page.
+type hints struct{ byPage recent.Map[uint64, hint] }
 
 // get returns the hint for p, which counts as a use.
 func (t *hints) get(p page) hint {
-	hash := maphash.Comparable(seed, p)
-	if h, ok := t.old[hash]; ok {
-		t.set(p, h)
-	}
-	return t.young[hash]
+	h, _ := t.byPage.Get(maphash.Comparable(seed, p), maxHints)
+	return h
 }
 
 // set replaces the hint for p. The zero hint takes no room.
 func (t *hints) set(p page, h hint) {
-	hash := maphash.Comparable(seed, p)
-	delete(t.old, hash)
-	delete(t.young, hash)
-	if h == (hint{}) {
-		return
+	if hash := maphash.Comparable(seed, p); h == (hint{}) {
+		t.byPage.Delete(hash)
+	} else {
+		t.byPage.Put(hash, h, maxHints)
 	}
-	if t.young == nil || len(t.young) >= maxHints {
-		t.old, t.young = t.young, map[uint64]hint{}
-	}
-	t.young[hash] = h
 }

@@ -132,6 +132,7 @@ func startShop(t *testing.T) *shop {
 		time.Sleep(20 * time.Millisecond)
 		w.Header().Set("Cache-Control", "no-store")
 	})
+	shareable := serve(t, func(http.ResponseWriter, *http.Request) { time.Sleep(20 * time.Millisecond) })
 	slow := serve(t, func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() })
 	cutting := serve(t, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("ETag", `"1"`)
@@ -148,7 +149,7 @@ func startShop(t *testing.T) *shop {
 		resilienthttp.WithHost(broken.URL, func(p *resilienthttp.Policy) { p.Breaker.ObserveOnly, p.Retry.MaxDelay = true, time.Millisecond }),
 		resilienthttp.WithHost("balanced.test", func(p *resilienthttp.Policy) { p.Balance.Endpoints = []string{broken.URL, busy.URL} }),
 		resilienthttp.WithRoute(slow.URL, "GET /", nil),
-		resilienthttp.WithHost("shared.test", func(p *resilienthttp.Policy) { p.Balance.Endpoints, p.Coalesce.Enabled = []string{busy.URL}, true }),
+		resilienthttp.WithHost("shared.test", func(p *resilienthttp.Policy) { p.Balance.Endpoints, p.Coalesce.Enabled = []string{shareable.URL}, true }),
 		resilienthttp.WithHost(cutting.URL, func(p *resilienthttp.Policy) { p.Limiter.Rate, p.Limiter.Fleet.Store = 1000, brokenStore{} }),
 		resilienthttp.WithHost(busy.URL, func(p *resilienthttp.Policy) {
 			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 1, 1

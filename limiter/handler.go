@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
+	"github.com/resilienthttp/resilienthttp/internal/recent"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/fleet"
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/recent"
 )
 
 // HandlerConfig holds the limits on each caller of a [Handler].

@@ -61,8 +61,8 @@ func (w *wire) send(a Attempt) (r Result) {
 // record adds an attempt to the evidence, even after a panic.
 func record(a *Attempt, r *Result) {
 	r.Strained = a.Service.Evidence.Add(a.Kind, evidence.Sample{Class: r.Class, Status: r.Status(), Ended: r.Ended, Took: r.Took})
-	if wrote := a.Service.AfterWrite.Load(); wrote != nil && !a.OnlyReads {
-		(*wrote)(a.Original.URL.Path)
+	if !a.OnlyReads {
+		a.Service.Writes.Add(1)
 	}
 }
 

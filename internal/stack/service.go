@@ -21,8 +21,8 @@ type Service struct {
 	// Followers are those of the listeners that want to be told when a call or an attempt begins.
 	Followers []transport.CallObserver
 	Evidence  evidence.Record
-	// AfterWrite, if set, is given the path of each write as its attempt ends, on any route.
-	AfterWrite atomic.Pointer[func(path string)]
+	// Writes counts the attempts of writes that have ended, on any route.
+	Writes atomic.Uint64
 }
 
 // Note reports a wait, a refusal or a decision that concerns req, or no request

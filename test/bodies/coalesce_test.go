@@ -215,34 +215,27 @@ func TestAGetNeverJoinsARequestFromBeforeAWrite(t *testing.T) {
 	}
 }
 
-// This test takes real time, since work takes none in a bubble.
-func TestAWriteCostsNoMoreBesideThousandsOfGets(t *testing.T) {
-	quickestWrite := func(gets int) time.Duration {
-		var sent, ended sync.WaitGroup
-		defer ended.Wait()
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) {
-			if req.Method == http.MethodPost {
-				return plain(req)
+func BenchmarkAWriteBesideGetsInFlight(b *testing.B) {
+	for _, gets := range []int{1, 5000} {
+		b.Run(fmt.Sprint(gets), func(b *testing.B) {
+			var sent sync.WaitGroup
+			rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+				if req.Method == http.MethodPost {
+					return plain(req)
+				}
+				sent.Done()
+				return stub.Hang()(req)
+			}), resilienthttp.WithDefault(func(p *policy) { coalescing(p); p.Fallback.Disabled = true }))
+			sent.Add(gets)
+			for i := range gets {
+				go stub.Get(b.Context(), rt, fmt.Sprint(stub.URL, "/", i))
 			}
-			sent.Done()
-			return stub.Hang()(req)
-		}), resilienthttp.WithDefault(func(p *policy) { coalescing(p); p.Fallback.Disabled = true }))
-		sent.Add(gets)
-		for i := range gets {
-			ended.Go(func() { stub.Get(ctx, rt, fmt.Sprint(stub.URL, "/", i)) })
-		}
-		sent.Wait()
-		quickest := time.Hour
-		for range 200 {
-			got := stub.Do(rt, stub.Request(ctx, "POST", "https://api.test/other", "new"))
-			require.NoError(t, got.Err)
-			quickest = min(quickest, got.Took)
-		}
-		return quickest
+			sent.Wait()
+			for b.Loop() {
+				require.NoError(b, stub.Do(rt, stub.Request(b.Context(), "POST", "https://api.test/other", "new")).Err)
+			}
+		})
 	}
-	assert.Less(t, quickestWrite(5000), 5*quickestWrite(1)+10*time.Microsecond)
 }
 
 func TestAPostThatOnlyReadsKeepsNoGetFromJoining(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/limiter/internal/recent"
+	"github.com/resilienthttp/resilienthttp/internal/recent"
 )
 
 // remembered is how many of the latest entries of each kind a Table is sure to keep.

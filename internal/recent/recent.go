@@ -25,3 +25,9 @@ func (m *Map[K, V]) Put(key K, value V, size int) {
 	}
 	m.young[key] = value
 }
+
+// Delete removes key, if it is there.
+func (m *Map[K, V]) Delete(key K) {
+	delete(m.young, key)
+	delete(m.old, key)
+}
