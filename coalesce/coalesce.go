@@ -71,7 +71,6 @@ func (l *layer) call(c stack.Call) stack.Result {
 		return l.next(c)
 	}
 	id := identity.Of(c.Req)
-	defer id.Release()
 	if !mayJoin(c, id) {
 		return l.next(c)
 	}

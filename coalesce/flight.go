@@ -66,7 +66,6 @@ func (f *flight) start(c stack.Call) {
 		defer f.land()
 		defer func() { f.panicked = recover() }() // for the leader to raise
 		id := identity.Of(f.req)
-		defer id.Release()
 		f.result = route.Run(func(own stack.Call) stack.Result {
 			own.LeaderDue = c.Deadline
 			c.Origin, c.Req, c.Deadline, c.Total = own.Origin, own.Req, mono.Never, 0

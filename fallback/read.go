@@ -23,7 +23,7 @@ func (k *keeper) read(c stack.Call, next stack.Caller) (r stack.Result) {
 	)
 	fetch, hasEntries := k.store.Begin(placeOf(&c), req.URL.RawQuery)
 	defer func() {
-		if id.Release(); fetch != nil {
+		if fetch != nil {
 			fetch.End(outdates)
 		}
 		noteNotStored(c.Service, c.Original, notStored)

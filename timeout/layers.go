@@ -65,7 +65,7 @@ func automaticTotal(c *stack.Call) time.Duration {
 // limitAttempt runs each attempt under a watchdog, which then stays with the response body.
 func (l *layers) limitAttempt(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) (r stack.Result) {
-		w := &watchdog{layers: l, service: a.Service, call: a.Origin, limits: a.Limits}
+		w := &watchdog{layers: l, call: a.Origin, limits: a.Limits}
 		w.awaitHeaders(&a)
 		defer w.endWait() // covers both an error and a panic
 		r = next(a)

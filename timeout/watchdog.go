@@ -20,10 +20,9 @@ import (
 type watchdog struct {
 	stack.Scope
 	*layers
-	service *stack.Service
+	call *stack.Origin
 
-	// These are for the wait for headers, and must not be used after it.
-	call     *stack.Origin
+	// These are for the wait for headers.
 	limits   stack.Limits
 	overtime stack.Overtime
 	longest  time.Duration // that overtime may make the limit
@@ -125,7 +124,7 @@ func (w *watchdog) afterUpload(end mono.Time, up body.Progress) mono.Time {
 }
 
 func (w *watchdog) timeout(field string, limit time.Duration) error {
-	return w.service.Timeout(w.Request(), field, limit)
+	return w.call.Service.Timeout(w.Request(), field, limit)
 }
 
 // endWait ends the wait for headers, and with it the attempt unless there is a body to guard.

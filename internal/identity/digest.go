@@ -1,7 +1,6 @@
 package identity
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 
@@ -11,6 +10,9 @@ import (
 
 // Digest stands for text that must be compared but not kept, such as credentials.
 type Digest = [sha256.Size]byte
+
+// usualText is how many bytes of a request are hashed without an allocation.
+const usualText = 1024
 
 // key hashes everything that may decide whose answer this is. The owner is what the
 // user says of that, if anything.
@@ -24,21 +26,12 @@ func (id *Identity) key(owner string) Digest {
 		host = id.host
 	}
 	addr, _ := hostname.Of(u)
-	fields := id.digestIdentifying()
-	text := binary.BigEndian.AppendUint16(append(id.text[:0], fields[:]...), addr.Port)
-	return id.digest(appendList(text, []string{owner, u.Scheme, addr.Name, host, user, u.Opaque, u.Path, u.RawPath, u.RawQuery}))
-}
-
-func (id *Identity) digestIdentifying() Digest {
-	text := id.text[:0]
-	text = append(text, id.names[:]...)
-	for i := id.unkeyed; i < len(id.fields); i++ {
-		text = appendList(text, id.fields[i].values)
+	text := binary.BigEndian.AppendUint16(make([]byte, 0, usualText), addr.Port)
+	text = appendList(text, []string{owner, u.Scheme, addr.Name, host, user, u.Opaque, u.Path, u.RawPath, u.RawQuery})
+	for _, f := range id.fields[id.unkeyed:] {
+		text = appendField(text, f)
 	}
-	if id.text = text; !bytes.Equal(text, id.lastText) {
-		id.text, id.lastText, id.lastDigest = id.lastText, text, sha256.Sum256(text)
-	}
-	return id.lastDigest
+	return sha256.Sum256(text)
 }
 
 // Varied returns a digest of the request headers that vary names and the key leaves out.
@@ -53,23 +46,19 @@ func (id *Identity) Conditions() Digest {
 }
 
 func (id *Identity) digestUnkeyed(chosen func(field) bool) Digest {
-	text := id.text[:0]
+	var text []byte
 	for _, f := range id.fields[:id.unkeyed] {
 		if chosen(f) {
-			text = appendList(appendPart(text, f.name), f.values)
+			text = appendField(text, f)
 		}
 	}
-	return id.digest(text)
-}
-
-// digest hashes text, and keeps its room for the next. It is zero for no text.
-func (id *Identity) digest(text []byte) Digest {
-	if len(text) == 0 {
+	if text == nil {
 		return Digest{}
 	}
-	id.text = text
 	return sha256.Sum256(text)
 }
+
+func appendField(text []byte, f field) []byte { return appendList(appendPart(text, f.name), f.values) }
 
 // Each list and each part carries its length, so that no crafted value can pass for another request.
 func appendList(text []byte, parts []string) []byte {

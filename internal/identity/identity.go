@@ -9,7 +9,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 )
 
 // manyFields is how many headers are sorted without an allocation.
@@ -19,19 +18,12 @@ const manyFields = 64
 var seed = maphash.MakeSeed()
 
 // Identity is what a request said. A later change to the request's URL or header
-// does not alter it. It is for one goroutine at a time.
+// does not alter it.
 type Identity struct {
 	url     url.URL
 	host    string
 	fields  []field // by role, and then in a fixed order
 	unkeyed int     // how many fields come before the identifying ones
-	names   Digest  // of the identifying fields' names
-
-	copies []string // room for the fields' values
-	text   []byte   // room for what is hashed
-	// lastText is the identifying fields as they were last hashed, and lastDigest what that gave.
-	lastText   []byte
-	lastDigest Digest
 }
 
 type field struct {
@@ -40,74 +32,30 @@ type field struct {
 	values    []string
 }
 
-// spares holds released identities. A client's next request mostly has the same
-// header names, which are then sorted already, and often the same values, which are
-// then hashed already. The garbage collector empties it.
-var spares = sync.Pool{New: func() any { return new(Identity) }}
-
-// Of returns the identity of req, which should be released after use.
-func Of(req *http.Request) *Identity {
-	id := spares.Get().(*Identity)
-	id.url, id.host = *req.URL, req.Host
-	if !id.takeValues(req.Header) {
-		id.takeNames(req.Header)
-		id.takeValues(req.Header)
-	}
-	return id
-}
-
-// takeNames makes a field, with no values yet, for each key of h.
+// Of returns the identity of req.
 //
 // Numbers sort far faster than names, so each field gets a rank: its role, a hash of
 // its name, and its index. Names with one hash may swap places, which can only cost
 // a stale answer.
-func (id *Identity) takeNames(h http.Header) {
+func Of(req *http.Request) *Identity {
 	unsorted, ranks := make([]field, 0, manyFields), make([]uint64, 0, manyFields)
-	for key := range h {
+	copies := make([]string, 0, len(req.Header))
+	for key, values := range req.Header {
 		name := http.CanonicalHeaderKey(key)
 		role := roleOf(name)
 		ranks = append(ranks, uint64(role)<<62|maphash.String(seed, name)>>34<<32|uint64(len(unsorted)))
-		unsorted = append(unsorted, field{key: key, name: name, role: role})
+		copies = append(copies, values...)
+		unsorted = append(unsorted, field{key: key, name: name, role: role, values: copies[len(copies)-len(values):]})
 	}
 	slices.Sort(ranks)
-	id.fields, id.unkeyed = id.fields[:0], 0
-	text := id.text[:0]
-	for _, rank := range ranks {
-		f := &unsorted[uint32(rank)]
-		if id.fields = append(id.fields, *f); f.role == identifying {
-			text = appendPart(text, f.name)
-		} else {
+	id := &Identity{url: *req.URL, host: req.Host, fields: make([]field, len(ranks))}
+	for i, rank := range ranks {
+		id.fields[i] = unsorted[uint32(rank)]
+		if id.fields[i].role != identifying {
 			id.unkeyed++
 		}
 	}
-	id.names = id.digest(text)
-}
-
-// takeValues fills the fields from h, and reports false unless h has exactly their keys.
-func (id *Identity) takeValues(h http.Header) bool {
-	if len(h) != len(id.fields) {
-		return false
-	}
-	copies := id.copies[:0]
-	for i := range id.fields {
-		values, ok := h[id.fields[i].key]
-		if !ok {
-			return false
-		}
-		for _, value := range values { //nolint:staticcheck // a loop spares the call to memmove, and most headers have one value
-			copies = append(copies, value)
-		}
-		id.fields[i].values = copies[len(copies)-len(values):]
-	}
-	id.copies = copies
-	return true
-}
-
-// Release gives up id, which may be nil.
-func (id *Identity) Release() {
-	if id != nil {
-		spares.Put(id)
-	}
+	return id
 }
 
 // describes reports whether req has the same key as id.
@@ -123,9 +71,7 @@ func (id *Identity) describes(req *http.Request) bool {
 	if untouched {
 		return true
 	}
-	other := Of(req)
-	defer other.Release()
-	return other.key("") == id.key("")
+	return Of(req).key("") == id.key("")
 }
 
 // Values returns the values of a header, whose name must be in canonical form.

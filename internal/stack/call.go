@@ -16,8 +16,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// Origin is what is fixed when a call starts. Only a layer that starts a call of its own writes to
-// it. It is reused for another call afterwards, so a layer must not keep it once it has returned.
+// Origin is what is fixed when a call starts. Only a layer that starts a call of its own writes to it.
 type Origin struct {
 	Service  *Service
 	Original *http.Request // the caller's own

@@ -3,7 +3,6 @@ package stack
 import (
 	"cmp"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
@@ -32,9 +31,6 @@ func NewRoute(service *Service, chain Chain, base http.RoundTripper, classify tr
 	return r
 }
 
-// origins holds zeroed records, so it carries nothing from one call or client to another.
-var origins = sync.Pool{New: func() any { return new(Origin) }}
-
 // RoundTrip runs one call down the chain. Whatever a layer does, panics included,
 // no body is left without an owner.
 func (r *Route) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -57,9 +53,8 @@ func (r *Route) Run(part Caller, req *http.Request) Result {
 }
 
 func (r *Route) run(part Caller, req *http.Request, options *Options) Result {
-	o, ctx := origins.Get().(*Origin), req.Context()
-	o.Service, o.Original, o.Options, o.Start = r.service, req, options, mono.Now()
-	o.route, o.Replaced, o.OnlyReads = r, Replaced(r.base), IsRead(req) || options.MarkedSafe(req)
+	o := &Origin{Service: r.service, Original: req, Options: options, Start: mono.Now(), route: r}
+	o.Replaced, o.OnlyReads = Replaced(r.base), IsRead(req) || options.MarkedSafe(req)
 	o.Patience = *cmp.Or(options.Patience, &r.patience)
 	o.PollsFor, o.Polls = longpoll.Waits(req)
 	awaitsEvents := o.OnlyReads && longpoll.AcceptsEvents(req) // a write has long enough already
@@ -67,12 +62,8 @@ func (r *Route) run(part Caller, req *http.Request, options *Options) Result {
 		o.Kind, o.Expected = r.service.Evidence.KindOf(req)
 	}
 	returned := false
-	defer func() {
-		o.custody.closeOrphans(req, returned)
-		*o = Origin{}
-		origins.Put(o)
-	}()
-	result := part(Call{Origin: o, Req: req, Limits: Limits{Deadline: deadlineOf(ctx, o.Start)}})
+	defer func() { o.custody.closeOrphans(req, returned) }()
+	result := part(Call{Origin: o, Req: req, Limits: Limits{Deadline: deadlineOf(req.Context(), o.Start)}})
 	returned = true
 	return result
 }
