@@ -9,7 +9,7 @@ export PATH := $(PROGRAMS)/bin:$(PATH)
 # each runs a command in every module and stops at the first failure.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: bench cross demo programs soak test test-next lint vet
+.PHONY: bench cross demo programs soak test test-next test-slow lint vet
 
 demo:
 	go run ./examples/demo
@@ -27,18 +27,25 @@ soak:
 	go test -count=1 -v -timeout 30m ./test/soak -size 1000000
 	cd interop && go test -count=1 -v -timeout 30m -run ConsulLockIsHeld -hold 6m
 
-# The simulations take six times as long under the race detector, so it gets a
-# sample of them, and the whole set runs without it. Many tests wait for a real
-# server, so more of them run at once than a small machine has cores.
+# Many tests wait for a real server, so more of them run at once than a small machine has cores.
+TEST := go test -p 4 -parallel 4
+
 # The reverse order starts the longest, under test/, first.
 test:
-	$(call each,go test -race -p 4 -parallel 4 $$(go list ./... | grep -v /internal/sim$$ | sort -r))
+	$(TEST) -race $$(go list ./... | grep -v /internal/sim$$ | sort -r)
+	cd otel && $(TEST) -race ./...
+
+# test-slow runs the tests with real SDKs, those of the benchmarks, and the simulations. The
+# simulations take six times as long under the race detector, so it gets only a sample of them.
+test-slow:
+	cd interop && $(TEST) -race ./...
+	cd bench && $(TEST) -race ./...
 	go test -race ./internal/sim -run EveryKindOfWorld
 	go test ./internal/sim
 
 # test-next runs the root module's tests on the next version of Go, whose net/http differs inside.
 test-next:
-	GOTOOLCHAIN=$(NEXT_GO) go test -p 4 -parallel 4 ./...
+	GOTOOLCHAIN=$(NEXT_GO) $(TEST) ./...
 
 cross:
 	set -e; for platform in $(PLATFORMS); do GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; done

@@ -29,7 +29,7 @@ func Find(t testing.TB, name, pkg string) string {
 // FindConda is [Find] for a program that `make programs` installs from conda-forge.
 func FindConda(t testing.TB, name string) string {
 	t.Helper()
-	return find(t, name, "with micromamba installed, run: make programs (make test then finds it; for go test, add bin/programs/bin to PATH)")
+	return find(t, name, "with micromamba installed, run: make programs (make test-slow then finds it; for go test, add bin/programs/bin to PATH)")
 }
 
 func find(t testing.TB, name, howToInstall string) string {
