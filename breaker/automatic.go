@@ -1,8 +1,6 @@
 package breaker
 
 import (
-	"container/list"
-	"net/http"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/evidence"
@@ -24,6 +22,9 @@ const (
 	silentGaps     = 8
 )
 
+// recentGaps is about how many gaps between successes the usual gap covers.
+const recentGaps = 128
+
 // automatic is the circuit of a breaker with no numbers set. It refuses a call only
 // when the host has stopped answering, and the call is like those that have failed.
 type automatic struct {
@@ -34,77 +35,71 @@ type automatic struct {
 	outage *outage // nil unless a call has failed since the last success
 }
 
-func (a *automatic) admit(c stack.Call, again bool, waitsUntil mono.Time) (t ticket, denied *denial) {
-	t.issuer, t.passed = a, a.outage != nil && a.outage.open
-	if t.passed {
-		t.probe, denied = a.outage.admit(&c, again, waitsUntil)
+func (a *automatic) admit(c stack.Call, again bool, waitsUntil mono.Time) (ticket, *denial) {
+	if !a.isOpen() {
+		return a, nil
 	}
-	if denied != nil {
-		return ticket{}, denied
+	switch probe, denied := a.outage.admit(&c, again, waitsUntil); {
+	case denied != nil:
+		return nil, denied
+	case probe:
+		return automaticProbe{a}, nil
 	}
-	return t, nil
+	return a, nil
 }
+
+func (a *automatic) isOpen() bool { return a.outage != nil && a.outage.open }
 
 // stopped reports whether the host has stopped answering, in an outage that may be very young.
 func (a *automatic) stopped(now mono.Time) bool {
 	return a.outage.failures >= leastFailures && now.Sub(a.lastSuccess) >= silentGaps*a.gap.Value && !a.outage.mayBeWorking(now)
 }
 
-func (a *automatic) record(t ticket, o outcome) {
-	switch ongoing := a.outage; {
-	case o.verdict == success && (ongoing == nil || o.sent >= ongoing.since): // a slow answer from before the failures does not end them
-		a.succeed(o)
-	case o.verdict == neither && t.probe && ongoing != nil: // the probe proved nothing, so the next call may probe
-		ongoing.nextProbe, ongoing.lastProbe = min(ongoing.nextProbe, mono.Now()), 0
+// record makes the circuit the ticket of its own ordinary calls. It takes in only
+// successes, since fail has been told of a failure before the call's retries.
+func (a *automatic) record(o outcome) {
+	// A slow answer to a request from before the outage does not end the outage.
+	predatesOutage := a.outage != nil && o.sent < a.outage.since
+	if o.verdict != success || predatesOutage {
+		return
 	}
-}
-
-func (a *automatic) succeed(o outcome) {
-	if a.lastSuccess != 0 && (a.outage == nil || !a.outage.open) { // an outage is no usual gap
-		a.gap.Add(max(o.sent.Sub(a.newestSuccess), 0), 128)
+	if a.lastSuccess != 0 && !a.isOpen() { // the time spent open is no usual gap
+		a.gap.Add(max(o.sent.Sub(a.newestSuccess), 0), recentGaps)
 	}
-	a.lastSuccess, a.newestSuccess = max(a.lastSuccess, o.ended), max(a.newestSuccess, o.sent)
+	a.lastSuccess = max(a.lastSuccess, o.ended)
+	a.newestSuccess = max(a.newestSuccess, o.sent)
 	a.outage = nil
 }
 
-func (a *automatic) troubled() bool { return a.outage != nil }
+// automaticProbe is the ticket of a call that goes as a probe.
+type automaticProbe struct{ circuit *automatic }
 
-func (a *automatic) beginFirst() *list.Element {
-	if a.outage == nil {
-		return nil
+func (p automaticProbe) record(o outcome) {
+	if ongoing := p.circuit.outage; o.verdict == neither && ongoing != nil {
+		// The probe proved nothing, so the next call may probe at once.
+		ongoing.nextProbe = min(ongoing.nextProbe, mono.Now())
+		ongoing.lastProbe = 0
 	}
-	return a.outage.inFlight.PushBack(mono.Now())
+	p.circuit.record(o)
 }
 
-// endFirst counts a call as soon as its first attempt fails. Its retries may take
-// seconds, during which every new call would be sent too.
-func (a *automatic) endFirst(begun *list.Element, req *http.Request, o outcome) {
-	if begun != nil && a.outage != nil {
-		a.outage.inFlight.Remove(begun) // which does nothing if it belongs to an earlier outage
-	}
-	if o.verdict == failure && o.sent >= a.newestSuccess { // no later request has been answered
-		a.fail(req, o)
-	}
-}
-
-// bodyFailed counts the failure even if a later request has been answered, whose body may yet fail too.
-func (a *automatic) bodyFailed(req *http.Request, o outcome, _ bool) { a.fail(req, o) }
-
-func (a *automatic) fail(req *http.Request, o outcome) {
+// fail adds f to the outage, and opens the breaker if the host has stopped answering.
+func (a *automatic) fail(f failedRequest) {
 	if a.outage == nil {
-		a.outage = &outage{since: o.sent}
+		a.outage = &outage{since: f.sent}
 	}
 	ongoing, now := a.outage, mono.Now()
-	ongoing.add(req, o)
+	ongoing.add(f)
 	down := now.Sub(ongoing.since)
-	if !ongoing.open && down >= max(leastSpan, leastLatencies*o.quickest) && a.stopped(now) {
-		ongoing.open, ongoing.nextProbe = true, now.Add(probeInterval(down))
+	if !ongoing.open && down >= max(leastSpan, leastLatencies*f.quickest) && a.stopped(now) {
+		ongoing.open = true
+		ongoing.nextProbe = now.Add(probeInterval(down))
 	}
 }
 
 func (a *automatic) status() (transport.BreakerState, mono.Time) {
 	switch {
-	case a.outage == nil || !a.outage.open:
+	case !a.isOpen():
 		return transport.BreakerClosed, mono.Never
 	case a.outage.probing:
 		return transport.BreakerHalfOpen, a.outage.nextProbe

@@ -9,19 +9,19 @@ import (
 // count records the outcome of a call. A success counts when its headers arrive, and if its
 // body then fails, that adds a failure. But soon after a failed body, headers prove nothing,
 // and a success counts only when its body has ended.
-func (l *layers) count(c *stack.Call, t *ticket, r *stack.Result) {
-	if t.issuer == nil {
+func (l *layers) count(c *stack.Call, a *admission, r *stack.Result) {
+	if a.ticket == nil {
 		return
 	}
 	o, resumes := l.judge(c, r), c.Resumes != 0
 	if o.verdict == success {
 		if !l.state.doubt.Holds() && !resumes {
 			c.Audit(r, l)
-		} else if c.Audit(r, l.awaitBody(*t, o, resumes)) {
+		} else if c.Audit(r, l.awaitBody(*a, o, resumes)) {
 			return
 		}
 	}
-	l.record(c.Service, c.Original, t, o)
+	l.record(c.Service, c.Original, a, o)
 }
 
 // Audit implements stack.Auditor, for a call that has been counted as a success.
@@ -33,7 +33,7 @@ func (l *layers) Audit(body *stack.Tail, class transport.Class) {
 
 // awaitBody returns the auditor that records a call whose headers had the outcome o. A
 // download is one failure however often it resumes, or it would open the breaker on itself.
-func (l *layers) awaitBody(t ticket, o outcome, resumes bool) stack.AuditorFunc {
+func (l *layers) awaitBody(a admission, o outcome, resumes bool) stack.AuditorFunc {
 	return func(body *stack.Tail, class transport.Class) {
 		switch o.ended = mono.Now(); {
 		case class == transport.Success:
@@ -44,17 +44,23 @@ func (l *layers) awaitBody(t ticket, o outcome, resumes bool) stack.AuditorFunc 
 		default:
 			o.verdict = neither
 		}
-		l.record(body.Service(), body.Req, &t, o)
+		l.record(body.Service(), body.Req, &a, o)
 	}
 }
 
-// bodyFailed dates the failure from the Read that met it, since all was well until then.
-func (l *layers) bodyFailed(body *stack.Tail, class transport.Class, counted bool) {
+// bodyFailed counts a failed body. Awaited says that its call has not been recorded yet, and will be as a failure.
+func (l *layers) bodyFailed(body *stack.Tail, class transport.Class, awaited bool) {
 	s := l.state
 	s.doubt.Add(class)
-	began, _ := body.LastRead()
-	o := outcome{verdict: failure, start: body.Start, sent: began, ended: mono.Now()}
+	began, _ := body.LastRead() // all was well until that Read
 	s.mu.Lock()
-	s.circuit.bodyFailed(body.Req, o, counted)
+	switch circuit := s.circuit.(type) {
+	case *automatic: // even if a later request has been answered, since its body may yet fail too
+		circuit.fail(failedRequest{req: body.Req, sent: began, ended: mono.Now()})
+	case *classic:
+		if !awaited && body.Start >= circuit.entered {
+			circuit.period.record(outcome{verdict: failure, start: body.Start})
+		}
+	}
 	note(body.Service(), body.Req, s.unlock())
 }

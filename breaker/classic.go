@@ -3,7 +3,6 @@ package breaker
 import (
 	"cmp"
 	"errors"
-	"net/http"
 	"slices"
 	"time"
 
@@ -17,8 +16,8 @@ import (
 
 const (
 	defaultRatio = 0.5
-	// probePatience is the least time that a probe is given before another may take its place.
-	probePatience = 3 * time.Second
+	// leastProbeTime is the least time that a probe is given before another may take its place.
+	leastProbeTime = 3 * time.Second
 )
 
 // What gobreaker is told of each verdict.
@@ -28,18 +27,19 @@ var (
 	errorOf    = [...]error{neither: errNeither, success: nil, failure: errFailure}
 )
 
-// classic is the circuit of a breaker whose numbers the user has set. It is the
-// textbook state machine, and gobreaker runs it.
+// classic is the circuit of a breaker whose numbers the user has set. It is the textbook state
+// machine. gobreaker makes every change of state, and counts the failure streak and the probes.
 type classic struct {
-	countsCalls
 	cfg     Config
 	machine *gobreaker.TwoStepCircuitBreaker[struct{}]
+	lines   lines
 
 	state    gobreaker.State // as machine last said
-	cooldown time.Duration   // the Timeout of machine
-	why      transport.Rule  // why the circuit last opened or closed
 	entered  mono.Time       // when state began
-	probes   []*place        // that hold a half-open place, oldest first
+	why      transport.Rule  // why the circuit last opened or closed
+	period   *closedPeriod   // the latest
+	cooldown time.Duration   // of the latest opening
+	probes   []*classicProbe // in flight while half-open, oldest first
 
 	// gobreaker's own window forgets a failure that took longer than the window, which
 	// is what a hung host produces. So the ratio is counted here.
@@ -47,45 +47,40 @@ type classic struct {
 	lastSuccess         mono.Time
 }
 
-// place is one of the places that a half-open breaker has for probes.
-type place struct {
-	sent     mono.Time
-	patience time.Duration // after which another probe may take it
-	done     func(error)
-}
-
 func newClassic(cfg Config) *classic {
-	k := &classic{cfg: cfg, cooldown: cmp.Or(cfg.Cooldown, soonestProbe)}
-	k.machine = k.newMachine()
+	k := &classic{cfg: cfg}
+	k.machine = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+		MaxRequests: uint32(cfg.Probes),
+		// gobreaker's Timeout is fixed, so it is the shortest cooldown, and admit waits out the rest of
+		// a longer one. gobreaker turns half-open only after Timeout, not at it, and takes 0 for a minute.
+		Timeout:       max(cmp.Or(cfg.Cooldown, soonestProbe)-time.Nanosecond, time.Nanosecond),
+		ReadyToTrip:   k.shouldOpen,
+		IsExcluded:    func(err error) bool { return errors.Is(err, errNeither) },
+		OnStateChange: func(_ string, _, to gobreaker.State) { k.enter(to) },
+	})
 	k.enter(gobreaker.StateClosed)
 	return k
 }
 
-func (k *classic) newMachine() (machine *gobreaker.TwoStepCircuitBreaker[struct{}]) {
-	return gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
-		MaxRequests: uint32(k.cfg.Probes),
-		Timeout:     k.cooldown - time.Nanosecond, // gobreaker turns half-open only after Timeout, not at it
-		ReadyToTrip: func(counts gobreaker.Counts) bool { return k.state != gobreaker.StateClosed || k.shouldOpen(counts) },
-		IsExcluded:  func(err error) bool { return errors.Is(err, errNeither) },
-		OnStateChange: func(_ string, _, to gobreaker.State) {
-			if machine == k.machine {
-				k.enter(to)
-			}
-		},
-	})
-}
-
+// enter follows the machine into a new state.
 func (k *classic) enter(state gobreaker.State) {
 	now := mono.Now()
-	if state == gobreaker.StateClosed {
+	switch state {
+	case gobreaker.StateClosed:
 		k.why = transport.Rule{Name: transport.RuleRecovered}
-		k.successes, k.failures, k.lastSuccess = window.New(k.cfg.Window), window.New(k.cfg.Window), now
-	} else if k.state == gobreaker.StateHalfOpen {
-		k.why = transport.Rule{Name: transport.RuleProbeFailed}
+		k.successes, k.failures = window.New(k.cfg.Window), window.New(k.cfg.Window)
+		k.period, k.lastSuccess = &closedPeriod{k}, now
+	case gobreaker.StateOpen:
+		if k.state == gobreaker.StateHalfOpen {
+			k.why = transport.Rule{Name: transport.RuleProbeFailed}
+		}
+		k.cooldown = cmp.Or(k.cfg.Cooldown, probeInterval(now.Sub(k.lastSuccess)))
 	}
-	k.state, k.entered, k.probes = state, now, nil
+	k.state, k.entered = state, now
+	k.probes = nil
 }
 
+// shouldOpen is asked by the machine after each failure while it is closed.
 func (k *classic) shouldOpen(counts gobreaker.Counts) bool {
 	now, least := mono.Now(), cmp.Or(k.cfg.Failures, leastFailures)
 	failures := k.failures.Sum(now)
@@ -105,71 +100,58 @@ func (k *classic) rule() transport.Rule { return k.why }
 
 func (k *classic) admit(c stack.Call, _ bool, _ mono.Time) (ticket, *denial) {
 	state, due := k.status()
-	if state != transport.BreakerClosed {
-		if turn := turnToProbe(&c, due); turn != due && turn > mono.Now() {
-			return ticket{}, &denial{nextProbe: turn, probing: state == transport.BreakerHalfOpen}
+	if state == transport.BreakerClosed {
+		return k.period, nil
+	}
+	now, turn := mono.Now(), max(due, turnToProbe(&c, due))
+	if now >= turn {
+		if k.probesFull() { // the oldest probe is overdue, and must not keep a recovered host shut
+			k.probes[0].record(outcome{verdict: neither})
+		}
+		if done, err := k.machine.Allow(); err == nil {
+			probe := &classicProbe{k, done, now.Add(max(k.cooldown, 2*c.Expected.Slowest, leastProbeTime))}
+			k.probes = append(k.probes, probe)
+			return probe, nil
 		}
 	}
-	if k.probesFull() && due <= mono.Now() {
-		k.release(k.probes[0], neither) // a probe that hangs must not keep a recovered host shut
-	}
-	done, err := k.machine.Allow()
-	if err != nil {
-		_, until := k.status()
-		return ticket{}, &denial{nextProbe: until, probing: k.state == gobreaker.StateHalfOpen}
-	}
-	t := ticket{issuer: k, done: done}
-	if k.state != gobreaker.StateClosed {
-		t.passed, t.place = true, &place{sent: mono.Now(), patience: max(k.cooldown, 2*c.Expected.Slowest, probePatience), done: done}
-		k.probes = append(k.probes, t.place)
-	}
-	return t, nil
+	return nil, &denial{at: now, nextProbe: turn, probing: state == transport.BreakerHalfOpen, line: k.lines.of(&c)}
 }
 
-func (k *classic) record(t ticket, o outcome) {
-	before := k.state
+// closedPeriod is the ticket of all the calls that are admitted between a closing and the next opening.
+type closedPeriod struct{ circuit *classic }
+
+func (p *closedPeriod) record(o outcome) {
+	k := p.circuit
 	switch {
-	case t.place != nil:
-		k.release(t.place, o.verdict)
-	case o.verdict == success && before == gobreaker.StateClosed:
+	case k.state != gobreaker.StateClosed: // only probes count now
+		return
+	case o.verdict == success:
 		k.successes.Add(o.ended)
 		k.lastSuccess = o.ended
-		t.done(nil)
 	case o.verdict == failure && o.start >= k.entered:
 		k.failures.Add(mono.Now())
-		fallthrough
-	default:
-		t.done(errorOf[o.verdict])
 	}
-	if k.state == gobreaker.StateOpen && before != k.state && k.cfg.Cooldown == 0 {
-		k.reopenFor(probeInterval(mono.Now().Sub(k.lastSuccess)))
-	}
-}
-
-func (k *classic) bodyFailed(_ *http.Request, o outcome, counted bool) {
-	if counted || k.state != gobreaker.StateClosed || o.start < k.entered {
+	if p != k.period { // a call from before the last opening is no part of the present failure streak
 		return
 	}
 	if done, err := k.machine.Allow(); err == nil {
-		k.record(ticket{done: done}, o)
+		done(errorOf[o.verdict])
 	}
 }
 
-// release ends a probe, unless it has lost its place already.
-func (k *classic) release(probe *place, v verdict) {
-	if i := slices.Index(k.probes, probe); i >= 0 {
+// classicProbe is the ticket of a call that holds one of a half-open breaker's places.
+type classicProbe struct {
+	circuit *classic
+	done    func(error) // tells the machine
+	overdue mono.Time   // from then on, another probe may take the place
+}
+
+// record ends the probe, unless it has lost its place already.
+func (p *classicProbe) record(o outcome) {
+	k := p.circuit
+	if i := slices.Index(k.probes, p); i >= 0 {
 		k.probes = slices.Delete(k.probes, i, i+1)
-		probe.done(errorOf[v])
-	}
-}
-
-// reopenFor gives an open breaker an automatic cooldown. gobreaker's Timeout is
-// fixed, so that takes a new machine, which one failure opens.
-func (k *classic) reopenFor(cooldown time.Duration) {
-	k.cooldown = cooldown
-	k.machine = k.newMachine()
-	if done, err := k.machine.Allow(); err == nil {
-		done(errFailure)
+		p.done(errorOf[o.verdict])
 	}
 }
 
@@ -180,7 +162,7 @@ func (k *classic) status() (transport.BreakerState, mono.Time) {
 	case k.state == gobreaker.StateOpen:
 		return transport.BreakerOpen, k.entered.Add(k.cooldown)
 	case k.probesFull():
-		return transport.BreakerHalfOpen, k.probes[0].sent.Add(k.probes[0].patience)
+		return transport.BreakerHalfOpen, k.probes[0].overdue
 	}
 	return transport.BreakerHalfOpen, k.entered
 }

@@ -1,11 +1,11 @@
 package breaker
 
 import (
-	"cmp"
 	"container/list"
 	"errors"
 	"net/http"
 
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -31,18 +31,25 @@ type layers struct {
 	state *State
 }
 
+// admission is what a call has been given by the breaker.
+type admission struct {
+	ticket ticket           // nil if the call's outcome counts for nothing
+	probe  bool             // the breaker was not closed when it let the call pass
+	change *transport.Event // the change of state that admitting the call made, to report after the call's wait
+}
+
 // admit runs a call if the breaker lets it pass, and counts its outcome.
 func (l *layers) admit(next stack.Caller) stack.Caller {
 	pass := func(c stack.Call) (r stack.Result) {
-		var t ticket
-		defer l.count(&c, &t, &r) // r is zero after a panic
-		if denied := l.ask(&c, false, &t); denied != nil {
-			if refusal := l.await(&c, denied, &t); refusal.Err != nil {
+		var a admission
+		defer l.count(&c, &a, &r) // r is zero after a panic
+		if held := l.ask(&c, false, &a); held != nil {
+			if refusal := l.await(&c, held, &a); refusal.Err != nil {
 				return refusal
 			}
 		}
-		note(c.Service, c.Original, t.change)
-		c.Probe = t.passed
+		note(c.Service, c.Original, a.change)
+		c.Probe = a.probe
 		return next(c)
 	}
 	return func(c stack.Call) (r stack.Result) {
@@ -62,17 +69,20 @@ func (l *layers) watchFirst(next stack.Sender) stack.Sender {
 		if !a.Probe && !s.Closed() {
 			return stack.Result{Err: errOpenedMeanwhile}
 		}
-		var begun *list.Element
-		if s.troubled.Load() && !a.Polls { // a long poll that stays in flight is no sign of a working host
+		var inFlight *list.Element
+		ongoing := s.outage.Load()
+		if ongoing != nil && !a.Polls { // a long poll that stays in flight is no sign of a working host
 			s.mu.Lock()
-			begun = s.circuit.beginFirst()
+			inFlight = ongoing.inFlight.PushBack(mono.Now())
 			s.mu.Unlock()
 		}
 		defer func() { // r is zero after a panic
-			if begun != nil || stack.Blames(r.Class) {
-				o := l.judge(&a.Call, &r)
+			if inFlight != nil || stack.Blames(r.Class) {
 				s.mu.Lock()
-				s.circuit.endFirst(begun, a.Req, o)
+				if inFlight != nil {
+					ongoing.inFlight.Remove(inFlight)
+				}
+				l.countFirst(&a, &r)
 				note(a.Service, a.Original, s.unlock())
 			}
 		}()
@@ -80,38 +90,51 @@ func (l *layers) watchFirst(next stack.Sender) stack.Sender {
 	}
 }
 
-// ask gives c a ticket, or returns why it may not pass now.
-func (l *layers) ask(c *stack.Call, again bool, t *ticket) (denied *denial) {
+// countFirst tells an automatic circuit of a first attempt that has failed, unless a later request has
+// been answered. The call's retries may take seconds, during which every new call would be sent too.
+func (l *layers) countFirst(a *stack.Attempt, r *stack.Result) {
+	circuit, ok := l.state.circuit.(*automatic)
+	if o := l.judge(&a.Call, r); ok && o.verdict == failure && o.sent >= circuit.newestSuccess {
+		circuit.fail(failedRequest{req: a.Req, sent: o.sent, ended: o.ended, status: r.Status(), quickest: a.Expected.Quickest})
+	}
+}
+
+// ask fills in a, and returns nil if c may pass now.
+func (l *layers) ask(c *stack.Call, again bool, a *admission) *hold {
 	s, waitsUntil := l.state, l.waitsUntil(c)
 	s.mu.Lock()
-	defer func() { t.change = s.unlock() }()
-	if *t, denied = s.circuit.admit(*c, again, waitsUntil); denied == nil {
+	defer func() { a.change = s.unlock() }()
+	ticket, denied := s.circuit.admit(*c, again, waitsUntil)
+	if denied == nil {
+		a.ticket, a.probe = ticket, s.state != transport.BreakerClosed
 		return nil
 	}
 	if s.changed == nil {
 		s.changed = make(chan struct{})
 	}
-	denied.rule, denied.observed, denied.changed = s.circuit.rule(), s.onlyObserves(), s.changed
-	if waitsUntil != 0 {
-		denied.line = cmp.Or(denied.lines, &s.lines).of(c)
+	held := &hold{denial: *denied, rule: s.circuit.rule(), observed: s.onlyObserves(), changed: s.changed}
+	if waitsUntil == 0 { // c waits for a moment at most, and so joins no line
+		held.line = nil
 	}
-	return denied
+	if ongoing := s.outage.Load(); ongoing != nil {
+		held.waitUntil, held.notBefore = ongoing.delays(c)
+	}
+	return held
 }
 
-func (l *layers) record(service *stack.Service, req *http.Request, t *ticket, o outcome) {
+// record gives the outcome of a call to its ticket.
+func (l *layers) record(service *stack.Service, req *http.Request, a *admission, o outcome) {
 	s := l.state
 	s.mu.Lock()
-	if t.issuer == s.circuit {
-		s.circuit.record(*t, o)
-	}
-	if t.passed && o.verdict != failure { // calls may be waiting for this probe's result, or for its place
+	a.ticket.record(o)
+	if a.probe && o.verdict != failure { // calls may be waiting for this probe's result, or for its place
 		s.wake()
 	}
 	note(service, req, s.unlock())
 }
 
 func (l *layers) judge(c *stack.Call, r *stack.Result) outcome {
-	o := outcome{start: c.Start, sent: r.Ended.Add(-r.Took), ended: r.Ended, status: r.Status(), quickest: c.Expected.Quickest}
+	o := outcome{start: c.Start, sent: r.Ended.Add(-r.Took), ended: r.Ended}
 	switch slow := l.cfg.SlowCall; {
 	case r.Class == transport.Success && (slow == 0 || r.Took <= slow):
 		o.verdict = success

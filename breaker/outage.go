@@ -62,13 +62,22 @@ type outage struct {
 	refusals  int // since that probe
 }
 
-func (o *outage) add(req *http.Request, failure outcome) {
+// failedRequest is a first attempt, or a response body, that has failed.
+type failedRequest struct {
+	req         *http.Request
+	sent, ended mono.Time
+	status      int           // 0 if there was no response, or if its body failed
+	quickest    time.Duration // of the answers that such requests have had, or 0
+}
+
+func (o *outage) add(f failedRequest) {
 	o.failures++
-	o.suspects.add(req, failure.status)
-	o.slowest = max(o.slowest, failure.ended.Sub(failure.sent))
-	o.usual.Add(failure.ended.Sub(failure.sent), recentFailures)
-	o.plain500 = failure.status == http.StatusInternalServerError
-	o.probing, o.newestFailure = false, max(o.newestFailure, failure.sent)
+	o.suspects.add(f.req, f.status)
+	o.slowest = max(o.slowest, f.ended.Sub(f.sent))
+	o.usual.Add(f.ended.Sub(f.sent), recentFailures)
+	o.plain500 = f.status == http.StatusInternalServerError
+	o.newestFailure = max(o.newestFailure, f.sent)
+	o.probing = false
 }
 
 // admit decides on c while the breaker is open. With no denial c passes, as a probe or as an ordinary call.
@@ -89,7 +98,7 @@ func (o *outage) admit(c *stack.Call, again bool, waitsUntil mono.Time) (probe b
 	if o.plain500 && now < waitsUntil {
 		o.nextProbe = min(o.nextProbe, now.Add(batchProbe))
 	}
-	return false, o.deny(c, part, now)
+	return false, &denial{at: now, nextProbe: turnToProbe(c, o.nextProbe), probing: o.probing, line: part.lines.of(c)}
 }
 
 // probeIsDue also gives a probe to a part of the host that has long had none. That
@@ -133,20 +142,19 @@ func (o *outage) mayBeWorking(now mono.Time) bool {
 
 func (o *outage) longerThanFailures() time.Duration { return 2*o.slowest + time.Millisecond }
 
-// deny returns the denial of c, which is for the given part of the host.
+// delays returns how long a denied call takes to be refused, even with no MaxWait or patience.
 //
 // The refusal takes as long as a failure would, so that workers who take the next item as soon as a call
 // ends go no faster than with a plain client. But it takes no longer than an answer would, so that
 // a server whose calls are refused needs no more workers than while the host is well.
-func (o *outage) deny(c *stack.Call, part *suspect, now mono.Time) *denial {
+func (o *outage) delays(c *stack.Call) (waitUntil, notBefore mono.Time) {
 	// If the host has never answered, a probe that outlasts the failures is the first sign of an answer.
 	answerTakes := cmp.Or(c.Expected.Usual, c.Service.Evidence.Host().Latency, o.longerThanFailures())
-	denied := &denial{at: now, nextProbe: turnToProbe(c, o.nextProbe), probing: o.probing, lines: &part.lines}
-	denied.notBefore = min(c.Start.Add(min(o.usual.Value, answerTakes, longestRefusal)), c.LastMoment())
+	notBefore = min(c.Start.Add(min(o.usual.Value, answerTakes, longestRefusal)), c.LastMoment())
 
 	// The latest probe may be about to close the breaker, so c waits for as long as that probe's answer should take.
-	if young := o.newestFailure < min(o.lastProbe, c.Start); young && !c.MayGetFallback() {
-		denied.waitUntil = c.Cutoff(min(min(o.lastProbe, c.Start).Add(answerTakes*5/4), c.Start.Add(longestRefusal)))
+	if probed := min(o.lastProbe, c.Start); probed > o.newestFailure && !c.MayGetFallback() {
+		waitUntil = c.Cutoff(min(probed.Add(answerTakes*5/4), c.Start.Add(longestRefusal)))
 	}
-	return denied
+	return waitUntil, notBefore
 }

@@ -1,7 +1,6 @@
 package breaker
 
 import (
-	"container/list"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -15,8 +14,8 @@ import (
 // State is one host's breaker, which outlasts any Config. Package resilienthttp
 // keeps one for each host; a program uses [New]. The zero value is ready for [Layers].
 type State struct {
-	blocking atomic.Bool // the breaker is not closed, and does more than observe
-	troubled atomic.Bool // as the circuit last said
+	blocking atomic.Bool            // the breaker is not closed, and does more than observe
+	outage   atomic.Pointer[outage] // of an automatic circuit, if it has one; its fields need mu
 	doubt    stack.Doubt
 
 	mu       sync.Mutex
@@ -25,74 +24,8 @@ type State struct {
 	circuit  circuit
 	state    transport.BreakerState // as the circuit last said
 	outdated bool                   // circuit is from an earlier Config, and is replaced when it closes
-	lines    lines
-	changed  chan struct{} // closed when a waiting call should ask again; nil if none waits
+	changed  chan struct{}          // closed when a waiting call should ask again; nil if none waits
 }
-
-// A circuit decides which calls pass. Its methods run under the State's lock.
-type circuit interface {
-	// admit returns a ticket for c, or says why c may not pass now.
-	// Again says that c has asked before, and waited. WaitsUntil is how long MaxWait or its patience lets it wait.
-	admit(c stack.Call, again bool, waitsUntil mono.Time) (ticket, *denial)
-	// record takes in the outcome of a call that admit let through.
-	record(t ticket, o outcome)
-	// beginFirst and endFirst take in a call's first attempt, whatever its retries may
-	// bring. While all is well, beginFirst is skipped, and endFirst gets only failures.
-	beginFirst() *list.Element
-	endFirst(begun *list.Element, req *http.Request, o outcome)
-	// bodyFailed takes in the failure of a body. Counted says that record has been told of it.
-	bodyFailed(req *http.Request, o outcome, counted bool)
-	// troubled reports whether a call has failed since the last success.
-	troubled() bool
-	// status returns the state, and when the next probe is due, which is never if it is closed.
-	status() (transport.BreakerState, mono.Time)
-	// rule returns why the circuit is not closed, or else why it last closed.
-	rule() transport.Rule
-}
-
-// ticket is a call's admission.
-type ticket struct {
-	issuer circuit // nil if the outcome counts for nothing
-	passed bool    // the circuit was not closed when it let the call through
-
-	change *transport.Event // the change of state that admitting the call made; reported after the call's wait
-
-	probe bool        // of an automatic circuit
-	done  func(error) // of a classic circuit that is closed
-	place *place      // of a classic circuit that is half-open
-}
-
-// denial is a call's refusal, for now.
-type denial struct {
-	at        mono.Time // when the denial was made; may be zero
-	nextProbe mono.Time // when the next probe is due
-	probing   bool      // a probe, or an operator, may close the breaker sooner
-	waitUntil mono.Time // if set, the end of a wait that the circuit itself asks for
-	notBefore mono.Time // if set, the earliest that the caller should get the refusal
-	lines     *lines    // where such calls wait, if they may wait for long; nil stands for the State's own
-	rule      transport.Rule
-
-	line     stack.Line      // the call's own among those lines, if it may wait for long
-	observed bool            // the denial is only to be reported
-	changed  <-chan struct{} // closed when the call should ask again
-}
-
-// outcome is what a call says of its host.
-type outcome struct {
-	verdict     verdict
-	start       mono.Time // of the call
-	sent, ended mono.Time // of its last attempt
-	status      int
-	quickest    time.Duration // of the answers to its kind, if there has been one
-}
-
-type verdict uint8
-
-const (
-	neither verdict = iota
-	success
-	failure
-)
 
 // Status returns the breaker's state, and when it will next let a call probe.
 func (s *State) Status() (state transport.BreakerState, nextProbe time.Time) {
@@ -156,8 +89,10 @@ func (s *State) configure(cfg Config) {
 func (s *State) reset() {
 	s.outdated = false
 	switch {
+	case s.mode == ForcedOpen && !s.cfg.Disabled:
+		s.circuit = &forced{state: transport.BreakerOpen}
 	case s.mode != Automatic && !s.cfg.Disabled:
-		s.circuit = forced{mode: s.mode}
+		s.circuit = &forced{state: transport.BreakerClosed}
 	case s.cfg.isClassic():
 		s.circuit = newClassic(s.cfg)
 	default:
@@ -195,8 +130,12 @@ func (s *State) settle() {
 	if blocking := state != transport.BreakerClosed && !s.onlyObserves(); blocking != s.blocking.Load() {
 		s.blocking.Store(blocking)
 	}
-	if troubled := s.circuit.troubled(); troubled != s.troubled.Load() {
-		s.troubled.Store(troubled)
+	var ongoing *outage
+	if a, ok := s.circuit.(*automatic); ok {
+		ongoing = a.outage
+	}
+	if ongoing != s.outage.Load() {
+		s.outage.Store(ongoing)
 	}
 }
 
@@ -207,36 +146,4 @@ func (s *State) wake() {
 		close(s.changed)
 		s.changed = nil
 	}
-}
-
-// countsCalls is embedded in a circuit that takes no interest in attempts.
-type countsCalls struct{}
-
-func (countsCalls) beginFirst() *list.Element                      { return nil }
-func (countsCalls) endFirst(*list.Element, *http.Request, outcome) {}
-func (countsCalls) troubled() bool                                 { return false }
-
-// forced is the circuit of a breaker whose mode an operator has set.
-type forced struct {
-	countsCalls
-	mode Mode
-}
-
-func (f forced) admit(stack.Call, bool, mono.Time) (ticket, *denial) {
-	if f.mode == ForcedOpen {
-		return ticket{}, &denial{nextProbe: mono.Never, probing: true}
-	}
-	return ticket{}, nil
-}
-
-func (forced) record(ticket, outcome)                  {}
-func (forced) bodyFailed(*http.Request, outcome, bool) {}
-
-func (forced) rule() transport.Rule { return transport.Rule{Name: transport.RuleOperator} }
-
-func (f forced) status() (transport.BreakerState, mono.Time) {
-	if f.mode == ForcedOpen {
-		return transport.BreakerOpen, mono.Never
-	}
-	return transport.BreakerClosed, mono.Never
 }

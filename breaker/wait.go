@@ -47,53 +47,65 @@ func (l *lines) of(c *stack.Call) stack.Line {
 	return l.usual
 }
 
+// hold is a denial, with all else that the call needs in order to wait outside the State's lock.
+type hold struct {
+	denial
+	rule     transport.Rule
+	observed bool            // the denial is only to be reported
+	changed  <-chan struct{} // closed when the call should ask again
+
+	// These are zero unless there is an outage; see [outage.delays].
+	waitUntil mono.Time // until then, the call waits even with no MaxWait or patience
+	notBefore mono.Time // the earliest that the caller should get the refusal
+}
+
 // await returns a zero Result once c may pass, or its refusal if it may not wait that long.
-func (l *layers) await(c *stack.Call, denied *denial, t *ticket) stack.Result {
-	waitedFor := denied.rule
-	since, denied := l.wait(c, denied, t)
+func (l *layers) await(c *stack.Call, held *hold, a *admission) stack.Result {
+	waitedFor := held.rule
+	since, held := l.wait(c, held, a)
 	c.Waited(since, transport.ReasonBreakerOpen, waitedFor)
 	switch {
-	case denied == nil:
-	case denied.observed:
-		c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen, Rule: denied.rule})
+	case held == nil:
+	case held.observed:
+		c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen, Rule: held.rule})
 	case c.Req.Context().Err() != nil:
 		return c.Stopped()
 	default:
-		refusal := c.Refuse(ErrOpen, transport.ReasonBreakerOpen, denied.rule, denied.retryAfter())
-		refusal.HostDown, refusal.NotBefore = true, denied.notBefore
+		refusal := c.Refuse(ErrOpen, transport.ReasonBreakerOpen, held.rule, held.retryAfter())
+		refusal.HostDown, refusal.NotBefore = true, held.notBefore
 		return refusal
 	}
 	return stack.Result{}
 }
 
 // wait asks again whenever there is news for c, until c may pass or may wait no longer. It
-// returns when c began to wait, if it did, and its last denial, which is nil if it may pass.
-func (l *layers) wait(c *stack.Call, denied *denial, t *ticket) (since mono.Time, last *denial) {
+// returns when c began to wait, if it did, and its last hold, which is nil if it may pass.
+func (l *layers) wait(c *stack.Call, held *hold, a *admission) (since mono.Time, last *hold) {
 	var heads stack.Line // the line at whose head c is
 	defer func() { heads.Leave() }()
-	for ; denied != nil && !denied.observed; denied = l.ask(c, true, t) {
-		now := cmp.Or(denied.at, mono.Now()) // or c would sleep through a probe that has come due since
-		until := l.waitEnds(c, denied)
+	for ; held != nil && !held.observed; held = l.ask(c, true, a) {
+		now := held.at // by a later clock reading, c could sleep through a probe that has come due since
+		until := l.waitEnds(c, held)
 		if until <= now {
 			break
 		}
 		since = cmp.Or(since, now)
 		switch {
-		case denied.line != heads:
+		case held.line != heads:
 			heads.Leave()
-			if heads = nil; denied.line.Join(c, until.Sub(now)) {
-				heads = denied.line
+			if heads = nil; held.line.Join(c, until.Sub(now)) {
+				heads = held.line
 			}
-		case denied.nextProbe > now:
-			c.Sleep(min(until, denied.nextProbe).Sub(now), denied.changed)
+		case held.nextProbe > now:
+			c.Sleep(min(until, held.nextProbe).Sub(now), held.changed)
 		default: // a probe is due already, but the circuit has no place for it
-			c.Sleep(until.Sub(now), denied.changed)
+			c.Sleep(until.Sub(now), held.changed)
 		}
 		if c.Req.Context().Err() != nil {
 			break
 		}
 	}
-	return since, denied
+	return since, held
 }
 
 // waitsUntil returns until when MaxWait, or else its patience, lets c wait. It is zero if c has neither.
@@ -105,12 +117,12 @@ func (l *layers) waitsUntil(c *stack.Call) mono.Time {
 }
 
 // waitEnds returns until when c waits after a denial. A wait under MaxWait that cannot end in time is not begun.
-func (l *layers) waitEnds(c *stack.Call, denied *denial) mono.Time {
+func (l *layers) waitEnds(c *stack.Call, held *hold) mono.Time {
 	until := l.waitsUntil(c)
-	if l.cfg.MaxWait > 0 && denied.nextProbe > until && !denied.probing {
-		return denied.waitUntil
+	if l.cfg.MaxWait > 0 && held.nextProbe > until && !held.probing {
+		return held.waitUntil
 	}
-	return max(denied.waitUntil, until)
+	return max(held.waitUntil, until)
 }
 
 func (d *denial) retryAfter() time.Duration {
