@@ -18,7 +18,7 @@ func (w *wire) judge(a *Attempt, r *Result) transport.Class {
 		return w.classify(r.Resp, nil)
 	}
 	err, ctx, upload := r.Err, a.Original.Context(), a.Upload.Progress()
-	late := Expired(ctx)
+	late := Expired(ctx) || cutFromAbove(ctx)
 	paused := r.Ended.Sub(a.Deadline) > alarm.Pause // our own process was stopped
 	switch {
 	case late && a.HadFairWait(r.Took) && !upload.Waiting && !paused:

@@ -2,6 +2,7 @@ package stack
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"sync/atomic"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // ErrSuperseded is the cause with which to cut an attempt that is not needed any more.
@@ -56,8 +58,24 @@ func (s *Scope) Cut(cause error) bool {
 	if !s.cause.CompareAndSwap(nil, &cause) {
 		return false
 	}
-	s.cancel(cause)
+	if limit, ok := errors.AsType[*transport.TimeoutError](cause); ok {
+		s.cancel(limitCutError{limit})
+	} else {
+		s.cancel(cause)
+	}
 	return true
+}
+
+// limitCutError is the cause in the context of a scope that a time limit has cut. It lets a decorator further down
+// tell that cut from a cancellation, even one whose cause is another call's timeout, as in an errgroup.
+type limitCutError struct{ *transport.TimeoutError }
+
+func (c limitCutError) Unwrap() error { return c.TimeoutError }
+
+// cutFromAbove reports whether a time limit of ours, in a transport further up, has ended ctx.
+func cutFromAbove(ctx context.Context) bool {
+	_, cut := context.Cause(ctx).(limitCutError) //nolint:errorlint // a cause that only wraps it is the caller's own
+	return cut
 }
 
 // Interim records a 1xx response, which shows that the host is working on the request.
