@@ -13,8 +13,9 @@ import (
 // nothing has succeeded for silentGaps times the usual gap between successes.
 // For a host that answered every 2 s, that takes 16 s.
 //
-// An open breaker goes on refusing calls for as long as a probe's answer takes, although the
-// host is back. So the failures must also span leastLatencies times the quickest answer to such a request.
+// After the host is back, an open breaker goes on refusing calls until a probe has been answered, so
+// opening costs more at a slow host. The failures must therefore also span leastLatencies times the
+// quickest answer to such a request: 12 s if that took 2 s.
 const (
 	leastLatencies = 6
 	leastFailures  = 5
@@ -28,7 +29,7 @@ const recentGaps = 128
 // automatic is the circuit of a breaker with no numbers set. It refuses a call only
 // when the host has stopped answering, and the call is like those that have failed.
 type automatic struct {
-	lastSuccess   mono.Time
+	lastSuccess   mono.Time     // when the latest success ended
 	newestSuccess mono.Time     // when the newest successful attempt was sent
 	gap           evidence.Mean // the usual time between two successes
 
@@ -50,13 +51,13 @@ func (a *automatic) admit(c stack.Call, again bool, waitsUntil mono.Time) (ticke
 
 func (a *automatic) isOpen() bool { return a.outage != nil && a.outage.open }
 
-// stopped reports whether the host has stopped answering, in an outage that may be very young.
+// stopped reports whether the host has stopped answering. It does not ask how long the outage has lasted.
 func (a *automatic) stopped(now mono.Time) bool {
 	return a.outage.failures >= leastFailures && now.Sub(a.lastSuccess) >= silentGaps*a.gap.Value && !a.outage.mayBeWorking(now)
 }
 
-// record makes the circuit the ticket of its own ordinary calls. It takes in only
-// successes, since fail has been told of a failure before the call's retries.
+// record implements ticket, for every call but a probe. It takes in only successes,
+// since a failure has gone to fail already, before the call's retries.
 func (a *automatic) record(o outcome) {
 	// A slow answer to a request from before the outage does not end the outage.
 	predatesOutage := a.outage != nil && o.sent < a.outage.since
@@ -111,5 +112,5 @@ func (a *automatic) rule() transport.Rule {
 	if a.outage == nil {
 		return transport.Rule{Name: transport.RuleRecovered}
 	}
-	return a.outage.rule(mono.Now())
+	return transport.Rule{Name: transport.RuleOutage, Count: a.outage.failures, Span: mono.Now().Sub(a.outage.since)}
 }

@@ -7,8 +7,8 @@ import (
 )
 
 // count records the outcome of a call. A success counts when its headers arrive, and if its
-// body then fails, that adds a failure. But soon after a failed body, headers prove nothing,
-// and a success counts only when its body has ended.
+// body then fails, that adds a failure. But a host that cuts every body would then look half healthy.
+// So after a failed body, and until 8 in a row have ended well, a success counts only when its body has ended.
 func (l *layers) count(c *stack.Call, a *admission, r *stack.Result) {
 	if a.ticket == nil {
 		return
@@ -31,8 +31,8 @@ func (l *layers) Audit(body *stack.Tail, class transport.Class) {
 	}
 }
 
-// awaitBody returns the auditor that records a call whose headers had the outcome o. A
-// download is one failure however often it resumes, or it would open the breaker on itself.
+// awaitBody returns the auditor that records a call whose headers had the outcome o. A download
+// that is cut and resumed five times is one failure, or a single download could open the breaker.
 func (l *layers) awaitBody(a admission, o outcome, resumes bool) stack.AuditorFunc {
 	return func(body *stack.Tail, class transport.Class) {
 		switch o.ended = mono.Now(); {

@@ -1,6 +1,39 @@
-// Package breaker stops calling a host that is down, and finds out by probes
-// when it is back. It measures the host and only the host: cancellations,
-// malformed requests and deadlines too short to judge by count for nothing.
+// Package breaker stops calling a host that is down, and finds out when it is back.
+//
+// A breaker is in one of three states:
+//
+//   - Closed: every call passes, and its outcome is counted.
+//   - Open: calls are refused with [ErrOpen], until a probe is due. A probe is
+//     one of the caller's own calls, let through to see whether the host is back.
+//   - Half-open: a probe has gone. Its success closes the breaker, and its failure opens it again.
+//
+// Only the host's own failures count, such as a 503, a lost connection, a timeout or a broken
+// response body. A 429, a cancellation, a malformed request and a deadline too short to judge
+// by count for nothing. There are two kinds of breaker, which move between the states by different rules.
+//
+// # Automatic
+//
+// This is the default. It counts a call as failed as soon as its first attempt has.
+//
+//   - It opens when the host has stopped answering: at least five calls have failed over at least
+//     a second, with no success between. A host that is slow or seldom called gets longer.
+//   - While open, it refuses only calls like those that failed. If /items/7 is broken, /items/8 is still sent.
+//   - A probe is due after 50 refusals, or after about a fortieth of the outage so far: 3 s after two minutes.
+//   - The success of any call sent since the failures began closes it.
+//
+// # Classic
+//
+// Setting any of the numbers that [Config] lists gives the textbook breaker, which gobreaker
+// runs. It counts a call after its retries.
+//
+//   - It opens at Failures failures in a row, or when over FailureRatio of the calls in Window have failed.
+//   - While open, it refuses every call for Cooldown.
+//   - It then lets Probes calls through, and closes when that many have succeeded.
+//
+// # Waiting and overriding
+//
+// With MaxWait or patience, a call waits for either kind in place of a refusal, and may go as the
+// next probe. [Transport.SetMode] holds a breaker open or closed, whatever the host does.
 package breaker
 
 import (

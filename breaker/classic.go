@@ -16,7 +16,7 @@ import (
 
 const (
 	defaultRatio = 0.5
-	// leastProbeTime is the least time that a probe is given before another may take its place.
+	// leastProbeTime is the least time that a probe is given before a new probe may take its place.
 	leastProbeTime = 3 * time.Second
 )
 
@@ -37,7 +37,7 @@ type classic struct {
 	state    gobreaker.State // as machine last said
 	entered  mono.Time       // when state began
 	why      transport.Rule  // why the circuit last opened or closed
-	period   *closedPeriod   // the latest
+	period   *closedPeriod   // the present one, or the last if the breaker is not closed
 	cooldown time.Duration   // of the latest opening
 	probes   []*classicProbe // in flight while half-open, oldest first
 
@@ -84,9 +84,12 @@ func (k *classic) enter(state gobreaker.State) {
 func (k *classic) shouldOpen(counts gobreaker.Counts) bool {
 	now, least := mono.Now(), cmp.Or(k.cfg.Failures, leastFailures)
 	failures := k.failures.Sum(now)
-	overRatio := failures >= least && float64(failures) > cmp.Or(k.cfg.FailureRatio, defaultRatio)*float64(failures+k.successes.Sum(now))
+	allowed := cmp.Or(k.cfg.FailureRatio, defaultRatio) * float64(failures+k.successes.Sum(now))
+	overRatio := failures >= least && float64(failures) > allowed
 	k.why = transport.Rule{Name: transport.RuleFailureRatio, Count: failures, Span: k.cfg.Window}
-	if k.cfg.Failures == 0 && now.Sub(k.lastSuccess) < leastSpan { // a blip, unless a whole Window says otherwise
+	// Unless the user has set Failures, a burst of failures within a second of a success is a
+	// blip. It opens the breaker only by the ratio, and only once a whole Window has been counted.
+	if k.cfg.Failures == 0 && now.Sub(k.lastSuccess) < leastSpan {
 		return overRatio && now.Sub(k.entered) >= k.cfg.Window
 	}
 	if inARow := int(counts.ConsecutiveFailures); inARow >= least {

@@ -10,13 +10,15 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// errOpenedMeanwhile sends a call back from the attempt layer to the call layer.
+// errOpenedMeanwhile sends a call back from watchFirst to admit.
 var errOpenedMeanwhile = errors.New("breaker: opened while the call was queued")
 
-// Layers makes s adopt cfg, and returns its layers. Admit lets each call pass or refuses
-// it, and counts its outcome. Pace goes above any fallback, and keeps a refusal from
-// coming back too soon. WatchFirst sends back a call that has been in a queue while the
-// breaker opened, and reports a first attempt that fails.
+// Layers makes s adopt cfg, and returns its layers.
+//
+//   - Pace goes above any fallback, and keeps a refusal from coming back too soon.
+//   - Admit lets each call pass or refuses it, and counts its outcome.
+//   - WatchFirst sees each call's first attempt. It sends the call back to admit if the breaker opened
+//     while the call was in a queue, and tells an automatic circuit how the attempt went.
 func Layers(cfg Config, s *State) (pace, admit stack.CallLayer, watchFirst stack.AttemptLayer) {
 	s.configure(cfg)
 	if cfg.Disabled {
@@ -99,7 +101,7 @@ func (l *layers) countFirst(a *stack.Attempt, r *stack.Result) {
 	}
 }
 
-// ask fills in a, and returns nil if c may pass now.
+// ask puts c to the circuit. If c may pass now, ask fills in a and returns nil.
 func (l *layers) ask(c *stack.Call, again bool, a *admission) *hold {
 	s, waitsUntil := l.state, l.waitsUntil(c)
 	s.mu.Lock()
@@ -133,6 +135,7 @@ func (l *layers) record(service *stack.Service, req *http.Request, a *admission,
 	note(service, req, s.unlock())
 }
 
+// judge returns what r says of the host. An answer that took longer than SlowCall is a failure.
 func (l *layers) judge(c *stack.Call, r *stack.Result) outcome {
 	o := outcome{start: c.Start, sent: r.Ended.Add(-r.Took), ended: r.Ended}
 	switch slow := l.cfg.SlowCall; {

@@ -10,7 +10,6 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
-	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // A probe goes every fortieth of the outage so far, within these bounds: every 3 s after 2
@@ -20,7 +19,7 @@ const (
 	soonestProbe     = 100 * time.Millisecond
 	latestProbe      = 30 * time.Second
 	refusalsPerProbe = 50
-	// A part of the host whose calls have missed this many probes gets a probe out of turn.
+	// A refused path that has gone this many probe intervals with no probe of its own gets a probe out of turn.
 	turnsMissed = 8
 )
 
@@ -30,16 +29,20 @@ const longestRefusal = time.Second
 // recentFailures is about how many failures tell how long the next would take.
 const recentFailures = 16
 
-// batchProbe is the longest that waiting calls go without a probe after a plain 500. The
-// failures may be a run of bad items, and each of those holds up the batch until it has been a probe.
+// batchProbe is the longest that waiting calls go without a probe after a plain 500. The failures may
+// be a run of bad items, each of which holds up the batch until it has gone as a probe: 5 s for 20 items.
 const batchProbe = 250 * time.Millisecond
 
 // longestWork is how long an attempt with no answer counts as a sign that the host is working on it.
 const longestWork = 30 * time.Second
 
-// probeInterval has jitter, which keeps a fleet from probing in step.
+// probeDivisor is how many times longer than the interval between probes an outage has lasted.
+const probeDivisor = 40
+
+// probeInterval returns the time until the next probe of a host that has been down for so long.
+// Up to a quarter is taken off at random, which keeps a fleet from probing in step.
 func probeInterval(down time.Duration) time.Duration {
-	interval := float64(min(down/40, latestProbe)) * (1 - rand.Float64()/4)
+	interval := float64(min(down/probeDivisor, latestProbe)) * (1 - rand.Float64()/4)
 	return max(time.Duration(interval), soonestProbe)
 }
 
@@ -52,14 +55,14 @@ type outage struct {
 	newestFailure mono.Time     // when the newest failed attempt was sent
 	slowest       time.Duration // of the failures
 	usual         evidence.Mean // how long the recent failures took
-	plain500      bool          // the latest failure was one
+	plain500      bool          // the latest failure was a plain 500
 	inFlight      list.List     // when each first attempt in flight was sent, as a mono.Time, oldest first; none from before the outage
 
 	open      bool
 	probing   bool // a probe has gone since the last failure
 	nextProbe mono.Time
 	lastProbe mono.Time
-	refusals  int // since that probe
+	refusals  int // since lastProbe
 }
 
 // failedRequest is a first attempt, or a response body, that has failed.
@@ -81,15 +84,16 @@ func (o *outage) add(f failedRequest) {
 }
 
 // admit decides on c while the breaker is open. With no denial c passes, as a probe or as an ordinary call.
+// Here a part of the host is the condemned method, path or URL that c falls under; see [suspects].
 func (o *outage) admit(c *stack.Call, again bool, waitsUntil mono.Time) (probe bool, denied *denial) {
 	now, part := mono.Now(), o.suspects.condemned(c.Req)
 	switch {
 	case o.probeIsDue(c, part, now):
 		o.probe(part, now)
 		return true, nil
-	case part == nil:
+	case part == nil: // c is not like the calls that have failed
 		return false, nil
-	case o.mayBeWorking(now) && now >= waitsUntil: // a call that may wait does so until the host has answered
+	case o.mayBeWorking(now) && now >= waitsUntil: // the host seems to be back, and c cannot wait to be sure
 		return false, nil
 	}
 	if !again {
@@ -101,9 +105,9 @@ func (o *outage) admit(c *stack.Call, again bool, waitsUntil mono.Time) (probe b
 	return false, &denial{at: now, nextProbe: turnToProbe(c, o.nextProbe), probing: o.probing, line: part.lines.of(c)}
 }
 
-// probeIsDue also gives a probe to a part of the host that has long had none. That
-// part may have recovered, and the rest may be failing only because we refuse it:
-// a server that calls back into this process does, as does a call that needs a login.
+// probeIsDue reports whether c should go as a probe. A part of the host that has long had no
+// probe gets one out of turn, since the rest may be failing only because that part is refused.
+// If /login has recovered but is never probed, every other call goes on failing for want of a token.
 func (o *outage) probeIsDue(c *stack.Call, part *suspect, now mono.Time) bool {
 	var unprobed time.Duration
 	if part != nil {
@@ -116,16 +120,13 @@ func (o *outage) probeIsDue(c *stack.Call, part *suspect, now mono.Time) bool {
 	return now >= o.nextProbe || o.refusals >= refusalsPerProbe || unprobed >= turnsMissed*probeInterval(now.Sub(o.since))
 }
 
+// probe notes that a call for the given part of the host, which may be nil, goes as a probe.
 func (o *outage) probe(part *suspect, now mono.Time) {
 	if part != nil {
 		part.probed = now
 	}
 	o.probing, o.refusals = true, 0
 	o.lastProbe, o.nextProbe = now, now.Add(probeInterval(now.Sub(o.since)))
-}
-
-func (o *outage) rule(now mono.Time) transport.Rule {
-	return transport.Rule{Name: transport.RuleOutage, Count: o.failures, Span: now.Sub(o.since)}
 }
 
 // mayBeWorking reports whether an attempt has been in flight for twice as long as the slowest failure. If
@@ -146,7 +147,8 @@ func (o *outage) longerThanFailures() time.Duration { return 2*o.slowest + time.
 //
 // The refusal takes as long as a failure would, so that workers who take the next item as soon as a call
 // ends go no faster than with a plain client. But it takes no longer than an answer would, so that
-// a server whose calls are refused needs no more workers than while the host is well.
+// a server whose calls are refused needs no more workers than while the host is well. If answers
+// take 80 ms, a refusal takes 30 ms after failures of 30 ms, and 80 ms after failures of 5 s.
 func (o *outage) delays(c *stack.Call) (waitUntil, notBefore mono.Time) {
 	// If the host has never answered, a probe that outlasts the failures is the first sign of an answer.
 	answerTakes := cmp.Or(c.Expected.Usual, c.Service.Evidence.Host().Latency, o.longerThanFailures())

@@ -23,7 +23,7 @@ type State struct {
 	mode     Mode
 	circuit  circuit
 	state    transport.BreakerState // as the circuit last said
-	outdated bool                   // circuit is from an earlier Config, and is replaced when it closes
+	outdated bool                   // circuit is from an earlier Config, and is replaced once it is closed
 	changed  chan struct{}          // closed when a waiting call should ask again; nil if none waits
 }
 
@@ -86,6 +86,7 @@ func (s *State) configure(cfg Config) {
 	s.settle()
 }
 
+// reset replaces the circuit with a new one for the present mode and Config.
 func (s *State) reset() {
 	s.outdated = false
 	switch {
@@ -111,6 +112,7 @@ func (s *State) unlock() (change *transport.Event) {
 	return change
 }
 
+// note reports a change of state, if there was one. No lock may be held.
 func note(service *stack.Service, req *http.Request, change *transport.Event) {
 	if change != nil {
 		service.Note(req, *change)
@@ -141,6 +143,7 @@ func (s *State) settle() {
 
 func (s *State) onlyObserves() bool { return s.cfg.ObserveOnly && s.mode != ForcedOpen }
 
+// wake has the calls that watch the breaker ask again.
 func (s *State) wake() {
 	if s.changed != nil {
 		close(s.changed)

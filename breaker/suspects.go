@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// Requests under a condemned node are expected to fail. A node is condemned when so many
-	// different children have failed, and a whole URL when it has failed so many times.
+	// Requests under a condemned node are expected to fail. A path is condemned when
+	// condemningChildren different children have failed, and a whole URL when it has failed condemningFailures times.
 	condemningChildren = 16
 	condemningFailures = 5
 
@@ -33,10 +33,11 @@ var seed = maphash.MakeSeed()
 // segments are ids, and since each node is a hash, no URL is kept.
 type suspects struct{ nodes map[uint64]*suspect }
 
+// suspect is a node of that tree.
 type suspect struct {
 	children, failures int
-	probed             mono.Time // when a request under it last went as a probe, or else was first refused
-	lines              lines     // of the calls under it that wait
+	probed             mono.Time // when a request under this node last went as a probe, or else was first refused
+	lines              lines     // of the waiting calls under this node
 }
 
 func (s *suspects) add(req *http.Request, status int) {

@@ -10,11 +10,11 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// giveWay is how long a call that would make a poor probe waits for a better one to take its turn.
+// giveWay is how long a call that would make a poor probe waits for another call to take the probe.
 const giveWay = time.Second
 
-// turnToProbe returns when c may take the probe that is due at the given time. A call that is short of time
-// gives way, and so does a call that a failure would lose, while it has the patience to.
+// turnToProbe returns when c may take the probe that is due at the given time. Two kinds of call give way
+// to others: a call that is short of time, and a call that cannot be resent, if its patience lasts that long.
 func turnToProbe(c *stack.Call, due mono.Time) mono.Time {
 	switch cutoff, later := c.Cutoff(mono.Never), due.Add(giveWay); {
 	case shortOfTime(c, cutoff):
@@ -26,14 +26,14 @@ func turnToProbe(c *stack.Call, due mono.Time) mono.Time {
 }
 
 // shortOfTime reports whether c has waited away half its time, and has less than three usual answers' time to
-// spare. If such calls took every probe, they would time out and keep the breaker open for good.
+// spare: 1.2 s, if answers take 400 ms. If such calls took every probe, they would time out and keep the breaker open for good.
 func shortOfTime(c *stack.Call, cutoff mono.Time) bool {
 	ample := cmp.Or(3*c.Expected.Usual, timelimit.Short)
 	return mono.Until(cutoff) < min(ample, cutoff.Sub(c.Start)/2)
 }
 
 // lines is where calls wait for the breaker under MaxWait or patience. The call at the head
-// of a line goes as the next probe. The calls that give way have a line of their own.
+// of a line goes as the next probe. The calls that cannot be resent give way, so they have a line of their own.
 type lines struct{ usual, lastChance stack.Line }
 
 // of returns the line for c. The State's lock must be held.
@@ -81,7 +81,7 @@ func (l *layers) await(c *stack.Call, held *hold, a *admission) stack.Result {
 // wait asks again whenever there is news for c, until c may pass or may wait no longer. It
 // returns when c began to wait, if it did, and its last hold, which is nil if it may pass.
 func (l *layers) wait(c *stack.Call, held *hold, a *admission) (since mono.Time, last *hold) {
-	var heads stack.Line // the line at whose head c is
+	var heads stack.Line // the line in which c is first, or nil
 	defer func() { heads.Leave() }()
 	for ; held != nil && !held.observed; held = l.ask(c, true, a) {
 		now := held.at // by a later clock reading, c could sleep through a probe that has come due since
@@ -91,7 +91,7 @@ func (l *layers) wait(c *stack.Call, held *hold, a *admission) (since mono.Time,
 		}
 		since = cmp.Or(since, now)
 		switch {
-		case held.line != heads:
+		case held.line != heads: // only the first call in a line watches the breaker
 			heads.Leave()
 			if heads = nil; held.line.Join(c, until.Sub(now)) {
 				heads = held.line
@@ -132,7 +132,7 @@ func (d *denial) retryAfter() time.Duration {
 	return mono.Until(d.nextProbe)
 }
 
-// paceRefusals keeps back a refusal that no fallback has covered, for as long as the circuit has asked.
+// paceRefusals keeps back a refusal that no fallback has covered, for as long as [outage.delays] has asked.
 func paceRefusals(next stack.Caller) stack.Caller {
 	return func(c stack.Call) stack.Result {
 		r := next(c)
