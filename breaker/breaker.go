@@ -76,24 +76,10 @@ type Transport struct {
 
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
-//
-// If next is a stack of this module's limiter, bulkhead and retry decorators, or of some of them
-// in that order, the breaker sees each call's first attempt, and stops retries while it is open.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	cfg, d, s := config.Build(DefaultConfig(), edits), stack.Over(next), new(State)
 	pace, admit, watchFirst := Layers(cfg, s)
-	chain := stack.Pair(stack.Nest(pace, admit), stack.Nest(s.withholdRetries, watchFirst))
-	return &Transport{d, stack.Joined[Transport](d, chain), s}
-}
-
-// withholdRetries stops the retries of a retry decorator below, which cannot ask the breaker itself.
-func (s *State) withholdRetries(next stack.Sender) stack.Sender {
-	return func(a stack.Attempt) stack.Result {
-		if a.Extra && !s.Closed() {
-			return stack.Result{Err: &transport.RejectedError{Host: a.Service.NameFor(a.Req), Err: ErrOpen}}
-		}
-		return next(a)
-	}
+	return &Transport{d, stack.Alone(d, stack.Pair(stack.Nest(pace, admit), watchFirst)), s}
 }
 
 // RoundTrip sends req, or fails with a [*transport.RejectedError] around [ErrOpen].

@@ -19,12 +19,9 @@ type Transport struct {
 
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
-//
-// If next is a stack of this module's breaker, limiter, bulkhead and retry decorators, or of some of
-// them in that order, their waits keep to the time limits, and [Config.Attempt] applies to each retry.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 	cfg, d := config.Build(DefaultConfig(), edits), stack.Over(next)
-	return &Transport{d, stack.Joined[Transport](d, stack.Pair(Layers(cfg, 0)))}
+	return &Transport{d, stack.Alone(d, stack.Pair(Layers(cfg, 0)))}
 }
 
 // RoundTrip sends req. If a limit passes, it or a Read of the response body
