@@ -32,12 +32,13 @@ func (s *series) delay(asked time.Duration) time.Duration {
 	if s.stillRunning() && neterr.IsTimeout(s.history.first.Err) { // so slow an attempt will not end in a moment
 		asked = max(asked, min(timeLeft/3, s.cfg.MaxRetryAfter))
 	}
-	limit := ceiling(&s.cfg, s.number, timeLeft-asked)
-	// After a 429 with Retry-After, a longer delay would miss the start of the next quota window.
-	if asked == 0 || s.latest.Class != transport.Throttled {
-		streak := max(s.call.Service.Evidence.Host().Streak, 1)
-		limit = max(limit, min(ceiling(&s.cfg, streak, timeLeft-asked), longestAdded))
+	// After a 429 with Retry-After, a long delay would miss the start of the next quota window. So the
+	// streak does not count, and a call with patience does not fall further behind with each extra attempt.
+	if asked > 0 && s.latest.Class == transport.Throttled {
+		return asked + jitter(ceiling(&s.cfg, min(s.number, max(s.most-1, 1)), timeLeft-asked))
 	}
+	streak := max(s.call.Service.Evidence.Host().Streak, 1)
+	limit := max(ceiling(&s.cfg, s.number, timeLeft-asked), min(ceiling(&s.cfg, streak, timeLeft-asked), longestAdded))
 	return asked + jitter(limit)
 }
 
