@@ -22,8 +22,8 @@ type State struct {
 	// sent and ended count attempts, so their difference is the number on the wire.
 	sent, ended atomic.Int64
 
-	tenants *tenants // of a host, once it has any
-	share   *share   // of a tenant
+	tenants *tenants              // of a host, once it has any
+	share   atomic.Pointer[share] // of a tenant
 }
 
 // Layers makes s adopt cfg, and returns the layer that takes each call through
@@ -49,6 +49,9 @@ func (s *State) configure(cfg Config) {
 
 // Stats returns the present load.
 func (s *State) Stats() Stats {
+	if share := s.share.Load(); share != nil {
+		return share.stats()
+	}
 	s.leases.sweep() // an abandoned body must not make its host look busy for ever
 	hard := s.slots.stats()
 	limit, queued := s.automatic.load()

@@ -20,15 +20,18 @@ func Share(cfg Config, whole, own *State) stack.CallLayer {
 	if whole.tenants == nil {
 		whole.tenants = &tenants{whole: whole, waiting: map[*share]int{}}
 		whole.slots.onFreed(whole.tenants.widen)
+		whole.automatic.onRaised(whole.tenants.widen)
 	}
-	if own.share == nil || own.share.tenants != whole.tenants { // a route that a reload has put back starts afresh
-		own.share = &share{slots: &own.slots, tenants: whole.tenants}
+	s := own.share.Load()
+	if s == nil || s.tenants != whole.tenants { // a route that a reload has put back starts afresh
+		s = &share{tenants: whole.tenants}
+		own.share.Store(s)
 	}
 	cfg.MaxConcurrent = cfg.hardLimit() // a share is waited for as a limit that the user has set
-	return occupy(cfg, own.share, &whole.leases, &own.automatic)
+	return occupy(cfg, s, &whole.leases, &own.automatic)
 }
 
-// tenants is the shares of one bulkhead. Its lock guards them too.
+// tenants is the shares of one bulkhead. Its lock guards them too, and is taken before that of any slots or automatic.
 type tenants struct {
 	mu      sync.Mutex
 	whole   *State
@@ -63,7 +66,7 @@ func (t *tenants) unclaimed() int {
 
 // share is one tenant's slots, whose number follows what the other tenants use.
 type share struct {
-	*slots
+	slots
 	tenants *tenants
 	claimed int // how many of them are in use
 }
@@ -79,8 +82,12 @@ func (s *share) tryAcquire() bool {
 
 func (s *share) acquire(c *stack.Call, places int, until mono.Time) (got, waited bool) {
 	s.addWaiters(+1)
-	defer s.addWaiters(-1)
-	return s.slots.acquire(c, places, until)
+	got, waited = s.slots.acquire(c, places, until)
+	s.addWaiters(-1)
+	if waited && !got { // the call may have been given a slot as it left, which other tenants can now have
+		s.tenants.widen()
+	}
+	return got, waited
 }
 
 func (s *share) addWaiters(n int) {
