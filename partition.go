@@ -90,6 +90,9 @@ func (p *partition) chainOf(r *route) *stack.Route {
 
 // compileFor compiles r with the breaker and the shares of one partition. The lock of s must be held.
 func (t *Transport) compileFor(s *service, r *route, own *partition) *stack.Route {
+	if chain := own.chainOf(r); chain != nil { // another call got the lock first
+		return chain
+	}
 	var shares []limits
 	for _, l := range r.limits {
 		mine := own.scopeOf(l.key)

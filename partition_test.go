@@ -188,3 +188,26 @@ func shareAnOverload(t *testing.T, adaptive bool, settle int) {
 		assert.Greater(t, int(flood.Load()), 1200)
 	})
 }
+
+func TestATenantsFirstCallsAreCoalesced(t *testing.T) {
+	for range 300 {
+		synctest.Test(t, func(t *testing.T) {
+			host := stub.NewHost(stub.After(time.Second, stub.Reply(200, "page", "Cache-Control", "public")))
+			rt := resilienthttp.New(host, onHost(byTenant), onHost(func(p *policy) { p.Coalesce.Enabled = true }))
+			stub.Together(20, func(int) stub.Result { return getAs(rt, "ann") })
+			require.Equal(t, 1, host.Count())
+		})
+	}
+}
+
+func TestTenantsThatWaitAtARouteCountAsQueued(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := resilienthttp.New(stub.Hang(), onHost(byTenant), onRoute("/items", slots(5, 100)))
+		for range 20 {
+			go stub.Get(t.Context(), rt, stub.URL, "X-Tenant", "ann")
+		}
+		synctest.Wait()
+		route := rt.Hosts()[0].Routes[0]
+		assert.Equal(t, []int{4, 16}, []int{route.InFlight, route.Queued})
+	})
+}

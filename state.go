@@ -99,7 +99,7 @@ func stateOf(e *hosttable.Entry[*service]) HostState {
 func (s *service) routeStates() (states []RouteState) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	routes := s.plan.Load().routes
+	routes, partitions := s.plan.Load().routes, s.allPartitions()
 	for i := 1; i < len(routes); i++ {
 		r := routes[i].Load()
 		if r == nil {
@@ -111,6 +111,11 @@ func (s *service) routeStates() (states []RouteState) {
 		if own := r.limits[0]; own.key != "" && !own.room.Disabled {
 			load := own.scope.bulkhead.Stats()
 			state.InFlight, state.Queued, state.Slots = load.InFlight, load.Queued, load.Slots
+			for _, p := range partitions {
+				if share := p.Value.routes[own.key]; share != nil {
+					state.Queued += share.bulkhead.Stats().Queued
+				}
+			}
 		}
 		states = append(states, state)
 	}

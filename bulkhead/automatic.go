@@ -20,7 +20,7 @@ type automatic struct {
 	control controller
 	silence silence
 
-	awaiting int         // calls that have been let in, and await their headers
+	awaiting int         // calls that have been let in and have no headers yet, also during a backoff or a wait for a slot
 	backlog  list.List   // of *waiter, oldest first
 	reviewer *time.Timer // runs only while calls wait
 	raised   func()      // if set, it is called with no lock held when the controller has raised the limit
@@ -86,11 +86,11 @@ func (a *automatic) observe(s sample) {
 	}
 }
 
-// load returns the present limit, and how many calls wait for it.
-func (a *automatic) load() (limit, queued int) {
+// stats counts as in flight only the calls that await their headers.
+func (a *automatic) stats() Stats {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.control.limit, a.backlog.Len()
+	return Stats{Slots: a.control.limit, InFlight: a.awaiting, Queued: a.backlog.Len()}
 }
 
 func (a *automatic) rule() transport.Rule {

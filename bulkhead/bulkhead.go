@@ -11,9 +11,12 @@
 //   - At rest, it equals the hard limit.
 //   - It is lowered, or "proven", once timeouts or 503s have shown that the host cannot take more.
 //     Answers then move it up and down, and the newest waiter may go first. It returns to rest
-//     when the host has recovered, or when no call has needed it for a minute.
+//     when the host has recovered, or at the next call after a minute in which none has needed it.
 //   - The host is silent if it has answered nothing for 30 s with 1,024 calls in flight. Unless
 //     MaxConcurrent is set, it then gets only probes, until the first response.
+//
+// A slot that a response body holds is a lease, which expires if the body goes quiet. Under
+// Policy.Partition a call first passes its tenant's share, a smaller hard limit that follows what the other tenants use.
 package bulkhead
 
 import (
@@ -40,7 +43,7 @@ type Transport struct {
 // Stats is a snapshot of a bulkhead.
 type Stats struct {
 	Slots    int // the present limit
-	InFlight int // calls that hold a slot
+	InFlight int // calls and hedges that hold a slot
 	Queued   int // calls that wait for one
 }
 

@@ -53,9 +53,8 @@ func (s *State) Stats() Stats {
 		return share.stats()
 	}
 	s.leases.sweep() // an abandoned body must not make its host look busy for ever
-	hard := s.slots.stats()
-	limit, queued := s.automatic.load()
-	return Stats{Slots: limit, InFlight: hard.InFlight, Queued: hard.Queued + queued}
+	hard, automatic := s.slots.stats(), s.automatic.stats()
+	return Stats{Slots: automatic.Slots, InFlight: hard.InFlight, Queued: hard.Queued + automatic.Queued}
 }
 
 // Rule returns what has set the present limit.
@@ -104,8 +103,7 @@ func occupy(cfg Config, slots limit, leases *leases, beside *automatic) stack.Ca
 		leases.sweep()
 		leases.addWaiters(+1)
 		defer leases.addWaiters(-1)
-		_, elsewhere := beside.load()
-		return w.acquire(*c, slots, &cfg, elsewhere)
+		return w.acquire(*c, slots, &cfg, beside.stats().Queued)
 	}
 	// A failure that a layer above may repeat gets no lease, or its own retry would wait for that slot.
 	handOn := func(c *stack.Call, r *stack.Result) {

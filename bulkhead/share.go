@@ -56,10 +56,11 @@ func (t *tenants) widen() {
 func (t *tenants) unclaimed() int {
 	hard := t.whole.slots.stats()
 	shareable := hard.Slots
-	if lowered, _ := t.whole.automatic.load(); lowered < shareable {
+	if lowered := t.whole.automatic.stats(); lowered.Slots < shareable {
 		// A lowered limit is overstated, 40 as 52, so that one tenant's four fifths can
 		// still fill it: the controller drops a limit that demand never reaches.
-		shareable = min(lowered*5/4+2, shareable)
+		exempt := max(hard.InFlight-lowered.InFlight, 0) // long polls and bodies, which that limit does not count
+		shareable = min((lowered.Slots+exempt)*5/4+2, shareable)
 	}
 	return shareable - max(t.claimed, hard.InFlight)
 }

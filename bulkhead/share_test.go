@@ -77,3 +77,29 @@ func TestRouteThatAReloadPutsBackLosesNoSlotsToItsEarlierCalls(t *testing.T) {
 		assert.Equal(t, 16, rt.Hosts()[0].InFlight)
 	})
 }
+
+func TestLongPollsLeaveATenantItsShareOfALoweredLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Hang())
+		rt := resilienthttp.New(host, resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+			p.Retry.Disabled, p.Breaker.Disabled = true, true
+			byTenant(p)
+		}))
+		ahead, cancel := context.WithCancel(t.Context())
+		start(ahead, rt, 10, "a", "")
+		host.Play(unavailable)
+		start(t.Context(), rt, 12, "a", "")
+		cancel()
+		require.Equal(t, 10, rt.Hosts()[0].Slots)
+
+		host.Play(stub.Hang())
+		for range 60 {
+			go stub.Get(t.Context(), rt, pollURL, "X-Tenant", "a")
+			synctest.Wait()
+		}
+		host.Play(ok)
+		got := stub.Get(t.Context(), rt, stub.URL, "X-Tenant", "a")
+		assert.Equal(t, 200, got.Status)
+		assert.Zero(t, got.Took)
+	})
+}

@@ -10,7 +10,7 @@ import (
 
 // A limit is something that a call may have to wait for: the host's slots, a tenant's share of them, or the automatic limit.
 type limit interface {
-	// tryAcquire lets a call in if there is room, which there never is while others wait.
+	// tryAcquire lets a call in if there is room, which there never is while others wait for this limit.
 	tryAcquire() bool
 	// acquire waits for room until the given time, which the patience of c may extend. It
 	// does not wait if as many calls as places are waiting already.

@@ -48,6 +48,7 @@ type key struct {
 	writes            uint64          // so that no call joins a request from before the latest write
 	varied            identity.Digest // of the headers that the page's hint names
 	patience          time.Duration
+	resendsHangs      bool          // a call with patience and no deadline has each attempt cut at the automatic limit
 	attempt, bodyIdle time.Duration // these three are the caller's own options
 	maxAttempts       int
 }
@@ -74,7 +75,7 @@ func (l *layer) call(c stack.Call) stack.Result {
 	if !mayJoin(c, id) {
 		return l.next(c)
 	}
-	k := key{layer: l, writes: c.Service.Writes.Load(), patience: c.Patience}
+	k := key{layer: l, writes: c.Service.Writes.Load(), patience: c.Patience, resendsHangs: c.Patience > 0 && c.Automatic > 0}
 	k.page = page{request: l.callers.Key(id, c.Req), conditions: id.Conditions(), replaced: c.Replaced}
 	k.attempt, k.bodyIdle, k.maxAttempts = c.Options.Attempt, c.Options.BodyIdle, c.Options.MaxAttempts
 	f, leads := l.join(c, id, k)

@@ -224,7 +224,7 @@ func checkCoalescing(t *testing.T, r *run) {
 		}
 		for _, q := range r.requests {
 			inFlight := q.call.page == c.page && q.sent < c.begins && c.begins < q.ended
-			if inFlight && r.mayJoin(c, q) && !r.racedToCompile(q.call) {
+			if inFlight && r.mayJoin(c, q) {
 				t.Fatalf("%v did not join the request of %v", c, q.call)
 			}
 		}
@@ -237,12 +237,10 @@ func (r *run) mayJoin(c *call, q *request) bool {
 		left := other.page == c.page && !other.answered()
 		return (left || !other.reads()) && q.call.begins <= other.ended && other.ended <= c.begins
 	}
+	if r.has("patience") && (c.deadline == 0) != (q.call.deadline == 0) { // only one of them would have a hung attempt resent
+		return false
+	}
 	return r.version(q.call.begins) == r.version(c.begins) && !slices.ContainsFunc(r.calls, closes)
-}
-
-// racedToCompile reports a known gap. A tenant's first calls, if they begin together, may each compile a chain that no other call joins.
-func (r *run) racedToCompile(c *call) bool {
-	return r.has("partitions") && !slices.ContainsFunc(r.calls, func(e *call) bool { return e.tenant == c.tenant && e.begins < c.begins })
 }
 
 func pageIsOnItsWay(r *run, c *call, at time.Duration) bool {
@@ -309,7 +307,7 @@ func withPatience(*run) option { return onHost(func(p *policy) { p.Patience = 30
 
 func checkPatience(t *testing.T, r *run) {
 	for _, c := range r.calls {
-		if c.mayLeave() || r.sharesEndlessHang(c) {
+		if c.mayLeave() {
 			continue
 		}
 		// A call that fails while another tenant's succeed has only its usual attempts.
@@ -318,12 +316,4 @@ func checkPatience(t *testing.T, r *run) {
 		}
 		require.True(t, c.answered() || c.reads() || len(c.requests) > 0, "%v was refused", c)
 	}
-}
-
-// sharesEndlessHang reports a known gap. A shared request that was begun by a call with
-// a deadline has no automatic limit, so it is not cut and resent for the calls that stay.
-func (r *run) sharesEndlessHang(c *call) bool {
-	return r.has("coalescing") && slices.ContainsFunc(r.requests, func(q *request) bool {
-		return q.fault == "hang" && q.call.deadline > 0 && q.call.page == c.page
-	})
 }

@@ -64,6 +64,20 @@ func TestACoalescedCallOutlastsTheDeadlineOfTheFirst(t *testing.T) {
 	})
 }
 
+func TestACoalescedCallWithNoDeadlineOutlastsAHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := patient(stub.NewHost(stub.Hang(), ok), features["Coalesce"])
+		results := stub.Together(2, func(i int) stub.Result {
+			if i == 0 {
+				return stub.GetWithin(time.Second, rt, stub.URL)
+			}
+			time.Sleep(ms)
+			return stub.Get(t.Context(), rt, stub.URL)
+		})
+		allSucceed(t, 0, time.Minute, results[1])
+	})
+}
+
 func TestAPatientCallIsStillHedged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(ok)
