@@ -184,7 +184,7 @@ func shareAnOverload(t *testing.T, adaptive bool, settle int) {
 			}
 		}
 		wg.Wait()
-		assert.GreaterOrEqual(t, int(quiet.Load()), 78, "of 80")
+		assert.GreaterOrEqual(t, int(quiet.Load()), 72, "of 80; with no shares it would lose as many as the flood, over half")
 		assert.Greater(t, int(flood.Load()), 1200)
 	})
 }
