@@ -110,7 +110,7 @@ func (s *series) countRetry() {
 	case class == transport.Success:
 		s.futility.succeeded(s.call.Kind)
 	case class == transport.Throttled, class == transport.Transient && othersSucceed:
-		s.futility.failed(s.call.Kind, s.call.Req.URL)
+		s.futility.failed(s.call.Kind, s.call.Req.URL, s.trial)
 	}
 }
 

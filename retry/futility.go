@@ -18,7 +18,7 @@ const (
 	futileRetries = 8
 	futileURLs    = 4
 	// One call in trialEvery is still retried, to find out whether retries help again.
-	// While the host answers nothing at all, each trial doubles that gap, up to rarestTrial. A quota
+	// While the host answers nothing at all, each trial that fails doubles that gap, up to rarestTrial. A quota
 	// that counts refused requests recovers only from what is left over, and trials would take much of that.
 	trialEvery  = 20
 	rarestTrial = 80
@@ -50,7 +50,7 @@ type failedRetries struct {
 }
 
 // failed takes in a retry for u that has failed although the host is up.
-func (f *futility) failed(kind *evidence.Kind, u *url.URL) {
+func (f *futility) failed(kind *evidence.Kind, u *url.URL, trial bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.kinds == nil {
@@ -62,6 +62,9 @@ func (f *futility) failed(kind *evidence.Kind, u *url.URL) {
 		f.kinds[kind] = r
 	}
 	r.count++
+	if trial {
+		r.gap = min(2*r.gap, rarestTrial)
+	}
 	if hash := hashOf(u); len(r.urls) < futileURLs && !slices.Contains(r.urls, hash) {
 		r.urls = append(r.urls, hash)
 	}
@@ -89,7 +92,7 @@ func (f *futility) judge(kind *evidence.Kind, u *url.URL, newestSuccess mono.Tim
 	if r.calls++; r.calls < r.gap {
 		return true, false
 	}
-	r.calls, r.gap, r.lastTrial = 0, min(2*r.gap, rarestTrial), mono.Now()
+	r.calls, r.lastTrial = 0, mono.Now()
 	return true, true
 }
 

@@ -69,7 +69,7 @@ func guard(t *testing.T, controlled bool) {
 			// The stack's jitter is unseeded, so a small sample can miss by luck. A
 			// large one is too slow to take every time, and settles such a miss.
 			if set := sim.Standard(); len(misses(set)) > 0 {
-				set.Repeat = 6
+				set.Repeat = 16
 				assert.Empty(t, misses(set), s.About)
 			}
 		})
