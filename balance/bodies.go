@@ -13,12 +13,12 @@ func (g *group) awaitBody(t ticket, c stack.Call, r *stack.Result) bool {
 		c.Audit(r, t.endpoint)
 		return false
 	}
-	return c.Audit(r, stack.AuditorFunc(t.audit))
+	return c.Audit(r, stack.HookFunc(t.audit))
 }
 
-// Audit implements stack.Auditor, for an answer that has been counted as good. A failure is
+// BodyEnded implements stack.Hook, for an answer that has been counted as good. A failure is
 // dated now, so that newer answers do not excuse it: their bodies may fail too.
-func (e *endpoint) Audit(body *stack.Tail, class transport.Class) {
+func (e *endpoint) BodyEnded(body *stack.Tail, class transport.Class) {
 	if stack.Blames(class) {
 		ticket{endpoint: e, began: mono.Now()}.audit(body, class)
 	}
@@ -38,5 +38,5 @@ func (t ticket) audit(body *stack.Tail, class transport.Class) {
 		change = s.current.record(t, v, mono.Now())
 	}
 	s.mu.Unlock()
-	e.note(body.Service(), body.Req, change)
+	e.note(body.Service, body.Original, change)
 }

@@ -24,16 +24,16 @@ func (l *layers) count(c *stack.Call, a *admission, r *stack.Result) {
 	l.record(c.Service, c.Original, a, o)
 }
 
-// Audit implements stack.Auditor, for a call that has been counted as a success.
-func (l *layers) Audit(body *stack.Tail, class transport.Class) {
+// BodyEnded implements stack.Hook, for a call that has been counted as a success.
+func (l *layers) BodyEnded(body *stack.Tail, class transport.Class) {
 	if stack.Blames(class) {
 		l.bodyFailed(body, class, false)
 	}
 }
 
-// awaitBody returns the auditor that records a call whose headers had the outcome o. A download
+// awaitBody returns the hook that records a call whose headers had the outcome o. A download
 // that is cut and resumed five times is one failure, or a single download could open the breaker.
-func (l *layers) awaitBody(a admission, o outcome, resumes bool) stack.AuditorFunc {
+func (l *layers) awaitBody(a admission, o outcome, resumes bool) stack.HookFunc {
 	return func(body *stack.Tail, class transport.Class) {
 		switch o.ended = mono.Now(); {
 		case class == transport.Success:
@@ -44,7 +44,7 @@ func (l *layers) awaitBody(a admission, o outcome, resumes bool) stack.AuditorFu
 		default:
 			o.verdict = neither
 		}
-		l.record(body.Service(), body.Req, &a, o)
+		l.record(body.Service, body.Original, &a, o)
 	}
 }
 
@@ -56,11 +56,11 @@ func (l *layers) bodyFailed(body *stack.Tail, class transport.Class, awaited boo
 	s.mu.Lock()
 	switch circuit := s.circuit.(type) {
 	case *automatic: // even if a later request has been answered, since its body may yet fail too
-		circuit.fail(failedRequest{req: body.Req, sent: began, ended: mono.Now()})
+		circuit.fail(failedRequest{req: body.Original, sent: began, ended: mono.Now()})
 	case *classic:
 		if !awaited && body.Start >= circuit.entered {
 			circuit.period.record(outcome{verdict: failure, start: body.Start})
 		}
 	}
-	note(body.Service(), body.Req, s.unlock())
+	note(body.Service, body.Original, s.unlock())
 }

@@ -108,7 +108,7 @@ func occupy(cfg Config, slots limit, leases *leases, beside *automatic) stack.Ca
 	// A failure that a layer above may repeat gets no lease, or its own retry would wait for that slot.
 	handOn := func(c *stack.Call, r *stack.Result) {
 		if repeated := c.Repeater != nil && stack.MayPass(r.Class); r.Body == body.Ordinary && !repeated {
-			leases.grant(slots, r.Resp, r.Ended)
+			leases.grant(slots, c, r, r.Ended)
 		} else {
 			slots.release()
 		}
@@ -120,7 +120,7 @@ func occupy(cfg Config, slots limit, leases *leases, beside *automatic) stack.Ca
 				return w.refuse(&c)
 			}
 			if c.Polls && body.IsRPC(c.Req) {
-				defer leases.grant(slots, nil, mono.Now()).BodyEnded()
+				defer leases.grant(slots, &c, nil, mono.Now()).release()
 			} else {
 				defer handOn(&c, &r) // r is zero after a panic
 			}

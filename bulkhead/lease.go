@@ -1,13 +1,13 @@
 package bulkhead
 
 import (
-	"net/http"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // grace is how long a body keeps its slot without showing that it needs one.
@@ -18,15 +18,18 @@ const grace = 5 * time.Second
 type lease struct {
 	table   *leases
 	from    limit
-	body    *body.Watched // nil for an RPC stream
+	body    *stack.Tail // nil for an RPC stream
 	since   mono.Time
 	sized   bool // the body has a known length, so it is no quiet stream
 	blocked bool // the body was in a Read at the last sweep
 	index   int  // in table.held; -1 once the slot is back
 }
 
-// BodyEnded implements body.Watcher. It gives the slot back, unless the lease has expired.
-func (l *lease) BodyEnded() {
+// BodyEnded implements stack.Hook.
+func (l *lease) BodyEnded(*stack.Tail, transport.Class) { l.release() }
+
+// release gives the slot back, unless the lease has expired.
+func (l *lease) release() {
 	if l.table.end(l) {
 		l.from.release()
 	}
@@ -56,11 +59,12 @@ type leases struct {
 	sweeper *time.Timer // runs only while there are waiters
 }
 
-// grant turns a slot of from into a lease. Its holder is the body of resp, or an RPC stream if resp is nil.
-func (t *leases) grant(from limit, resp *http.Response, now mono.Time) *lease {
+// grant turns a slot of from into a lease. Its holder is the body of r, or the RPC stream of c if r is nil.
+func (t *leases) grant(from limit, c *stack.Call, r *stack.Result, now mono.Time) *lease {
 	l := &lease{table: t, from: from, since: now}
-	if resp != nil {
-		l.body, l.sized = body.Watch(resp, l), resp.ContentLength > 0
+	if r != nil {
+		l.body, l.sized = c.Watch(r), r.Resp.ContentLength > 0
+		l.body.OnEnd(l)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -7,12 +7,13 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // copyFor returns the shared result, with a header and a body that are c's own.
 func (f *flight) copyFor(c stack.Call, sends int32) stack.Result {
 	r := f.result
-	r.Sends, r.Body, r.Tail = sends, body.Untouchable, nil
+	r.Sends, r.Body = sends, body.Untouchable
 	if r.Resp != nil {
 		r.Resp = new(*r.Resp)
 		r.Resp.Request, r.Resp.Header, r.Resp.Trailer = c.Original, r.Resp.Header.Clone(), r.Resp.Trailer.Clone()
@@ -25,7 +26,12 @@ func (f *flight) copyFor(c stack.Call, sends int32) stack.Result {
 func (f *flight) handOver(c stack.Call) stack.Result {
 	r, ctx := f.result, c.Original.Context()
 	if r.Body != body.Untouchable {
-		r.Resp.Body = &leadersBody{r.Resp.Body, ctx, context.AfterFunc(ctx, func() { f.cancel(context.Cause(ctx)) })}
+		tail := c.Watch(&r)
+		stop := context.AfterFunc(ctx, func() {
+			tail.FailWith(context.Cause(ctx)) // HTTP/2 would call a deadline a cancellation
+			f.cancel(context.Cause(ctx))
+		})
+		tail.OnEnd(stack.HookFunc(func(*stack.Tail, transport.Class) { stop() }))
 	}
 	switch {
 	case f.panicked != nil:
@@ -37,27 +43,4 @@ func (f *flight) handOver(c stack.Call) stack.Result {
 		r.Resp.Request = r.Resp.Request.WithContext(ctx)
 	}
 	return r
-}
-
-// leadersBody is a body that the leader's context can cut, until it ends.
-type leadersBody struct {
-	rc      io.ReadCloser
-	ctx     context.Context
-	release func() bool // ends the watch on ctx
-}
-
-func (b *leadersBody) Read(p []byte) (int, error) {
-	n, err := b.rc.Read(p)
-	if err != nil {
-		b.release()
-		if err != io.EOF && b.ctx.Err() != nil { //nolint:errorlint // a Reader returns EOF itself
-			err = context.Cause(b.ctx) // HTTP/2 would call a deadline a cancellation
-		}
-	}
-	return n, err
-}
-
-func (b *leadersBody) Close() error {
-	defer b.release()
-	return b.rc.Close()
 }

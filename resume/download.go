@@ -2,10 +2,10 @@ package resume
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -13,6 +13,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -26,67 +27,112 @@ const (
 	goodPart  = 64 << 10
 	// restartWait is the patience of each try, so that it outlasts a restart of the host.
 	restartWait = 10 * time.Second
+	// overlap is how many of the bytes already delivered are asked for again, and compared.
+	overlap = 512
 )
 
-// download is the rest of a broken body, in as many parts as it takes.
+// download is a response body that can be resumed. It is read in as many parts as it takes.
 type download struct {
 	*layers
-	first    *stack.Tail
-	firstErr error
-	ctx      context.Context // of every part
-	cancel   context.CancelFunc
+	call    *stack.Origin  // that got the first part
+	content header.Content // of the first part; its Length may be learned later
+	began   mono.Time      // when the first part's headers came
+	source  stack.Source   // the endpoint that served it, or nil
 
-	mu      sync.Mutex   // held through a Read
-	at      int64        // how many bytes the reader has had
-	size    int64        // of the whole body, or -1 while that is unknown
-	recent  body.Recent  // the bytes just before at
-	part    stack.Result // zero between two parts
-	partAt  int64        // where the new bytes of part began
-	tries   int          // since the last good part
-	prefers stack.Source // the endpoint to ask first, or nil
-	err     error        // that has ended the download
+	at      int64         // how many bytes the reader has had
+	recent  [overlap]byte // the last of those; byte i of the body is at i%overlap
+	*repair               // nil until the first part has broken
+
+	// The reader changes these under the lock, since Close may come during a Read.
+	mu        sync.Mutex
+	part      *stack.Tail // the latest
+	abandoned bool
+	cancel    context.CancelFunc // of the repair; may be nil
+}
+
+// repair is the state of a download that has broken at least once.
+type repair struct {
+	ctx      context.Context // of every later part
+	firstErr error
+	between  bool         // the latest part has ended early
+	partAt   int64        // where its new bytes began
+	tries    int          // since the last good part
+	prefers  stack.Source // the endpoint to ask first, or nil
+	from     stack.Source // the endpoint that gave the latest answer
+	err      error        // that has ended the download
 }
 
 func (d *download) Read(p []byte) (n int, err error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	if d.repair == nil {
+		n, err = d.readPart(p)
+		if err == nil || !stack.MayPass(d.part.Judge(err)) || longpoll.Watches(d.call.Original) {
+			return n, err
+		}
+		d.beginRepair(err)
+	}
 	for n == 0 && d.err == nil && len(p) > 0 {
-		if d.part.Resp == nil {
+		switch {
+		case stack.Canceled(d.ctx):
+			d.err = context.Cause(d.ctx)
+		case d.between:
 			d.err = d.ask()
-		} else {
-			n, d.err = d.readPart(p)
+		default:
+			n, d.err = d.readLaterPart(p)
 		}
 	}
 	if d.err != nil {
-		d.dropPart()
-		d.cancel()
+		d.Close()
 	}
 	return n, d.err
 }
 
 // Close interrupts a Read in progress.
 func (d *download) Close() error {
-	d.cancel()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.err = cmp.Or(d.err, http.ErrBodyReadAfterClose)
-	d.dropPart()
-	return nil
+	d.Abandon()
+	return d.Inner().Close()
 }
 
-func (d *download) dropPart() {
-	body.Discard(d.part.Resp)
-	d.part = stack.Result{}
+// Abandon implements body.Wrapper.
+func (d *download) Abandon() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.abandoned = true; d.cancel != nil {
+		d.cancel()
+	}
+}
+
+// Inner implements body.Wrapper.
+func (d *download) Inner() io.ReadCloser {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.part
+}
+
+func (d *download) beginRepair(firstErr error) {
+	d.part.Close()
+	d.repair = &repair{firstErr: firstErr, between: true, prefers: d.source}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ctx, d.cancel = context.WithCancel(d.call.Original.Context()); d.abandoned {
+		d.cancel()
+	}
 }
 
 func (d *download) readPart(p []byte) (int, error) {
-	n, err := d.part.Resp.Body.Read(p)
+	n, err := d.part.Read(p)
 	d.at += int64(n)
-	d.recent.Add(p[:n])
-	switch {
-	case d.size >= 0 && d.at > d.size: // more than the part announced
+	last := p[max(n-overlap, 0):n]
+	fitted := copy(d.recent[(d.at-int64(len(last)))%overlap:], last)
+	copy(d.recent[:], last[fitted:])
+	return n, err
+}
+
+func (d *download) readLaterPart(p []byte) (int, error) {
+	n, err := d.readPart(p)
+	switch size := d.content.Length; {
+	case size >= 0 && d.at > size: // more than the part announced
 		return 0, d.firstErr
-	case err == nil, err == io.EOF && d.at >= d.size:
+	case err == nil, err == io.EOF && d.at >= size:
 		return n, err
 	}
 	return n, d.broke(err)
@@ -95,44 +141,55 @@ func (d *download) readPart(p []byte) (int, error) {
 // broke drops a part that has ended early, so that Read asks for the next, or returns the error for the reader.
 func (d *download) broke(err error) error {
 	switch brought := d.at - d.partAt; {
-	case err != io.EOF && !stack.MayPass(d.part.Tail.Judge(err)): //nolint:errorlint // a Reader returns EOF itself
+	case err != io.EOF && !stack.MayPass(d.part.Judge(err)): //nolint:errorlint // a Reader returns EOF itself
 		return err // the caller's own doing, or a limit on the whole
 	case brought == 0 && d.prefers == nil:
 		return d.firstErr
 	case brought < goodPart: // another endpoint may do better
 		d.prefers = nil
 	default:
-		d.tries, d.prefers = 0, d.part.From
+		d.tries, d.prefers = 0, d.from
 	}
-	d.dropPart()
+	d.part.Close()
+	d.between = true
 	return nil
 }
 
 // ask makes one try at the next part. It returns an error if the download must end.
 func (d *download) ask() error {
-	from := d.at - int64(len(d.recent))
-	if d.at == d.size || from > 0 && !d.first.Content.HasRanges() {
+	offset := max(d.at-overlap, 0)
+	if d.at == d.content.Length || d.at > 0 && !d.content.HasRanges() {
 		return d.firstErr
 	}
 	if d.tries == mostTries || d.tries > 0 && !d.budget.Allow() {
 		return d.giveUp(transport.ReasonBudget)
 	}
-	d.partAt, d.part = d.at, d.first.Route.Run(d.call, d.request(from))
+	r := d.call.Route().Run(d.send, d.request(offset))
 	d.tries++
-	if d.part.Class != transport.Success || d.part.Resp == nil {
+	d.partAt, d.from = d.at, r.From
+	if r.Class != transport.Success || r.Resp == nil {
+		body.Discard(r.Resp)
 		return d.giveUp(transport.ReasonError)
 	}
-	if !d.fits(from) {
+	if !d.fits(&r, offset) {
+		body.Discard(r.Resp)
 		return d.changed()
 	}
-	again, err := io.ReadAll(io.LimitReader(d.part.Resp.Body, int64(len(d.recent))))
+	d.mu.Lock()
+	d.part = r.Resp.Body.(*stack.Tail) // send has followed it
+	d.mu.Unlock()
+
+	again, err := io.ReadAll(io.LimitReader(d.part, d.at-offset))
 	if err != nil {
 		d.note(transport.ReasonError)
 		return d.broke(err)
 	}
-	if !bytes.Equal(again, d.recent) {
+	oldest := offset % overlap
+	if delivered := slices.Concat(d.recent[oldest:], d.recent[:oldest]); !bytes.Equal(again, delivered[:d.at-offset]) {
+		d.part.Close()
 		return d.changed()
 	}
+	d.between = false
 	d.note(transport.ReasonResumed)
 	return nil
 }
@@ -143,58 +200,57 @@ func (d *download) request(from int64) *http.Request {
 	if neterr.IsTimeout(d.firstErr) { // HTTP/2 would use the very connection that may have died in silence
 		ctx = dial.WithFresh(ctx)
 	}
-	req := d.first.Req.Clone(ctx)
+	req := d.call.Original.Clone(ctx)
 	if from > 0 {
 		span := "bytes=" + strconv.FormatInt(from, 10) + "-"
-		if d.size >= 0 {
-			span += strconv.FormatInt(d.size-1, 10)
+		if d.content.Length >= 0 {
+			span += strconv.FormatInt(d.content.Length-1, 10)
 		}
 		req.Header.Set("Range", span)
-		req.Header.Set("If-Range", d.first.Content.ETag)
+		req.Header.Set("If-Range", d.content.ETag)
 	}
 	return req
 }
 
-// call sends c as a call with patience, which is retried while the host is away and waits at an open
+// send sends c as a call with patience, which is retried while the host is away and waits at an open
 // breaker. It leaves half of the caller's time, so that after the first error the caller can still start afresh.
-func (d *download) call(c stack.Call) stack.Result {
-	perAttempt := restartWait/2 + d.first.Began.Sub(d.first.Start) // so a host that hangs leaves time for another endpoint
+func (d *download) send(c stack.Call) stack.Result {
+	perAttempt := restartWait/2 + d.began.Sub(d.call.Start) // so a host that hangs leaves time for another endpoint
 	c.Patience = max(c.Patience, min(2*perAttempt, mono.Until(c.Deadline)/2))
 	c.Options = new(*c.Options)
 	c.Options.Total, c.Options.Attempt = c.Patience, perAttempt
-	c.Resumes, c.Tries, c.Prefers = d.first.Began, d.tries, d.prefers
+	c.Resumes, c.Tries, c.Prefers = d.began, d.tries, d.prefers
 	r := d.entry(c)
 	c.Follow(&r)
 	return r
 }
 
-// fits reports whether the headers of the part announce the same body, from the given
+// fits reports whether the headers of r announce the same body, from the given
 // offset to its end. It learns the body's size, if that was unknown.
-func (d *download) fits(from int64) bool {
-	resp := d.part.Resp
-	if d.part.Body != body.Ordinary || !d.first.Content.SameVersion(header.ContentOf(resp)) {
+func (d *download) fits(r *stack.Result, from int64) bool {
+	resp := r.Resp
+	if r.Body != body.Ordinary || !d.content.SameVersion(header.ContentOf(resp)) {
 		return false
 	}
 	if from == 0 {
-		return resp.StatusCode == http.StatusOK && resp.ContentLength == d.size
+		return resp.StatusCode == http.StatusOK && resp.ContentLength == d.content.Length
 	}
 	start, size, ok := header.Remainder(resp)
-	if !ok || start != from || d.size >= 0 && size != d.size {
+	if !ok || start != from || d.content.Length >= 0 && size != d.content.Length {
 		return false
 	}
-	d.size = size
+	d.content.Length = size
 	return true
 }
 
 // changed handles an answer that is not the rest of the body. Replicas often give one file
 // different ETags, so only the word of the endpoint that served the first part is final.
 func (d *download) changed() error {
-	if d.part.From == d.first.From {
+	if d.from == d.source {
 		return d.giveUp(transport.ReasonChanged)
 	}
 	d.note(transport.ReasonChanged)
-	d.prefers = d.first.From
-	d.dropPart()
+	d.prefers = d.source
 	return nil
 }
 
@@ -207,5 +263,5 @@ func (d *download) giveUp(why transport.Reason) error {
 }
 
 func (d *download) note(why transport.Reason) {
-	d.first.Service().Note(d.first.Req, transport.Event{Kind: transport.KindResume, Reason: why})
+	d.call.Service.Note(d.call.Original, transport.Event{Kind: transport.KindResume, Reason: why})
 }

@@ -7,8 +7,6 @@
 package resume
 
 import (
-	"context"
-	"io"
 	"math/rand/v2"
 	"net/http"
 	"time"
@@ -17,7 +15,6 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/header"
-	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
@@ -76,10 +73,7 @@ func (l *layers) watch(next stack.Caller) stack.Caller {
 			return r
 		}
 		if t := c.Follow(&r); t != nil {
-			t.Content, t.From, t.Resumer = content, r.From, l
-			if content.HasRanges() {
-				t.KeepRecent(content.Length)
-			}
+			r.Resp.Body = &download{layers: l, call: c.Origin, content: content, began: r.Ended, source: r.From, part: t}
 		}
 		return r
 	}
@@ -102,16 +96,4 @@ func mayAskAgain(c *stack.Call, resp *http.Response) bool {
 		return true
 	}
 	return false
-}
-
-// Resume implements stack.Resumer.
-func (l *layers) Resume(t *stack.Tail, err error) io.ReadCloser {
-	if longpoll.Watches(t.Req) {
-		return nil
-	}
-	ctx, cancel := context.WithCancel(t.Req.Context())
-	return &download{
-		layers: l, first: t, firstErr: err, ctx: ctx, cancel: cancel,
-		at: t.Count(), size: t.Content.Length, recent: t.Recent(), prefers: t.From,
-	}
 }

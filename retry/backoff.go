@@ -69,7 +69,6 @@ func (s *series) backOff(delay time.Duration) (withheld transport.Reason) {
 	defer c.Waited(began, transport.ReasonBackoff, transport.Rule{})
 	if resp := s.latest.Resp; s.latest.Body != body.Untouchable {
 		resp.Body = body.Prefetch(c.Req.Context(), resp.Body, holdBytes, min(holdWait, mono.Until(c.Deadline)/2))
-		s.latest.Tail = nil // it is being read, so it is too late to follow it
 	}
 	switch {
 	case !s.mayResend(): // the body of a 503 can show that a gateway sent it

@@ -56,12 +56,9 @@ func (i *idleLimits) choose(l *layers, c *stack.Origin, r *stack.Result) {
 
 // guardBody ends the wait for headers, and starts to guard the body of r if it has one.
 func (w *watchdog) guardBody(r *stack.Result) {
-	if r.Body == body.Untouchable {
-		w.Timer.Stop()
+	if w.body = w.EndWith(r); w.body == nil {
 		return
 	}
-	w.body.Guard(r.Resp, w)
-	r.Tail = &w.body
 	if limit := w.cfg.Body; limit > 0 {
 		w.Timer.Set(alarm.Whole, (*wholeAlarm)(w), cmp.Or(w.call.Resumes, r.Ended).Add(limit), r.Ended)
 	}
@@ -87,7 +84,7 @@ func (b *bodyAlarm) Ring(now mono.Time) mono.Time {
 	if _, hasDeadline := w.Request().Context().Deadline(); hasDeadline && w.idle.automatic {
 		return mono.Never
 	}
-	w.body.Doze() // first, so that a Read which begins now is seen below or wakes us
+	w.body.OnNextRead(w.wake) // first, so that a Read which begins now is seen below or wakes us
 	began, blocked := w.body.LastRead()
 	began = max(began, w.Upload().Progress().Last) // a host may answer only when it has the whole upload
 	limit := w.idle.stall
@@ -114,23 +111,15 @@ func (a *wholeAlarm) Ring(mono.Time) mono.Time {
 }
 
 func (w *watchdog) cutBody(field string, limit time.Duration) {
-	w.cutBy.Store(new(w.timeout(field, limit)))
+	w.body.FailWith(w.timeout(field, limit))
 	go func() { // an alarm may neither stop its own timer nor run a user's Close
 		w.Cancel()
-		w.body.Cut()
+		body.Interrupt(w.body.Inner())
 	}()
 }
 
-// Wake implements body.Guard.
-func (w *watchdog) Wake() {
+// wake sets the alarm again for a Read that begins. While nobody reads, the alarm stays off.
+func (w *watchdog) wake() {
 	began, _ := w.body.LastRead()
 	w.Timer.Set(alarm.Limit, (*bodyAlarm)(w), began.Add(w.idle.stall), began)
-}
-
-// Explain implements body.Guard.
-func (w *watchdog) Explain(err error) error {
-	if cut := w.cutBy.Load(); cut != nil {
-		return *cut
-	}
-	return err
 }

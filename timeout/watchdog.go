@@ -3,7 +3,6 @@ package timeout
 import (
 	"cmp"
 	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/alarm"
@@ -28,9 +27,8 @@ type watchdog struct {
 	longest  time.Duration // that overtime may make the limit
 	hurried  bool          // the cut came sooner than the host's policy would have made it
 
-	body  stack.Tail
-	idle  idleLimits
-	cutBy atomic.Pointer[error] // the limit that has cut the body, if one has
+	body *stack.Tail // nil until there is one to guard
+	idle idleLimits
 }
 
 // awaitHeaders changes a to run under w, and sets the alarm for its headers.
@@ -129,7 +127,7 @@ func (w *watchdog) timeout(field string, limit time.Duration) error {
 
 // endWait ends the wait for headers, and with it the attempt unless there is a body to guard.
 func (w *watchdog) endWait() {
-	if !w.body.InUse() {
+	if w.body == nil {
 		w.Cancel()
 	}
 	w.overtime.End()

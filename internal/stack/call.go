@@ -149,8 +149,8 @@ func (c *Call) Extend(d time.Duration) {
 	}
 }
 
-// Route returns the route that c runs on, which may be kept.
-func (c *Call) Route() *Route { return c.route }
+// Route returns the route that the call runs on, which may be kept.
+func (o *Origin) Route() *Route { return o.route }
 
 // Latency returns what is known now of how long calls of c's kind take.
 func (c *Call) Latency() evidence.Latency { return c.Service.Evidence.Latency(c.Kind) }

@@ -42,7 +42,6 @@ type Result struct {
 	Ended  mono.Time
 	Took   time.Duration // from the end of its upload
 	Upload *body.Upload  // nil unless the upload was tracked
-	Tail   *Tail         // nil until a layer follows the body; see [Call.Follow]
 }
 
 // Substitute is a kind of answer that is not the host's own.

@@ -23,6 +23,8 @@ type Scope struct {
 	Timer alarm.Timer
 	Began mono.Time
 
+	origin    *Origin
+	tail      Tail
 	req       http.Request
 	retriable dial.Retriable
 	cancel    context.CancelCauseFunc
@@ -42,6 +44,7 @@ func (s *Scope) Open(a *Attempt) {
 		ctx = &s.retriable
 	}
 	s.req, s.cancel, s.upload = *a.Req.WithContext(ctx), cancel, a.Upload
+	s.origin = a.Origin
 	s.Timer, s.Began = alarm.Start()
 	a.Req, a.Scope = &s.req, s
 }
@@ -84,28 +87,35 @@ func (s *Scope) Interim() { s.interim.Store(int64(mono.Now())) }
 // LastInterim returns when the latest 1xx response came, or zero.
 func (s *Scope) LastInterim() mono.Time { return mono.Time(s.interim.Load()) }
 
-// Cancel ends the scope at once. It implements body.Canceller.
+// Cancel ends the scope at once.
 func (s *Scope) Cancel() {
 	s.Timer.Stop()
 	s.cancel(nil)
 }
 
 // BodyEnded ends the scope, but lets an upload finish that outlasts its response,
-// as in a full-duplex exchange. It implements body.Watcher.
-func (s *Scope) BodyEnded() {
+// as in a full-duplex exchange. It implements [Hook].
+func (s *Scope) BodyEnded(*Tail, transport.Class) {
 	s.Timer.Stop()
 	if s.upload == nil || !s.upload.WhenIdle(s.Cancel) {
 		s.cancel(nil)
 	}
 }
 
-// EndWith ends the scope when the response body of r ends, or now if there is none to wait for.
-func (s *Scope) EndWith(r *Result) {
+// EndWith ends the scope when the response body of r ends, and returns that body.
+// If there is none to wait for, it ends the scope now and returns nil.
+func (s *Scope) EndWith(r *Result) *Tail {
 	if r.Body == body.Untouchable {
 		s.Cancel()
-	} else {
-		body.Watch(r.Resp, s)
+		return nil
 	}
+	t, wrapped := r.Resp.Body.(*Tail)
+	if !wrapped || t.Origin != s.origin {
+		t = s.tail.wrap(s.origin, r)
+		t.scope = s
+	}
+	t.OnEnd(s)
+	return t
 }
 
 func (s *Scope) beganOrNow() mono.Time {

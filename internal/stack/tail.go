@@ -1,172 +1,192 @@
 package stack
 
 import (
-	"errors"
+	"bufio"
 	"io"
 	"net/http"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
-	"github.com/resilienthttp/resilienthttp/internal/header"
-	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
-	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// WholeBodyLimit is the field of the one limit after which a body cannot go on.
-const WholeBodyLimit = "Timeout.Body"
+// Hook is told, once, that a response body has ended: at EOF, at a read error or at
+// Close, whichever is first. The class is what [Tail.Judge] makes of that end.
+type Hook interface {
+	BodyEnded(t *Tail, class transport.Class)
+}
 
-// Tail is a response body, with what is kept of its call until it ends. Layers may
-// add to it while the result passes through them, and only read it afterwards.
+// HookFunc makes a function a [Hook].
+type HookFunc func(t *Tail, class transport.Class)
+
+// BodyEnded calls f.
+func (f HookFunc) BodyEnded(t *Tail, class transport.Class) { f(t, class) }
+
+// Tail is a response body, with what is kept of its call until it ends. It is the one
+// wrapper for all the layers that follow a body. They add their hooks while the result
+// passes through them. Afterwards one goroutine reads, and any may call the other methods.
 //
-// The attempt timeout brings one as part of its own allocation, and auditors and
-// resumers last as long as a host. So following a healthy body allocates nothing.
+// Each [Scope] has room for a Tail, so following a healthy body allocates nothing.
 type Tail struct {
-	body.Watched
-	Route   *Route
-	Req     *http.Request // the caller's own
-	Start   mono.Time     // of the call
-	Began   mono.Time     // when the headers came
-	Content header.Content
-	From    Source  // as in Result
-	Resumer Resumer // may be nil
+	*Origin
+	rc       io.ReadCloser
+	scope    *Scope       // of the attempt; may be nil
+	upload   *body.Upload // may be nil
+	followed bool         // by [Call.Follow]
+	stream   bool         // declared by the response, or asked for by the request
+	hooks    []Hook
+	room     [5]Hook // for the usual hooks
 
-	auditors [2]Auditor // the balancer's and the breaker's
-	upload   *body.Upload
-	stream   bool // declared by the response, or asked for by the request
+	activity atomic.Int64 // when the latest Read began; negated once it returns
+	last     atomic.Int32 // the last byte that was read, or -1
+	onRead   atomic.Pointer[func()]
+	cause    atomic.Pointer[error] // see FailWith
+	unwanted atomic.Bool           // its reader has closed or abandoned it
+	closed   atomic.Bool
+	ended    atomic.Bool
+	err      error // that ended it; nil for a Close between two Reads
+
+	smallReads int           // how many have come in quick succession
+	buffer     *bufio.Reader // nil unless that was manyReads
 }
 
-// Auditor is told what the end of a body says of its host: Success, a failure that
-// [Blames] it, or neither. It is not told of streams, which often end by a cut.
-type Auditor interface {
-	Audit(t *Tail, class transport.Class)
+// Watch returns the Tail of r, and first wraps the body in one if this call has not done so.
+func (o *Origin) Watch(r *Result) *Tail {
+	if t, ok := r.Resp.Body.(*Tail); ok && t.Origin == o {
+		return t
+	}
+	return new(Tail).wrap(o, r)
 }
 
-// AuditorFunc makes a function an [Auditor].
-type AuditorFunc func(t *Tail, class transport.Class)
-
-// Audit calls f.
-func (f AuditorFunc) Audit(t *Tail, class transport.Class) { f(t, class) }
-
-// Resumer returns the rest of a body that has broken with err, or nil.
-type Resumer interface {
-	Resume(t *Tail, err error) io.ReadCloser
-}
-
-// Follow returns the tail of r, or nil if r is no success or has no body to wait for.
-func (c *Call) Follow(r *Result) *Tail {
-	if r.Class != transport.Success || r.Body != body.Ordinary && r.Body != body.Stream {
-		return nil
-	}
-	if r.Tail == nil {
-		r.Tail = new(Tail)
-	}
-	t := r.Tail
-	if t.Route == nil {
-		t.Route, t.Req, t.Start, t.Began = c.route, c.Original, c.Start, r.Ended
-		t.upload, t.stream = r.Upload, r.Body == body.Stream || r.Resp.ContentLength < 0 && longpoll.Watches(c.Req)
-		t.Follow(r.Resp, t)
-	}
+func (t *Tail) wrap(o *Origin, r *Result) *Tail {
+	t.Origin, t.upload = o, r.Upload
+	t.hooks = t.room[:0]
+	t.last.Store(-1)
+	t.rc, r.Resp.Body = r.Resp.Body, t
 	return t
 }
 
-// Audit has a told of the end of r's body. It reports false if that will not happen.
-func (c *Call) Audit(r *Result, a Auditor) bool {
-	t := c.Follow(r)
-	if t == nil || t.stream {
-		return false
-	}
-	t.auditors = [2]Auditor{a, t.auditors[0]}
-	return true
+// OnEnd adds a hook that gives back something which the body holds. It runs before the
+// hooks of [Call.Audit], since those tell observers, who may call the client again.
+func (t *Tail) OnEnd(h Hook) { t.hooks = slices.Insert(t.hooks, 0, h) }
+
+// OnNextRead has f called once, when the next Read begins.
+func (t *Tail) OnNextRead(f func()) { t.onRead.Store(&f) }
+
+// FailWith makes cause the error of any Read that fails from now on. It goes before a
+// cut, which the body underneath would report as a mere cancellation.
+func (t *Tail) FailWith(cause error) { t.cause.Store(&cause) }
+
+// LastRead returns when the latest Read began, and whether it is still blocked.
+func (t *Tail) LastRead() (began mono.Time, blocked bool) {
+	at := t.activity.Load()
+	return mono.Time(max(at, -at)), at > 0
 }
 
-// Service returns the service that the body comes from.
-func (t *Tail) Service() *Service { return t.Route.service }
+// MidLine reports whether something has been read, and does not end with a newline.
+func (t *Tail) MidLine() bool {
+	last := t.last.Load()
+	return last >= 0 && last != '\n'
+}
 
-// After implements body.Sequel.
-func (t *Tail) After(err error) io.ReadCloser {
-	class := t.Judge(err)
-	if Blames(class) {
-		why := transport.ReasonConnection
-		if neterr.IsTimeout(err) || Expired(t.Req.Context()) {
-			why = transport.ReasonTimeout
-		}
-		t.Service().Note(t.Req, transport.Event{Kind: transport.KindBodyFailure, Reason: why, Rule: timeoutRule(t.Req.Context(), err)})
+// Each Read costs a look at the clock. So a body gets a buffer once manyReads small
+// Reads have come in quick succession. A slow reader gets none, because only its
+// Reads show that it is still at work.
+const (
+	smallRead  = 4 << 10
+	quickRead  = 100 * time.Microsecond
+	manyReads  = 8
+	bufferSize = 16 << 10
+)
+
+// buffers holds those of bodies that were read to their end.
+var buffers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, bufferSize) }}
+
+func (t *Tail) Read(p []byte) (int, error) {
+	if t.buffer == nil {
+		return t.read(p)
 	}
-	for _, a := range t.auditors {
-		if a != nil {
-			a.Audit(t, class)
-		}
+	if t.closed.Load() { // the body underneath is ahead of the reader, and may be at its EOF
+		return 0, http.ErrBodyReadAfterClose
 	}
-	if t.Resumer == nil || !MayPass(class) {
+	n, err := t.buffer.Read(p)
+	if err != nil {
+		t.buffer.Reset(nil)
+		buffers.Put(t.buffer)
+		t.buffer = nil
+	}
+	return n, err
+}
+
+// unbuffered is what the buffer of a Tail reads from.
+type unbuffered struct{ *Tail }
+
+func (u unbuffered) Read(p []byte) (int, error) { return u.read(p) }
+
+func (t *Tail) read(p []byte) (int, error) {
+	began := int64(mono.Now())
+	sincePrevious := time.Duration(began + t.activity.Swap(began))
+	if len(p) > smallRead || sincePrevious > quickRead {
+		t.smallReads = 0
+	} else if t.smallReads++; t.smallReads == manyReads && t.buffer == nil {
+		t.buffer = buffers.Get().(*bufio.Reader)
+		t.buffer.Reset(unbuffered{t})
+	}
+	if t.onRead.Load() != nil {
+		(*t.onRead.Swap(nil))()
+	}
+
+	n, err := t.rc.Read(p)
+	if n > 0 {
+		t.last.Store(int32(p[n-1]))
+	}
+	t.activity.Store(-began)
+	if err != nil {
+		if cause := t.cause.Load(); cause != nil && err != io.EOF { //nolint:errorlint // a Reader returns EOF itself
+			err = *cause
+		}
+		t.end(err)
+	}
+	return n, err
+}
+
+// Close may be called more than once, and during a Read.
+func (t *Tail) Close() error {
+	if t.closed.Swap(true) {
 		return nil
 	}
-	return t.Resumer.Resume(t, err)
-}
-
-// Blames reports whether class is a failure of the host.
-func Blames(class transport.Class) bool {
-	return class == transport.Transient || class == transport.Failed
-}
-
-// MayPass reports whether class is worth another request.
-func MayPass(class transport.Class) bool {
-	return class == transport.Transient || class == transport.Throttled
-}
-
-// Judge returns the class of a body that has just ended with err. As with headers, a
-// limit that one caller has set blames the host only after a fair wait.
-func (t *Tail) Judge(err error) transport.Class {
-	if err == nil || err == io.EOF { //nolint:errorlint // a Reader returns EOF itself
-		return transport.Success
+	t.unwanted.Store(true)
+	var err error
+	if _, blocked := t.LastRead(); blocked {
+		t.Abandon() // or net/http's gzip reader would make Close wait for the Read
+		err = http.ErrBodyReadAfterClose
 	}
-	ctx := t.Req.Context()
-	began, _ := t.LastRead()
-	waited := mono.Now().Sub(began)
-	cut, ours := errors.AsType[*transport.TimeoutError](err)
-	switch late := Expired(ctx); {
-	case t.Unwanted(), t.upload.Progress().Broken:
-		return transport.Abandoned
-	case late && waited >= fairWait && !t.mayBeQuiet():
-		return transport.Failed
-	case late, ours && !t.stream && t.upload.Progress().Waiting: // the host may need the rest of the upload
-		return transport.Inconclusive
-	case ctx.Err() != nil, canceledByChannel(t.Req):
-		return transport.Abandoned
-	case ours && cut.Field == WholeBodyLimit && (t.stream || waited < time.Millisecond): // no Read was kept waiting
-		return transport.Inconclusive
-	case ours && cut.Field == WholeBodyLimit:
-		return transport.Failed
-	case ours && optionsFrom(ctx).BodyIdle > 0 && waited < fairWait:
-		return transport.Throttled
+	defer t.end(err)
+	return t.rc.Close()
+}
+
+// Inner implements body.Wrapper.
+func (t *Tail) Inner() io.ReadCloser { return t.rc }
+
+// Abandon implements body.Wrapper. It cancels the attempt.
+func (t *Tail) Abandon() {
+	t.unwanted.Store(true)
+	if t.scope != nil {
+		t.scope.Cancel()
 	}
-	return transport.Transient
 }
 
-// mayBeQuiet reports whether the body may rightly have nothing to say: it is a stream,
-// has paused after a whole line, or waits for the caller's own upload.
-func (t *Tail) mayBeQuiet() bool {
-	_, polls := longpoll.Waits(t.Req)
-	return t.stream || polls || longpoll.AcceptsEvents(t.Req) || t.upload.Progress().Waiting || t.Count() > 0 && !t.MidLine()
-}
-
-// Doubt says whether headers have stopped being proof of success, as they do when a
-// body fails. The zero value has no doubt. It is safe for concurrent use.
-type Doubt struct{ left atomic.Int32 }
-
-// wholeBodies is how many bodies in a row must end well to lift a Doubt.
-const wholeBodies = 8
-
-// Holds reports whether a success should be counted only when its body has ended.
-func (d *Doubt) Holds() bool { return d.left.Load() > 0 }
-
-// Add takes in the class of a body that has ended.
-func (d *Doubt) Add(class transport.Class) {
-	if Blames(class) {
-		d.left.Store(wholeBodies)
-	} else if class == transport.Success && d.Holds() { // or the count would wrap around in the end
-		d.left.Add(-1)
+func (t *Tail) end(err error) {
+	if t.ended.Swap(true) {
+		return
+	}
+	t.err = err
+	class := t.Judge(err)
+	for _, h := range t.hooks {
+		h.BodyEnded(t, class)
 	}
 }
