@@ -1,7 +1,6 @@
 package policyfile
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -29,127 +28,113 @@ func fieldAt(p *resilienthttp.Policy, path []int) reflect.Value {
 	return reflect.ValueOf(p).Elem().FieldByIndex(path)
 }
 
-// readField appends an edit for each value under e. The key of e must name a field of the struct
-// at the index path parent. If it does not, the error lists the fields, and extra beside them.
-func readField(e entry, parent []int, edits *[]edit, extra ...string) error {
+// readField returns an edit for each value under e. The key of e must name a field of the struct
+// at the index path parent. If it does not, the fault lists the fields, and extra beside them.
+func readField(e entry, parent []int, extra ...string) (edits []edit) {
 	policy := new(defaults())
-	index, err := e.fieldIn(fieldAt(policy, parent), extra...)
-	if err != nil {
-		return err
+	index := e.fieldIn(fieldAt(policy, parent), extra...)
+	if index == nil {
+		return nil
 	}
 	path := slices.Concat(parent, index)
 	value := fieldAt(policy, path)
 	if value.Kind() == reflect.Struct {
-		return e.each(asKey, func(e entry) error { return readField(e, path, edits) })
+		e.each(asKey, func(e entry) { edits = append(edits, readField(e, path)...) })
+		return edits
 	}
+	before := len(e.file.faults)
 	if word, _, _ := strings.Cut(e.value.Value, "("); fold(word) != "auto" && fold(word) != setting.Automatic {
-		if err := e.decode(value); err != nil {
-			return err
-		}
+		e.decode(value)
 	}
 	set := func(p *resilienthttp.Policy) { fieldAt(p, path).Set(value) }
-	if err := resilienthttp.Validate(resilienthttp.WithDefault(set)); err != nil {
+	if err := resilienthttp.Validate(resilienthttp.WithDefault(set)); err != nil && len(e.file.faults) == before {
 		_, reason, _ := strings.Cut(err.Error(), "default policy: ")
 		reason, _, _ = strings.Cut(reason, " (write ") // advice such as "write 5*time.Second" is for Go code
-		return e.errorf("%s", reason)
+		e.fail("%s", reason)
 	}
-	*edits = append(*edits, set)
-	return nil
+	return []edit{set}
 }
 
-// fieldIn returns the index of the field that e's key names in the struct v.
-func (e entry) fieldIn(v reflect.Value, extra ...string) ([]int, error) {
+// fieldIn returns the index of the field that e's key names in the struct v, or nil after a fault.
+func (e entry) fieldIn(v reflect.Value, extra ...string) []int {
 	name := fold(e.key)
-	field, found := v.Type().FieldByNameFunc(func(field string) bool { return strings.EqualFold(field, name) })
-	switch {
+	switch field, found := v.Type().FieldByNameFunc(func(field string) bool { return strings.EqualFold(field, name) }); {
 	case !found:
 		var keys []string
 		for key := range setting.Fields(v) {
 			keys = append(keys, key)
 		}
-		return nil, e.unknown(append(keys, extra...))
+		e.fail("unknown key, must be one of %s", strings.Join(append(keys, extra...), ", "))
 	case !setting.IsData(field):
-		return nil, e.errorf("can be set only in Go code")
+		e.fail("can be set only in Go code")
+	default:
+		return field.Index
 	}
-	return field.Index, nil
+	return nil
 }
 
-// decode sets v to the value of e.
-func (e entry) decode(v reflect.Value) error {
+// decode sets v to the value of e. It has a case for each shape of value.
+func (e entry) decode(v reflect.Value) {
 	switch {
 	case v.Kind() == reflect.Struct:
-		return e.each(asKey, func(e entry) error {
-			index, err := e.fieldIn(v)
-			if err != nil {
-				return err
+		e.each(asKey, func(e entry) {
+			if index := e.fieldIn(v); index != nil {
+				e.decode(v.FieldByIndex(index))
 			}
-			return e.decode(v.FieldByIndex(index))
 		})
 	case isNull(e.value):
-		return e.errorf("has no value; give it one, or delete the key")
+		e.fail("has no value; give it one, or delete the key")
 	case v.Kind() == reflect.Slice:
 		v.SetZero()
 		for i, item := range e.items() {
 			v.Set(reflect.Append(v, reflect.Zero(v.Type().Elem())))
-			if err := item.decode(v.Index(i)); err != nil {
-				return err
-			}
+			item.decode(v.Index(i))
 		}
-		return nil
 	case e.value.Kind != yaml.ScalarNode:
-		return e.errorf("must be a single value")
+		e.fail("must be a single value")
+	default:
+		if ok, allowed := setScalar(v, strings.TrimSpace(e.value.Value)); !ok {
+			e.fail("is %.100q, must be %s", e.value.Value, allowed)
+		}
 	}
-	if err := setScalar(v, strings.TrimSpace(e.value.Value)); err != nil {
-		return e.errorf("is %.100q, %w", e.value.Value, err)
-	}
-	return nil
 }
 
 // setScalar parses text itself, ignoring YAML's types, so that quotes make no difference and 010 is ten.
-func setScalar(v reflect.Value, text string) error {
+// It reports whether that worked, and what v's type allows.
+func setScalar(v reflect.Value, text string) (ok bool, allowed string) {
 	_, named := reflect.TypeAssert[fmt.Stringer](v)
+	number, err := strconv.ParseFloat(text, 64)
 	switch {
 	case v.Type() == reflect.TypeFor[time.Duration]():
 		d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
 		v.SetInt(int64(d))
-		return must(err == nil && d >= 0, "a duration with a unit (ms, s, m or h), such as 500ms or 1m30s")
+		return err == nil && d >= 0, "a duration with a unit (ms, s, m or h), such as 500ms or 1m30s"
 	case v.CanInt() && named:
 		return setByName(v, text)
 	case v.CanInt():
-		n, err := strconv.ParseFloat(text, 64)
-		v.SetInt(int64(n))
-		return must(err == nil && float64(v.Int()) == n, "a whole number")
+		v.SetInt(int64(number))
+		return err == nil && float64(v.Int()) == number, "a whole number"
 	case v.CanFloat():
-		n, err := strconv.ParseFloat(text, 64)
-		v.SetFloat(n)
-		return must(err == nil, "a number, such as 0.5")
+		v.SetFloat(number)
+		return err == nil, "a number, such as 0.5"
 	case v.Kind() == reflect.Bool:
 		b, ok := map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}[strings.ToLower(text)]
 		v.SetBool(b)
-		return must(ok, "true or false")
+		return ok, "true or false"
 	}
 	v.SetString(text)
-	return nil
+	return true, "text"
 }
 
 // setByName sets an enumeration by trying the String of each small number. A number that
 // is not a member has a bracket in its String, as in "degrade.Priority(7)".
-func setByName(v reflect.Value, text string) error {
+func setByName(v reflect.Value, text string) (ok bool, allowed string) {
 	var names []string
-	for i := int64(-8); i < 32; i++ {
+	for i := int64(-8); i < 32 && !ok; i++ {
 		v.SetInt(i)
 		if name := fmt.Sprint(v); !strings.Contains(name, "(") {
-			if names = append(names, name); fold(name) == fold(text) {
-				return nil
-			}
+			names, ok = append(names, name), fold(name) == fold(text)
 		}
 	}
-	return must(false, "one of "+strings.Join(names, ", "))
-}
-
-func must(ok bool, allowed string) error {
-	if ok {
-		return nil
-	}
-	return errors.New("must be " + allowed)
+	return ok, "one of " + strings.Join(names, ", ")
 }

@@ -16,7 +16,6 @@
 package policyfile
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -28,29 +27,22 @@ import (
 )
 
 // Load is [Parse] for the file at path.
-func Load(path string) (resilienthttp.Option, error) { return read(path).parse(path) }
-
-// content is the text of a file, or the error from reading it.
-type content struct {
-	data string
-	err  error
+func Load(path string) (resilienthttp.Option, error) {
+	data, err := read(path)
+	if err != nil {
+		return nil, err
+	}
+	return parse(data, "policyfile: "+path)
 }
 
-func read(path string) content {
+// read returns the file at path, or enough of it to show that it is too large.
+func read(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return content{err: err}
+		return nil, fmt.Errorf("policyfile: %w", err)
 	}
 	defer f.Close() //nolint:errcheck // it is only read
-	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
-	return content{string(data), err}
-}
-
-func (c content) parse(path string) (resilienthttp.Option, error) {
-	if c.err != nil {
-		return nil, fmt.Errorf("policyfile: %w", c.err)
-	}
-	return parse([]byte(c.data), "policyfile: "+path)
+	return io.ReadAll(io.LimitReader(f, maxSize+1))
 }
 
 // Parse returns the policies in data as one Option. Its edits run after those of
@@ -58,79 +50,79 @@ func (c content) parse(path string) (resilienthttp.Option, error) {
 // what is allowed. Data that is empty or over 1 MiB is an error too.
 func Parse(data []byte) (resilienthttp.Option, error) { return parse(data, "policyfile") }
 
+// file is what has been read so far.
+type file struct {
+	options []resilienthttp.Option
+	faults  []error
+}
+
 func parse(data []byte, source string) (resilienthttp.Option, error) {
-	var f file
 	root, err := document(data)
-	if err == nil {
-		err = f.read(entry{line: root.Line, value: root})
-	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", source, err)
 	}
-	return resilienthttp.WithOptions(f...), nil
+	f := new(file)
+	entry{line: root.Line, value: root, file: f}.each(asKey, f.readSection)
+	if len(f.faults) > 0 {
+		return nil, fmt.Errorf("%s: %w", source, f.faults[0])
+	}
+	return resilienthttp.WithOptions(f.options...), nil
 }
 
-// file is the options that have been read so far.
-type file []resilienthttp.Option
-
-func (f *file) read(root entry) error {
-	return root.each(asKey, func(e entry) error {
-		switch fold(e.key) {
-		case "default":
-			edit, err := readPolicy(e, nil)
-			return cmp.Or(err, f.add(e, resilienthttp.WithDefault(edit)))
-		case "hosts":
-			return e.each(asHost, f.readHost)
-		}
-		return e.unknown([]string{"default", "hosts"})
-	})
+func (f *file) readSection(e entry) {
+	switch fold(e.key) {
+	case "default":
+		f.add(e, resilienthttp.WithDefault(readPolicy(e, nil)))
+	case "hosts":
+		e.each(asHost, f.readHost)
+	default:
+		e.fail("unknown key, must be one of default, hosts")
+	}
 }
 
-func (f *file) readHost(host entry) error {
+func (f *file) readHost(host entry) {
 	var routes routetree.Tree[struct{}]
-	edit, err := readPolicy(host, func(route entry) error {
+	readRoute := func(route entry) {
 		pattern, _ := routetree.Parse(route.key) // asRoute has checked it
 		if err := routes.Add(pattern, nil); err != nil {
-			return route.errorf("%w", err)
+			route.fail("%v", err)
 		}
-		edit, err := readPolicy(route, nil)
-		return cmp.Or(err, f.add(route, resilienthttp.WithRoute(host.key, route.key, edit)))
-	})
-	return cmp.Or(err, f.add(host, resilienthttp.WithHost(host.key, edit)))
+		f.add(route, resilienthttp.WithRoute(host.key, route.key, readPolicy(route, nil)))
+	}
+	f.add(host, resilienthttp.WithHost(host.key, readPolicy(host, readRoute)))
 }
 
-func (f *file) add(e entry, opt resilienthttp.Option) error {
-	if *f = append(*f, opt); len(*f) > maxPatterns {
-		return e.errorf("a file may have at most %d policies", maxPatterns)
+func (f *file) add(e entry, opt resilienthttp.Option) {
+	if f.options = append(f.options, opt); len(f.options) == maxPolicies+1 {
+		e.fail("a file may have at most %d policies", maxPolicies)
 	}
-	return nil
 }
 
 // readPolicy returns the edit that e stands for, or nil if it sets nothing. If
 // readRoute is not nil, e may have routes, and each is given to that.
-func readPolicy(e entry, readRoute func(entry) error) (func(*resilienthttp.Policy), error) {
+func readPolicy(e entry, readRoute func(entry)) edit {
 	var edits []edit
-	var extra []string
-	if readRoute != nil {
-		extra = []string{"routes"}
-	}
-	err := e.each(asKey, func(e entry) error {
-		if readRoute != nil && fold(e.key) == "routes" {
-			return e.each(asRoute, readRoute)
+	e.each(asKey, func(e entry) {
+		switch {
+		case readRoute == nil:
+			edits = append(edits, readField(e, nil)...)
+		case fold(e.key) == "routes":
+			e.each(asRoute, readRoute)
+		default:
+			edits = append(edits, readField(e, nil, "routes")...)
 		}
-		return readField(e, nil, &edits, extra...)
 	})
 	if len(edits) == 0 {
-		return nil, err
+		return nil
 	}
 	return func(p *resilienthttp.Policy) {
 		for _, edit := range edits {
 			edit(p)
 		}
-	}, err
+	}
 }
 
-// These return the canonical form of a key, so that two spellings of it count as a repeat.
+// These are the spellings of the three kinds of key.
 
 func asKey(key string) (string, error) { return fold(key), nil }
 

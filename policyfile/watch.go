@@ -1,6 +1,7 @@
 package policyfile
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -21,11 +22,11 @@ func Watch(ctx context.Context, rt *resilienthttp.Transport, path string, inCode
 	defer ticker.Stop()
 	var previous, handled string
 	for {
-		c := read(path)
-		found := fmt.Sprintln(c.err, c.data)
+		data, err := read(path)
+		found := fmt.Sprintln(err, string(data))
 		if found == previous && found != handled {
-			file, err := c.parse(path)
-			_ = rt.Reload(resilienthttp.WithOptions(inCode...), file, resilienthttp.WithError(err)) // Reload tells the observers of any error
+			file, bad := parse(data, "policyfile: "+path)
+			_ = rt.Reload(resilienthttp.WithOptions(inCode...), file, resilienthttp.WithError(cmp.Or(err, bad))) // Reload tells the observers of any error
 			handled = found
 		}
 		previous = found

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -13,7 +14,7 @@ import (
 
 const (
 	maxSize     = 1 << 20
-	maxPatterns = 10_000 // checking routes against each other can take quadratic time
+	maxPolicies = 10_000
 	// Aliases can make a small file expand hugely, so the expanded size is limited to maxWeight.
 	// Each value counts as its length plus nodeWeight.
 	maxWeight  = 4 * maxSize
@@ -85,57 +86,51 @@ type entry struct {
 	key   string
 	line  int
 	value *yaml.Node
+	file  *file
 }
 
-func (e entry) errorf(format string, args ...any) error {
-	if e.key == "" {
-		return fmt.Errorf("line %d: %w", e.line, fmt.Errorf(format, args...))
+// fail notes a fault in e. Reading goes on.
+func (e entry) fail(format string, args ...any) {
+	reason := fmt.Sprintf(format, args...)
+	if e.key != "" {
+		reason = fmt.Sprintf("%.200q: %s", e.key, reason)
 	}
-	return fmt.Errorf("line %d: %.200q: %w", e.line, e.key, fmt.Errorf(format, args...))
+	e.file.faults = append(e.file.faults, fmt.Errorf("line %d: %s", e.line, reason))
 }
 
-func (e entry) unknown(allowed []string) error {
-	return e.errorf("unknown key, must be one of %s", strings.Join(allowed, ", "))
-}
+// spelling returns the one form of a key, so that two ways to write it count as a repeat.
+type spelling func(key string) (string, error)
 
-// each visits the entries under e. Two keys with the same canonical form are an error,
-// unless the second comes by a merge key (<<), which only fills in what is missing.
-func (e entry) each(clean func(string) (string, error), visit func(entry) error) error {
-	return e.eachBut(map[string]bool{}, clean, visit)
-}
+// each visits the entries of the map e. A repeated key is a fault, unless it comes
+// by a merge key (<<), which only fills in what is missing.
+func (e entry) each(spell spelling, visit func(entry)) { e.eachBut(map[string]bool{}, spell, visit) }
 
-func (e entry) eachBut(seen map[string]bool, clean func(string) (string, error), visit func(entry) error) error {
+func (e entry) eachBut(seen map[string]bool, spell spelling, visit func(entry)) {
 	if e.value.Kind != yaml.MappingNode && !isNull(e.value) {
-		return e.errorf("must be a map, as in {key: value}")
+		e.fail("must be a map, as in {key: value}")
+		return
 	}
 	var merged []entry
 	lines := map[string]int{}
-	for i := 0; i < len(e.value.Content); i += 2 {
-		key := e.value.Content[i]
-		child := entry{key.Value, key.Line, e.value.Content[i+1]}
-		if key.ShortTag() == "!!merge" {
+	for pair := range slices.Chunk(e.value.Content, 2) {
+		child := entry{pair[0].Value, pair[0].Line, pair[1], e.file}
+		switch name, err := spell(child.key); {
+		case pair[0].ShortTag() == "!!merge":
 			merged = append(merged, child.items()...)
-			continue
-		}
-		name, err := clean(child.key)
-		switch {
 		case err != nil:
-			return child.errorf("%w", err)
+			child.fail("%v", err)
 		case lines[name] != 0:
-			return child.errorf("repeats the key on line %d, and must be given only once", lines[name])
-		case !seen[name]:
-			if err := visit(child); err != nil {
-				return err
-			}
+			child.fail("repeats the key on line %d, and must be given only once", lines[name])
+		case seen[name]:
+			lines[name] = child.line
+		default:
+			seen[name], lines[name] = true, child.line
+			visit(child)
 		}
-		seen[name], lines[name] = true, child.line
 	}
 	for _, m := range merged {
-		if err := m.eachBut(seen, clean, visit); err != nil {
-			return err
-		}
+		m.eachBut(seen, spell, visit)
 	}
-	return nil
 }
 
 // items returns the items of a list. Any other value is a list of one.
@@ -144,7 +139,7 @@ func (e entry) items() (items []entry) {
 		return []entry{e}
 	}
 	for _, item := range e.value.Content {
-		items = append(items, entry{e.key, item.Line, item})
+		items = append(items, entry{e.key, item.Line, item, e.file})
 	}
 	return items
 }
