@@ -24,7 +24,10 @@ func Of(u *url.URL) (Addr, bool) {
 		return Addr{}, false
 	}
 	name, port := split(u.Host)
-	addr := Addr{Name: normalize(name), Port: schemePort(u.Scheme)}
+	addr := Addr{Name: normalize(name), Port: 80}
+	if u.Scheme == "https" || u.Scheme == "wss" {
+		addr.Port = 443
+	}
 	if port != "" {
 		n, err := strconv.ParseUint(port, 10, 16)
 		if err != nil {
@@ -45,13 +48,6 @@ func (a Addr) String() string {
 		return name
 	}
 	return name + ":" + strconv.Itoa(int(a.Port))
-}
-
-func schemePort(scheme string) uint16 {
-	if scheme == "https" || scheme == "wss" {
-		return 443
-	}
-	return 80
 }
 
 // split parts "name:port" and "[v6]:port". A bare IPv6 address has no port.

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"net/netip"
+	"regexp"
 	"strconv"
 	"strings"
-	"unicode"
 )
 
 // Pattern matches hosts. Equal patterns match the same hosts.
@@ -50,32 +50,19 @@ func Parse(text string) (Pattern, error) {
 	return p, nil
 }
 
+// labels matches a name of letters, digits, "_" and "-", in any script, with a dot after each label.
+var labels = regexp.MustCompile(`^([\pL\p{Nd}\pM_-]+\.)+$`)
+
 func validName(name string, wildcard bool) bool {
 	if ip, err := netip.ParseAddr(name); err == nil {
 		return !wildcard && (ip.Zone() == "" || validName(ip.Zone(), false))
 	}
-	for label := range strings.SplitSeq(name, ".") {
-		if label == "" || strings.ContainsFunc(label, func(r rune) bool {
-			return !unicode.In(r, unicode.Letter, unicode.Digit, unicode.Mark) && r != '-' && r != '_'
-		}) {
-			return false
-		}
-	}
-	return len(name) <= maxName
+	return len(name) <= maxName && labels.MatchString(name+".")
 }
 
 // Matches reports whether p covers a. "*.suffix" covers names at any depth
 // below suffix, and not suffix itself.
-func (p Pattern) Matches(a Addr) bool {
-	if p.Port != 0 && p.Port != a.Port {
-		return false
-	}
-	if p.Wildcard {
-		front, ok := strings.CutSuffix(a.Name, p.Name)
-		return ok && strings.HasSuffix(front, ".")
-	}
-	return a.Name == p.Name
-}
+func (p Pattern) Matches(a Addr) bool { return Lookup(map[Pattern]bool{p: true}, a) }
 
 // Covering yields the patterns that match every host that p does, the most specific
 // first: an exact name before any wildcard, a longer suffix before a shorter, and then

@@ -5,8 +5,8 @@ package setting
 import (
 	"iter"
 	"reflect"
+	"regexp"
 	"strings"
-	"unicode"
 )
 
 // Automatic stands for a value that the library chooses.
@@ -28,14 +28,7 @@ func Fields(v reflect.Value) iter.Seq2[string, reflect.Value] {
 	}
 }
 
+var wordBreak = regexp.MustCompile(`([a-z])([A-Z])`)
+
 // key turns MaxAttempts into max_attempts.
-func key(name string) string {
-	var key strings.Builder
-	for i, r := range name {
-		if i > 0 && unicode.IsUpper(r) && unicode.IsLower(rune(name[i-1])) {
-			key.WriteByte('_')
-		}
-		key.WriteRune(unicode.ToLower(r))
-	}
-	return key.String()
-}
+func key(name string) string { return strings.ToLower(wordBreak.ReplaceAllString(name, "${1}_$2")) }
