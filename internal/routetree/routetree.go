@@ -1,172 +1,165 @@
-// Package routetree matches requests to patterns of http.ServeMux. A ServeMux
-// checks the patterns, but its own matching locks and allocates on each request.
+// Package routetree matches requests to patterns of http.ServeMux.
+//
+// A ServeMux only checks the patterns. Its own matching redirects, allocates and takes
+// two to five times as long, and one ServeMux cannot share the patterns of another.
 package routetree
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
+	"iter"
+	"maps"
 	"net/http"
-	"net/url"
-	"regexp"
-	"strings"
-	"unicode/utf8"
+	"slices"
 )
 
-// The steps that stand for wildcards. A clean path has no such segments.
-const (
-	anyOne  = "."  // any method, or one segment
-	anyRest = ".." // one segment or more
-)
+// Tree maps patterns to values, with one level for each step. The zero Tree is empty.
+// Once built, it is safe for concurrent use.
+type Tree[V any] struct {
+	children  map[string]*Tree[V] // by step
+	base      *Tree[V]            // the tree that this one extends, which has the other children
+	one, rest *Tree[V]            // the children for the wildcards, to spare each request their lookup
 
-// Pattern is a method and a path, such as "POST /export/{id}".
-type Pattern struct {
-	Text  string   // in its clean form
-	steps []string // the method, and then each segment
+	// These are set if a pattern ends here.
+	text  string
+	value *V
 }
 
-// Parse reads a pattern. The method's letter case and the amount of space make no difference.
-func Parse(text string) (Pattern, error) {
-	method, path := anyOne, strings.TrimSpace(text)
-	text = path
-	if i := strings.IndexAny(path, " \t/"); i > 0 && path[i] != '/' {
-		method, path = strings.ToUpper(path[:i]), strings.TrimSpace(path[i:])
-		text = method + " " + path
+// Extend returns a tree with the patterns of t. It shares them, and adding to it leaves t as it is.
+func (t *Tree[V]) Extend() *Tree[V] {
+	if t == nil {
+		return new(Tree[V])
 	}
-	if !strings.HasPrefix(path, "/") || strings.ContainsAny(path, "?#") || !utf8.ValidString(path) {
-		return Pattern{}, errors.New(`it must be a path with no host or query, perhaps after a method, as in "POST /export/{id}"`)
-	}
-	p := Pattern{Text: text, steps: split([]string{method}, path, true)}
-	for i, step := range p.steps {
-		switch {
-		case step == "{$}":
-			p.steps[i] = ""
-		case step == "", strings.HasSuffix(step, "...}"):
-			p.steps[i] = anyRest
-		case strings.HasPrefix(step, "{"):
-			p.steps[i] = anyOne
+	return &Tree[V]{base: t, one: t.one, rest: t.rest, text: t.text, value: t.value}
+}
+
+func (t *Tree[V]) child(step string) *Tree[V] {
+	for ; t != nil; t = t.base {
+		if child := t.children[step]; child != nil {
+			return child
 		}
 	}
-	return p, register(new(http.ServeMux), text)
+	return nil
 }
 
-// Key is the same for patterns that differ only in the names of their wildcards.
-func (p Pattern) Key() string { return fmt.Sprintf("%q", p.steps) }
-
-// split appends the segments of path to the method in steps, and resolves "." and "..".
-// A slash at the end gives an empty last segment.
-func split(steps []string, path string, escaped bool) []string {
-	for more := true; more; {
-		var segment string
-		if segment, path, more = strings.Cut(path, "/"); escaped {
-			if plain, err := url.PathUnescape(segment); err == nil {
-				segment = plain
+// Add gives p a value, in place of any that it had. It fails if some request
+// would match p and another pattern, and neither is more specific.
+func (t *Tree[V]) Add(p Pattern, value *V) error {
+	for method, paths := range t.branches(anyOne, true) {
+		if wider, narrower := includes(p.steps[0], method), includes(method, p.steps[0]); method == p.steps[0] || wider || narrower {
+			if err := paths.conflict(p, p.steps[1:], wider, narrower); err != nil {
+				return err
 			}
 		}
-		switch {
-		case segment == "..":
-			steps = steps[:max(len(steps)-1, 1)]
-		case segment != "." && (segment != "" || !more):
-			steps = append(steps, segment)
-		}
 	}
-	if len(steps) == 1 {
-		return append(steps, "")
-	}
-	return steps
-}
-
-// Tree maps patterns to values. The zero Tree is empty. Once built, it is safe for concurrent use.
-type Tree[V any] struct {
-	mux  http.ServeMux // finds conflicts
-	root node[V]
-}
-
-type node[V any] struct {
-	literal   map[string]*node[V]
-	one, rest *node[V]
-	value     *V
-}
-
-// Add fails if some request would match p and an earlier pattern, and neither is more specific.
-func (t *Tree[V]) Add(p Pattern, value *V) error {
-	if err := register(&t.mux, p.Text); err != nil {
-		return err
-	}
-	n := &t.root
 	for _, step := range p.steps {
-		n = n.child(step)
-	}
-	n.value = value
-	return nil
-}
-
-func (n *node[V]) child(step string) *node[V] {
-	fresh := new(node[V])
-	switch step {
-	case anyOne:
-		n.one = cmp.Or(n.one, fresh)
-		return n.one
-	case anyRest:
-		n.rest = cmp.Or(n.rest, fresh)
-		return n.rest
-	}
-	if n.literal == nil {
-		n.literal = map[string]*node[V]{}
-	}
-	n.literal[step] = cmp.Or(n.literal[step], fresh)
-	return n.literal[step]
-}
-
-var sourceLine = regexp.MustCompile(` \(registered at .*?:\d+\)`)
-
-func register(mux *http.ServeMux, pattern string) (err error) {
-	defer func() {
-		if reason := recover(); reason != nil { // a ServeMux has no other way to say it
-			err = errors.New(strings.Join(strings.Fields(sourceLine.ReplaceAllString(fmt.Sprint(reason), "")), " "))
+		if t.children == nil {
+			t.children = map[string]*Tree[V]{}
 		}
-	}()
-	mux.Handle(pattern, http.NotFoundHandler())
+		if t.children[step] == nil {
+			t.children[step] = t.child(step).Extend()
+			t.one, t.rest = t.child(anyOne), t.child(anyRest)
+		}
+		t = t.children[step]
+	}
+	t.text, t.value = p.Text, value
 	return nil
+}
+
+// includes reports whether the method wide matches more than narrow does, and all of that.
+func includes(wide, narrow string) bool {
+	getForHead := wide == http.MethodGet && narrow == http.MethodHead
+	return getForHead || (wide == anyOne && narrow != anyOne)
+}
+
+// conflict compares p with each pattern under t that shares a request with it. Steps is what is
+// left of p. The flags say whether p was the wider of the two at some earlier step, or the narrower.
+func (t *Tree[V]) conflict(p Pattern, steps []string, wider, narrower bool) (err error) {
+	if len(steps) == 0 {
+		if t.text == "" || t.text == p.Text || wider != narrower {
+			return nil
+		}
+		return askServeMux(t.text, p.Text) // for its explanation
+	}
+	step := steps[0]
+	// A last wildcard covers all that lies below it, so only a p that was narrower needs to look there.
+	anyChild := step == anyOne || (step == anyRest && narrower)
+	for other, child := range t.branches(step, anyChild) {
+		switch {
+		case other == step:
+			err = child.conflict(p, steps[1:], wider, narrower)
+		case other == anyRest:
+			err = child.conflict(p, nil, wider, true)
+		case step == anyRest: // it takes this step as its last, or goes on
+			err = cmp.Or(child.conflict(p, nil, true, narrower), child.conflict(p, steps, true, narrower))
+		case step != "" && other != "": // one of them is anyOne, which matches no final slash
+			err = child.conflict(p, steps[1:], wider || step == anyOne, narrower || other == anyOne)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// branches yields every child of t, or else only those for step and for the wildcards.
+func (t *Tree[V]) branches(step string, all bool) iter.Seq2[string, *Tree[V]] {
+	return func(yield func(string, *Tree[V]) bool) {
+		for layer := t; layer != nil; layer = layer.base {
+			steps := slices.Values([]string{step, anyOne, anyRest})
+			if all {
+				steps = maps.Keys(layer.children)
+			}
+			for step := range steps {
+				if child := layer.children[step]; child != nil && child == t.child(step) && !yield(step, child) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Match returns the value of the most specific pattern that matches req, or nil.
 func (t *Tree[V]) Match(req *http.Request) *V {
 	steps := append(make([]string, 0, 12), cmp.Or(req.Method, http.MethodGet))
 	if req.URL.RawPath != "" { // a segment may hold an escaped slash
-		return t.find(split(steps, req.URL.EscapedPath(), true))
+		return t.findMethod(split(steps, req.URL.EscapedPath(), true))
 	}
-	return t.find(split(steps, req.URL.Path, false))
+	return t.findMethod(split(steps, req.URL.Path, false))
 }
 
 // Covering returns the value of the most specific pattern that matches all that p does, or nil.
-func (t *Tree[V]) Covering(p Pattern) *V { return t.find(p.steps) }
+func (t *Tree[V]) Covering(p Pattern) *V { return t.findMethod(p.steps) }
 
-func (t *Tree[V]) find(steps []string) *V {
-	value := t.root.literal[steps[0]].find(steps[1:])
-	if value == nil && steps[0] == http.MethodHead {
-		value = t.root.literal[http.MethodGet].find(steps[1:])
+// findMethod tries the method itself, then GET for a HEAD, and then any method.
+func (t *Tree[V]) findMethod(steps []string) *V {
+	method, path := steps[0], steps[1:]
+	value := t.child(method).find(path)
+	if value == nil && method == http.MethodHead {
+		value = t.child(http.MethodGet).find(path)
 	}
 	if value == nil {
-		value = t.root.one.find(steps[1:])
+		value = t.one.find(path)
 	}
 	return value
 }
 
 // find tries the more specific branch first. With no conflicts, its first match is the best.
-func (n *node[V]) find(steps []string) *V {
-	if n == nil {
+func (t *Tree[V]) find(steps []string) (value *V) {
+	if t == nil {
 		return nil
 	}
 	if len(steps) == 0 {
-		return n.value
+		return t.value
 	}
-	value := n.literal[steps[0]].find(steps[1:])
-	if value == nil && steps[0] != "" && steps[0] != anyRest {
-		value = n.one.find(steps[1:])
+	step := steps[0]
+	if step != anyOne && step != anyRest {
+		value = t.child(step).find(steps[1:])
 	}
-	if value == nil && n.rest != nil {
-		value = n.rest.value
+	if value == nil && step != "" && step != anyRest {
+		value = t.one.find(steps[1:])
+	}
+	if value == nil && t.rest != nil {
+		value = t.rest.value
 	}
 	return value
 }

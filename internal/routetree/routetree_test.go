@@ -14,7 +14,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/routetree"
 )
 
-func TestMatchesAsAServeMuxDoes(t *testing.T) {
+func TestMatchesAndFindsConflictsAsAServeMuxDoes(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	pick := func(from ...string) string { return from[random.IntN(len(from))] }
 	path := func(segments ...string) (path string) {
@@ -25,14 +25,22 @@ func TestMatchesAsAServeMuxDoes(t *testing.T) {
 	}
 	matched := 0
 	for range 300 {
-		var tree routetree.Tree[string]
-		mux := http.NewServeMux()
-		for range 8 {
+		tree, mux, added := new(routetree.Tree[string]), http.NewServeMux(), map[string]bool{}
+		for range 12 {
 			text := pick("", "GET ", "HEAD ", "POST ") + path("a", "b", "a%2Fb", "{x#}") + pick("/a", "/{y}", "/", "/{$}", "/{rest...}")
 			pattern, err := routetree.Parse(text)
 			require.NoError(t, err)
-			if tree.Add(pattern, &text) == nil {
-				mux.Handle(text, http.NewServeMux())
+			if random.IntN(3) == 0 {
+				_ = tree.Extend().Add(pattern, new("of another tree"))
+				tree = tree.Extend()
+				continue
+			}
+			register := func() { mux.Handle(text, http.NewServeMux()) }
+			if tree.Add(pattern, &text) != nil {
+				require.Panics(t, register, text)
+			} else if !added[text] {
+				require.NotPanics(t, register, text)
+				added[text] = true
 			}
 		}
 		for range 40 {
