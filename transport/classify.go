@@ -1,18 +1,13 @@
 package transport
 
 import (
-	"crypto/tls"
-	"errors"
-	"io"
-	"net"
+	"cmp"
 	"net/http"
 	"strings"
-	"syscall"
 
 	"github.com/resilienthttp/resilienthttp/internal/enum"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
-	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 	"github.com/resilienthttp/resilienthttp/internal/quota"
 )
 
@@ -67,83 +62,33 @@ type Classifier func(resp *http.Response, err error) Class
 // A timeout, a refused or lost connection and a temporary DNS error are
 // Transient, a [RejectedError] is [Inconclusive], and any other error has [Failed].
 func Classify(resp *http.Response, err error) Class {
-	if err != nil {
-		return classifyError(err)
-	}
-	if resp.StatusCode < http.StatusBadRequest {
-		return Success
-	}
-	class := classifyStatus(resp)
-	switch advice := retryAdvice(resp.Header); {
-	case advice == "true" && class == Success:
-		return Throttled
-	case advice == "false" && class == Transient:
-		return Failed
-	case advice == "false" && class == Throttled:
-		return Inconclusive
-	}
-	return class
-}
-
-func classifyStatus(resp *http.Response) Class {
-	_, throttled := quota.Refusal(resp)
-	switch code := resp.StatusCode; {
-	case throttled:
-		return Throttled
-	case code == http.StatusNotImplemented, code == http.StatusHTTPVersionNotSupported:
-		return Success // these never pass, and the host is up to say so
-	case code == http.StatusRequestTimeout, code/100 == 5:
-		return Transient
-	}
-	return Success
-}
-
-func retryAdvice(h http.Header) string {
-	advice := header.Get(h, "X-Should-Retry")
-	if advice == "" {
-		advice = header.Get(h, "Stripe-Should-Retry")
-	}
-	return strings.ToLower(advice)
-}
-
-func classifyError(err error) Class {
 	switch {
-	case is[*RejectedError](err):
+	case err == nil:
+		return classifyResponse(resp)
+	case neterr.Is[*RejectedError](err):
 		return Inconclusive
-	case is[*tls.CertificateVerificationError](err), is[tls.RecordHeaderError](err), isTLSAlert(err):
-		return Failed
-	}
-	if dns, ok := errors.AsType[*net.DNSError](err); ok && !dns.IsTemporary && !dns.IsTimeout {
-		return Failed
-	}
-	if isNetworkFault(err) || isLostConnection(err) {
+	case neterr.IsTransient(err):
 		return Transient
 	}
 	return Failed
 }
 
-// isTLSAlert leaves out the alert for a record that was damaged on its way.
-func isTLSAlert(err error) bool {
-	op, ok := errors.AsType[*net.OpError](err)
-	return ok && (op.Op == "remote error" || op.Op == "local error") && !nethttp.IsDamagedRecord(op)
-}
-
-// isNetworkFault looks past a *url.Error, which is a net.Error whatever it holds.
-func isNetworkFault(err error) bool {
-	return neterr.IsTimeout(err) || is[*net.OpError](err) || is[*net.DNSError](err) || isConnectionErrno(err)
-}
-
-func isLostConnection(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed) ||
-		nethttp.IsLostConnection(err) || nethttp.IsProxyFault(err)
-}
-
-func isConnectionErrno(err error) bool {
-	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) ||
-		errors.Is(err, syscall.ECONNABORTED) || errors.Is(err, syscall.EPIPE)
-}
-
-func is[E error](err error) bool {
-	_, ok := errors.AsType[E](err)
-	return ok
+func classifyResponse(resp *http.Response) Class {
+	if resp.StatusCode < http.StatusBadRequest {
+		return Success
+	}
+	_, throttled := quota.Refusal(resp)
+	transient := neterr.IsTransientStatus(resp.StatusCode)
+	advice := strings.ToLower(cmp.Or(header.Get(resp.Header, "X-Should-Retry"), header.Get(resp.Header, "Stripe-Should-Retry")))
+	switch {
+	case transient && advice == "false":
+		return Failed
+	case transient:
+		return Transient
+	case throttled && advice == "false":
+		return Inconclusive
+	case throttled, advice == "true":
+		return Throttled
+	}
+	return Success
 }

@@ -1,8 +1,10 @@
 package nethttp
 
 import (
+	"context"
 	"crypto/tls"
 	"maps"
+	"net"
 	"net/http"
 	"reflect"
 	"runtime"
@@ -14,7 +16,7 @@ import (
 // Transport.Clone does not do that. It drops the settings made through x/net's
 // ConfigureTransports, and may leave HTTP/2 off, or tied to the original's connections.
 type Template struct {
-	// Settings may be edited before the first call of New.
+	// Settings may be edited before the first call of New. Its DialContext is never nil.
 	Settings *http.Transport
 	http2    bool
 	offered  []string // the protocols that the original offers in a TLS handshake
@@ -24,6 +26,11 @@ type Template struct {
 // that no copy could, such as passing https requests to a handler of the user's.
 func NewTemplate(from *http.Transport) *Template {
 	t := &Template{Settings: from.Clone()} // which completes from's own set-up
+	//nolint:staticcheck // Dial and DialTLS are deprecated, but net/http still obeys them
+	t.Settings.DialContext, t.Settings.DialTLSContext = either(from.DialContext, from.Dial), either(from.DialTLSContext, from.DialTLS)
+	if t.Settings.DialContext == nil {
+		t.Settings.DialContext = new(net.Dialer).DialContext
+	}
 	t.http2 = from.TLSNextProto["h2"] != nil
 	if from.TLSClientConfig != nil {
 		t.offered = from.TLSClientConfig.NextProtos
@@ -40,6 +47,14 @@ func NewTemplate(from *http.Transport) *Template {
 		return t
 	}
 	return nil
+}
+
+// either returns the dial function that net/http would use, if there is one.
+func either(dial DialFunc, old func(network, addr string) (net.Conn, error)) DialFunc {
+	if dial != nil || old == nil {
+		return dial
+	}
+	return func(_ context.Context, network, addr string) (net.Conn, error) { return old(network, addr) }
 }
 
 func isOtherProtocol(name string) bool { return name != "h2" && name != "unencrypted_http2" }

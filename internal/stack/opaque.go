@@ -4,8 +4,8 @@ import (
 	"net/http"
 	"reflect"
 
+	"github.com/resilienthttp/resilienthttp/internal/conn"
 	"github.com/resilienthttp/resilienthttp/internal/nethttp"
-	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // Conduit is embedded in a transport of this module that is no [Decorator], and
@@ -29,8 +29,8 @@ func Opaque(rt http.RoundTripper) bool {
 	case *http.Transport:
 		// A user's Proxy function sees the context, and can return a proxy with each caller's own password.
 		return t == nil || t.Proxy != nil && !nethttp.IsOwnProxy(t.Proxy)
-	case interface{ Template() *http.Transport }:
-		return structOf(rt).PkgPath() != reflect.TypeFor[transport.Class]().PkgPath() || Opaque(t.Template())
+	case *conn.Base:
+		return Opaque(t.Settings())
 	case interface{ underneath() http.RoundTripper }:
 		return !isOurs(rt) || Opaque(t.underneath())
 	}

@@ -1,7 +1,8 @@
-package transport
+package conn
 
 import (
 	"cmp"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 )
@@ -39,31 +41,31 @@ type host struct {
 
 	troubledUntil atomic.Int64 // a mono.Time, or zero while the host is healthy
 	several       atomic.Bool  // the name has more than one address
-	dialling      atomic.Int32
-	// These hand the connection of a late dial to a dial that is still awaited, without and with a user's TLS dialer.
-	late, lateTLS chan net.Conn
-	// turns keeps the dials to MaxConnsPerHost, since net/http does not count the late ones. It is nil with no such limit.
+	latestAddress atomic.Value // the string that was dialled last
+	dialling      atomic.Int32 // dials that an attempt is waiting for
+	// late hands the connection of a late dial to a dial that is still awaited. The key says whether a user's TLS dialer made it.
+	late map[bool]chan dialled
+	// turns keeps the dials to MaxConnsPerHost, since net/http does not count the late ones.
 	turns *semaphore.Weighted
 
 	mu        sync.Mutex
-	address   string     // that was dialled last
 	shunned   []string   // addresses that have failed, the latest last
 	left      []net.Conn // that are to carry no more requests
 	paidUntil mono.Time  // when the handshakes that leaving has cost are paid off
 }
 
 func newHost(hs *hosts, key hostKey) *host {
-	h := &host{hosts: hs, key: key, late: make(chan net.Conn), lateTLS: make(chan net.Conn)}
-	if hs.limited() {
-		h.turns = semaphore.NewWeighted(int64(hs.shared.MaxConnsPerHost))
-	}
-	if key.pin.Addr != "" {
+	h := &host{hosts: hs, key: key, late: map[bool]chan dialled{false: make(chan dialled), true: make(chan dialled)}}
+	h.turns = semaphore.NewWeighted(cmp.Or(int64(max(hs.shared.MaxConnsPerHost, 0)), math.MaxInt64))
+	if h.pinned() {
 		h.pool.Store(h.newPrivatePool())
 	} else {
 		h.pool.Store(&pool{host: h, transport: hs.shared})
 	}
 	return h
 }
+
+func (h *host) pinned() bool { return h.key.pin.Addr != "" }
 
 func (h *host) newPrivatePool() *pool {
 	t := h.newTransport(h.key.pin)
@@ -79,23 +81,28 @@ func (h *host) troubled() bool {
 
 func (h *host) noteTrouble() { h.troubledUntil.Store(int64(mono.Now().Add(troubleLasts))) }
 
-// refresh is for a request that suspects the HTTP/2 connection in use.
-func (h *host) refresh(req *http.Request) {
-	if p := h.pool.Load(); p.http2.Load() && mono.Now().Sub(p.made) >= freshFor && !h.limited() {
-		h.replace(p, req, nil)
+// poolFor returns the pool for req. That is a new one if path suspects the HTTP/2 connection in use.
+func (h *host) poolFor(req *http.Request, path dial.Path) *pool {
+	if p := h.pool.Load(); path.Fresh && p.http2.Load() && mono.Now().Sub(p.made) >= freshFor && !h.limited() {
+		h.leavePool(p, req, nil)
+	}
+	return h.pool.Load()
+}
+
+// leavePool leaves all the connections of p after a failure, and shuns the address of conn. It
+// does nothing if p has been left already, or if the handshakes cannot be afforded now.
+func (h *host) leavePool(p *pool, req *http.Request, conn net.Conn) {
+	if p == h.pool.Load() && h.afford(p.size()) {
+		h.shun(conn)
+		h.renew(p, req)
 	}
 }
 
-// replace leaves p for a new pool, which avoids the address of conn, or the latest address if conn is
-// nil. It does nothing if p has been left already, or if the handshakes cannot be afforded now.
+// renew gives the host new connections in place of those of p that could carry req. It cuts no request.
 //
 // The host does not go back to the shared transport, where a bad connection may still be open. But
 // once its trouble has passed, the private one dials and sends just as the shared one does.
-func (h *host) replace(p *pool, req *http.Request, conn net.Conn) {
-	if p != h.pool.Load() || !h.afford(p.size()) {
-		return
-	}
-	h.shun(conn)
+func (h *host) renew(p *pool, req *http.Request) {
 	switch {
 	case h.limited(): // a second transport would get round MaxConnsPerHost
 		nethttp.Close(p.transport, req, mostClosed)
@@ -123,15 +130,15 @@ func (h *host) afford(handshakes int) bool {
 // shun puts the address of conn, or the latest address if conn is nil, at the end of the line for new connections.
 func (h *host) shun(conn net.Conn) {
 	h.noteTrouble()
-	addr := addressOf(conn)
+	latest, _ := h.latestAddress.Load().(string)
+	addr := cmp.Or(addressOf(conn), latest)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	addr = cmp.Or(addr, h.address)
 	h.shunned = remember(slices.DeleteFunc(h.shunned, func(a string) bool { return a == addr }), addr)
 }
 
-// leave keeps later requests off an HTTP/1 connection.
-func (h *host) leave(conn net.Conn) {
+// leaveConn keeps later requests off an HTTP/1 connection.
+func (h *host) leaveConn(conn net.Conn) {
 	h.shun(conn)
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -155,9 +162,15 @@ func addressOf(conn net.Conn) string {
 	return conn.RemoteAddr().String()
 }
 
-// trace returns a copy of req that stores its connection in used. If that connection has been
-// left, the trace makes net/http take another: only now is it certain that no other request is using it.
-func (h *host) trace(req *http.Request, used *atomic.Pointer[net.Conn]) *http.Request {
+// trace returns the request to send in place of req, and a function that tells which connection it has taken, or nil.
+// Only the requests of a troubled host are traced. If the connection has been left, the trace
+// makes net/http take another: only now is it certain that no other request is using it.
+func (h *host) trace(req *http.Request) (*http.Request, func() net.Conn) {
+	if !h.troubled() {
+		return req, func() net.Conn { return nil }
+	}
+	var used atomic.Pointer[net.Conn]
+	used.Store(new(net.Conn))
 	trace := new(httptrace.ClientTrace)
 	ctx := httptrace.WithClientTrace(req.Context(), trace) // which fills trace with the hooks from above
 	above, rewinds := trace.GotConn, !body.NeedsTracking(req)
@@ -169,5 +182,5 @@ func (h *host) trace(req *http.Request, used *atomic.Pointer[net.Conn]) *http.Re
 			above(info)
 		}
 	}
-	return req.WithContext(ctx)
+	return req.WithContext(ctx), func() net.Conn { return *used.Load() }
 }

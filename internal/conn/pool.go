@@ -1,4 +1,4 @@
-package transport
+package conn
 
 import (
 	"context"
@@ -15,19 +15,18 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 )
 
-// A retired transport is swept after firstSweep, and at doubling intervals up to
+// A retired transport is swept after firstSweep, and at doubling times up to
 // lastSweep. A connection that is busy for longer closes by its idle timeout.
 const (
 	firstSweep         = 100 * time.Millisecond
-	lastSweep          = time.Minute
+	lastSweep          = 2 * time.Minute
 	privateIdleTimeout = 90 * time.Second // if the user has set none
 )
 
 // mostClosed bounds the connections that one failure closes, since other requests may keep making new ones.
 const mostClosed = 1 << 12
 
-// pool is one host's connections in one transport. To leave a connection is to send no more
-// requests on it; those in flight run to their end. A pool tells a dead connection by the
+// pool is one host's connections in one transport. It tells a dead connection by the
 // requests that fail on it, and sends no pings.
 type pool struct {
 	host      *host
@@ -38,7 +37,10 @@ type pool struct {
 	active  atomic.Int32 // requests that await their headers
 	answers atomic.Int64
 	streak  atomic.Int32 // failures since the last good answer
-	door    door
+
+	// These are for the door: see [pool.send].
+	conns    atomic.Int32 // an estimate: the most requests that were in flight at once, less what was closed
+	quickest atomic.Int64 // the time of the quickest answer on a new connection; 0 if there is none
 }
 
 func (p *pool) private() bool { return p.transport != p.host.shared }
@@ -52,36 +54,25 @@ func (p *pool) size() int {
 }
 
 func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
-	answers, sent := p.answers.Load(), req
-	var used *atomic.Pointer[net.Conn]
-	if p.host.troubled() {
-		used = new(atomic.Pointer[net.Conn])
-		sent = p.host.trace(req, used)
-	}
+	answers := p.answers.Load()
+	sent, used := p.host.trace(req)
 	resp, err := p.send(sent)
 	if err != nil {
-		p.failed(req, err, connIn(used), p.answers.Load() == answers)
+		p.failed(req, err, used(), p.answers.Load() == answers)
+		if marked, ok := err.(connectTimeout); ok { //nolint:errorlint // an error that net/http has wrapped is kept whole
+			err = marked.netError
+		}
 		return nil, err
 	}
 	resp.Request = req
 	p.answers.Add(1)
-	if http2 := resp.ProtoMajor > 1; http2 != p.http2.Load() {
-		p.http2.Store(http2)
-	}
+	p.http2.Store(resp.ProtoMajor > 1)
 	if unavailable(resp) {
-		p.turnedAway(req, connIn(used))
-	} else if p.streak.Load() != 0 {
+		p.turnedAway(req, used())
+	} else {
 		p.streak.Store(0)
 	}
 	return resp, nil
-}
-
-// connIn returns the connection that a request has taken, or nil if that is not known.
-func connIn(used *atomic.Pointer[net.Conn]) net.Conn {
-	if used == nil || used.Load() == nil {
-		return nil
-	}
-	return *used.Load()
 }
 
 // unavailable reports whether another replica might have answered better than
@@ -102,9 +93,9 @@ func (p *pool) turnedAway(req *http.Request, conn net.Conn) {
 	addressFails := p.streak.Add(1) > 1 && h.several.Load()
 	switch h.noteTrouble(); {
 	case conn == nil, p.http2.Load(), h.hasLeft(conn), addressFails && !h.limited():
-		h.replace(p, req, conn)
+		h.leavePool(p, req, conn)
 	case h.afford(1):
-		h.leave(conn)
+		h.leaveConn(conn)
 	}
 }
 
@@ -119,19 +110,19 @@ func (p *pool) failed(req *http.Request, err error, conn net.Conn, quiet bool) {
 	switch {
 	case ctx.Err() != nil && !late && !overtaken: // the caller has left
 	case neterr.IsDial(err): // which says nothing of the open connections
-	case (late || overtaken) && conn == nil && h.dialling.Load() > 0, isConnectTimeout(err):
+	case (late || overtaken) && conn == nil && h.dialling.Load() > 0, neterr.Is[connectTimeout](err):
 		h.noteTrouble() // but the pool stays, where a slow dial may yet serve the next request
 	case late, overtaken:
 		if quiet {
-			h.replace(p, req, conn)
+			h.leavePool(p, req, conn)
 		}
 		if late {
 			p.closeIdle(req, mostClosed)
 		}
-	case classifyError(err) == Transient && !nethttp.IsStreamReset(err):
+	case neterr.IsTransient(err) && !nethttp.IsStreamReset(err):
 		// A single reset may only be a server that closed an idle connection.
 		if p.streak.Add(1) > 1 {
-			h.replace(p, req, conn)
+			h.leavePool(p, req, conn)
 		}
 		p.closeIdle(req, mostClosed)
 	}
@@ -146,10 +137,9 @@ func (p *pool) closeIdle(req *http.Request, most int) {
 
 // retire closes each connection of t once its requests have ended. net/http does not
 // say when that is, so retire keeps looking.
-func retire(t *http.Transport) { sweep(t, firstSweep) }
-
-func sweep(t *http.Transport, wait time.Duration) {
-	if t.CloseIdleConnections(); wait < lastSweep {
-		time.AfterFunc(wait, func() { sweep(t, 2*wait) })
+func retire(t *http.Transport) {
+	t.CloseIdleConnections()
+	for wait := firstSweep; wait < lastSweep; wait *= 2 {
+		time.AfterFunc(wait, t.CloseIdleConnections)
 	}
 }

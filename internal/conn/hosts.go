@@ -1,9 +1,8 @@
-package transport
+package conn
 
 import (
-	"cmp"
-	"context"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -21,22 +20,19 @@ const (
 	leastPrivate = 512
 )
 
-// hosts is the connections of a base transport. Healthy hosts share one http.Transport. net/http
-// cannot be told to stop using one host's connections, so a host that must leave them gets a private one.
+// hosts is the connections of a [Base].
 type hosts struct {
-	template  *nethttp.Template
-	shared    *http.Transport
-	dialer    dialer
-	plainIdle int // how many idle connections to a host the original transport would keep
+	template   *nethttp.Template
+	shared     *http.Transport
+	plainIdle  int // how many idle connections to a host the original transport would keep
+	newTimeout TimeoutFunc
 
-	table   sync.Map    // hostKey to *host
-	virtual atomic.Bool // a connection was made in a synctest bubble
+	table     sync.Map    // hostKey to *host
+	lateDials sync.Map    // a set of *flight
+	virtual   atomic.Bool // a connection was made in a synctest bubble
 
 	mu            sync.Mutex
 	seen, private []*host // oldest first
-	// lateDials ends with the next CloseIdleConnections, and with it the dials that no attempt is waiting for.
-	lateDials    context.Context
-	endLateDials context.CancelFunc
 }
 
 type hostKey struct {
@@ -44,16 +40,25 @@ type hostKey struct {
 	pin dial.Pin
 }
 
-func newHosts(template *nethttp.Template, plainIdle int) *hosts {
-	hs := &hosts{template: template, dialer: newDialer(template.Settings), plainIdle: cmp.Or(plainIdle, http.DefaultMaxIdleConnsPerHost)}
-	hs.shared = hs.newTransport(dial.Pin{})
-	return hs
+// newTransport returns a transport whose dials to the name of pin, if that is set, go to its address.
+func (hs *hosts) newTransport(pin dial.Pin) *http.Transport {
+	t := hs.template.New()
+	t.DialContext = hs.dialFunc(t.DialContext, pin, false)
+	if t.DialTLSContext != nil {
+		t.DialTLSContext = hs.dialFunc(t.DialTLSContext, pin, true)
+	}
+	return t
 }
 
 // limited reports whether the user has set MaxConnsPerHost, which net/http enforces only within one transport.
 func (hs *hosts) limited() bool { return hs.shared.MaxConnsPerHost > 0 }
 
-func (hs *hosts) find(key hostKey) *host {
+// find returns the host of u. It ignores a pin for another name, as when a wrapper fetches a token from elsewhere.
+func (hs *hosts) find(u *url.URL, pin dial.Pin) *host {
+	var key hostKey
+	if key.Addr, _ = hostname.Of(u); pin.Name == key.Name {
+		key.pin = pin
+	}
 	if found, ok := hs.table.Load(key); ok {
 		return found.(*host)
 	}
@@ -114,31 +119,12 @@ func (hs *hosts) keepOnly(name hostname.Addr, pins []dial.Pin) {
 func (hs *hosts) closeAll(closeIdle func(*http.Transport)) {
 	hs.mu.Lock()
 	private := hs.private
-	if hs.lateDials != nil {
-		hs.endLateDials()
-		hs.lateDials = nil
-	}
 	hs.mu.Unlock()
+	for late := range hs.lateDials.Range {
+		late.(*flight).stop()
+	}
 	closeIdle(hs.shared)
 	for _, h := range private {
 		closeIdle(h.pool.Load().transport)
-	}
-}
-
-// untilClosed returns the context that the next closeAll ends.
-func (hs *hosts) untilClosed() context.Context {
-	hs.mu.Lock()
-	defer hs.mu.Unlock()
-	if hs.lateDials == nil {
-		hs.lateDials, hs.endLateDials = context.WithCancel(context.Background())
-	}
-	return hs.lateDials
-}
-
-// abandon runs once the base transport has been garbage collected. That is outside
-// any synctest bubble, from where closing one of its connections would crash.
-func (hs *hosts) abandon() {
-	if !hs.virtual.Load() {
-		hs.closeAll(retire)
 	}
 }

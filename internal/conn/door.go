@@ -1,9 +1,8 @@
-package transport
+package conn
 
 import (
 	"cmp"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,27 +12,19 @@ import (
 // doorWait is the least that a request on a new connection waits before idle connections make way for it.
 const doorWait = 100 * time.Millisecond
 
-// door undoes the one harm of keeping more idle connections than net/http does. A server that takes
-// only so many connections leaves the rest in its accept queue, connected but unread, for
-// as long as our idle ones hold their places.
+// send gives req to the transport, and undoes the one harm of keeping more idle connections than
+// net/http does. A server that takes only so many connections leaves the rest at its door: in its
+// accept queue, connected but unread, for as long as our idle ones hold their places.
 //
 // So while a request that needed a new connection is overdue, the pool closes the idle
 // connections that net/http would not have kept. It is then no worse off than net/http.
-type door struct {
-	conns atomic.Int32 // an estimate: the most requests that were in flight at once, less what was closed
-
-	mu       sync.Mutex
-	quickest time.Duration // of the answers on new connections; 0 if there is none
-}
-
-// send gives req to the transport, and watches the door if req needs a new connection.
 func (p *pool) send(req *http.Request) (*http.Response, error) {
-	d, active := &p.door, p.active.Add(1)
+	active := p.active.Add(1)
 	defer p.active.Add(-1)
-	if active <= d.conns.Load() || p.http2.Load() {
+	if active <= p.conns.Load() || p.http2.Load() {
 		return p.transport.RoundTrip(req)
 	}
-	d.conns.Store(active)
+	p.conns.Store(active)
 	began, ended := mono.Now(), new(atomic.Bool)
 	defer ended.Store(true)
 	if int(active) > p.host.plainIdle+1 { // or there can be no surplus
@@ -41,11 +32,8 @@ func (p *pool) send(req *http.Request) (*http.Response, error) {
 		defer time.AfterFunc(doorWait, func() { p.knock(like, began, ended) }).Stop()
 	}
 	resp, err := p.transport.RoundTrip(req)
-	if err == nil {
-		took := max(mono.Now().Sub(began), 1)
-		d.mu.Lock()
-		d.quickest = min(cmp.Or(d.quickest, took), took)
-		d.mu.Unlock()
+	if took := max(int64(mono.Now().Sub(began)), 1); err == nil {
+		p.quickest.Store(min(cmp.Or(p.quickest.Load(), took), took)) // of two answers at once, either will do
 	}
 	return resp, err
 }
@@ -55,16 +43,10 @@ func (p *pool) knock(req *http.Request, began mono.Time, ended *atomic.Bool) {
 	if ended.Load() {
 		return
 	}
-	d, waited := &p.door, mono.Now().Sub(began)
-	d.mu.Lock()
-	surplus := int(d.conns.Load()-p.active.Load()) - p.host.plainIdle
-	makeWay := surplus > 0 && d.quickest > 0 && waited > 2*d.quickest
-	if makeWay {
-		d.conns.Add(int32(-surplus))
-	}
-	d.mu.Unlock()
-	if makeWay {
-		p.closeIdle(req, surplus)
+	waited, quickest := mono.Now().Sub(began), time.Duration(p.quickest.Load())
+	conns, needed := p.conns.Load(), p.active.Load()+int32(p.host.plainIdle)
+	if overdue := quickest > 0 && waited > 2*quickest; overdue && conns > needed && p.conns.CompareAndSwap(conns, needed) {
+		p.closeIdle(req, int(conns-needed))
 	}
 	time.AfterFunc(waited/4, func() { p.knock(req, began, ended) })
 }

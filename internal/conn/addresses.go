@@ -1,4 +1,4 @@
-package transport
+package conn
 
 import (
 	"cmp"
@@ -7,12 +7,10 @@ import (
 	"net/http/httptrace"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/dial"
-	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 )
 
@@ -27,8 +25,8 @@ const (
 func (h *host) byAddress(connect nethttp.DialFunc) nethttp.DialFunc {
 	return func(ctx context.Context, network, target string) (_ net.Conn, err error) {
 		addrs := slices.DeleteFunc([]string{h.key.pin.Addr, h.key.pin.Fallback}, func(a string) bool { return a == "" })
-		if len(addrs) == 0 {
-			if addrs, err = h.dialer.lookup(ctx, target); err != nil {
+		if !h.pinned() {
+			if addrs, err = h.lookup(ctx, target); err != nil {
 				return nil, err
 			}
 			h.several.Store(len(addrs) > 1)
@@ -64,7 +62,7 @@ func byFamily(addrs []string) (first, others []string) {
 
 // lookup returns the addresses of target, with its port. It starts a dial and
 // stops it once the name is resolved, which is the only way to ask the dialer's own Resolver.
-func (d dialer) lookup(ctx context.Context, target string) (addrs []string, err error) {
+func (hs *hosts) lookup(ctx context.Context, target string) (addrs []string, err error) {
 	name, port, _ := net.SplitHostPort(target)
 	if _, err := netip.ParseAddr(name); err == nil || name == "" {
 		return []string{target}, nil
@@ -72,7 +70,7 @@ func (d dialer) lookup(ctx context.Context, target string) (addrs []string, err 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	found := make(chan []net.IPAddr, 1)
-	_, err = d.connect(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{DNSDone: func(info httptrace.DNSDoneInfo) {
+	_, err = hs.template.Settings.DialContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{DNSDone: func(info httptrace.DNSDoneInfo) {
 		if info.Err == nil && ctx.Err() == nil {
 			found <- info.Addrs
 			stop()
@@ -87,53 +85,47 @@ func (d dialer) lookup(ctx context.Context, target string) (addrs []string, err 
 	return addrs[:min(len(addrs), maxAddresses)], nil
 }
 
-// pins returns a Pin for each address in the IP family that the resolver prefers.
+// pinsFor returns a Pin for each of addrs in the IP family that the resolver prefers, if there are several.
 // Those of the other family are taken for the same replicas, and serve as fallbacks.
-func (d dialer) pins(ctx context.Context, name string, host hostname.Addr) (pins []dial.Pin, err error) {
-	addrs, err := d.lookup(ctx, net.JoinHostPort(name, strconv.Itoa(int(host.Port))))
+func pinsFor(name string, addrs []string) (pins []dial.Pin) {
 	preferred, others := byFamily(addrs)
 	slices.Sort(preferred)
 	slices.Sort(others)
 	if preferred = slices.Compact(preferred); len(preferred) < 2 {
-		return nil, err
+		return nil
 	}
 	for i, addr := range preferred {
-		pins = append(pins, dial.Pin{Name: host.Name, Addr: addr})
+		pins = append(pins, dial.Pin{Name: name, Addr: addr})
 		if others != nil {
 			pins[i].Fallback = others[i%len(others)]
 		}
 	}
-	return pins, nil
+	return pins
 }
 
 // dialFirst returns a connection to the first of addrs that answers, or the first error.
 func dialFirst(ctx context.Context, connect nethttp.DialFunc, network string, addrs []string) (_ net.Conn, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	results, returned := make(chan dialled), make(chan struct{})
-	defer close(returned)
+	results := make(chan dialled)
 	for started, ended := 0, 0; ended < len(addrs); {
 		var next <-chan time.Time
 		if started < len(addrs) {
 			go func(addr string) {
-				c, err := connect(ctx, network, addr)
-				select {
-				case results <- dialled{c, err}:
-				case <-returned:
-					if err == nil {
-						_ = c.Close() // it was never used
-					}
-				}
+				conn, err := connect(ctx, network, addr)
+				dialled{conn, err}.offer(ctx, results)
 			}(addrs[started])
 			started, next = started+1, time.After(nextAddressDelay)
 		}
 		select {
 		case <-next:
-		case r := <-results:
-			if r.err == nil {
-				return r.conn, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case d := <-results:
+			if d.err == nil {
+				return d.conn, nil
 			}
-			ended, err = ended+1, cmp.Or(err, r.err)
+			ended, err = ended+1, cmp.Or(err, d.err)
 		}
 	}
 	return nil, err
