@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -57,19 +58,17 @@ func (c Config) Validate() error {
 // and give it to resilienthttp.WithObserver. It is safe for concurrent use. If
 // several clients share one, their figures are added up.
 type Collector struct {
-	clients      telemetry.Clients[transport.Status]
-	hosts        telemetry.Labels[*host]
-	routes       telemetry.Labels[string]
-	maxEndpoints int
-	scraping     sync.Mutex // lets one scrape run at a time; no call waits for it
+	client        prometheus.Labels
+	clients       telemetry.Clients[transport.Status]
+	hosts, routes telemetry.Labels
+	maxEndpoints  int
+	tallies       sync.Map // a []*tally for each callSort.key
 
-	calls, routeCalls                  family
-	duration, routeDuration, queueTime family
-	events, seconds                    map[transport.Kind]family // how many there were, and how long they took
-	gauges                             gauges
-	reloads                            *prometheus.CounterVec
+	calls, routeCalls                  *prometheus.CounterVec
+	duration, routeDuration, queueTime *prometheus.HistogramVec
+	events, seconds                    map[transport.Kind]*prometheus.CounterVec // how many there were, and how long they took
 	reloadFailing                      *prometheus.GaugeVec
-	all                                []prometheus.Collector // every vector, for Describe
+	vectors                            []prometheus.Collector // all of the above
 }
 
 // maxRoutes is how many routes get a label of their own. Reloads could otherwise add labels without end.
@@ -83,47 +82,44 @@ var (
 // New returns a Collector. It panics if the edited Config is not valid.
 func New(edits ...func(*Config)) *Collector {
 	cfg := config.Build(DefaultConfig(), edits)
-	client := prometheus.Labels{"client": strings.ToValidUTF8(cfg.Client, "\uFFFD")}
 	c := &Collector{
-		hosts:        telemetry.Labels[*host]{Most: cfg.MaxHosts, New: newHost},
-		routes:       telemetry.Labels[string]{Most: maxRoutes, New: strings.Clone},
+		client:       prometheus.Labels{"client": telemetry.Text(cfg.Client)},
+		hosts:        telemetry.Labels{Most: cfg.MaxHosts},
+		routes:       telemetry.Labels{Most: maxRoutes},
 		maxEndpoints: cfg.MaxEndpoints,
-		events:       map[transport.Kind]family{},
-		gauges:       newGauges(client),
+		events:       map[transport.Kind]*prometheus.CounterVec{},
 	}
-	counter := func(name, help string, labels ...string) family {
-		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: fullName(name) + "_total", Help: help, ConstLabels: client}, labels)
-		c.all = append(c.all, vec)
-		return family{name, vec.MetricVec}
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: fullName(name) + "_total", Help: help, ConstLabels: c.client}, labels)
+		c.vectors = append(c.vectors, vec)
+		return vec
 	}
-	histogram := func(name, help string, labels ...string) family {
-		vec := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: fullName(name), Help: help, ConstLabels: client, Buckets: slices.Clone(cfg.Buckets)}, labels)
-		c.all = append(c.all, vec)
-		return family{name, vec.MetricVec}
+	histogram := func(name, help string, labels ...string) *prometheus.HistogramVec {
+		vec := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: fullName(name), Help: help, ConstLabels: c.client, Buckets: slices.Clone(cfg.Buckets)}, labels)
+		c.vectors = append(c.vectors, vec)
+		return vec
 	}
 	c.calls = counter("calls", "Calls, by what their caller got.", "host", "method", "code", "outcome")
 	c.routeCalls = counter("route_calls", "Calls that matched a route, by what their caller got.", "host", "route", "code", "outcome")
 	c.duration = histogram("call_duration_seconds", telemetry.CallDuration, "host", "outcome")
 	c.routeDuration = histogram("route_call_duration_seconds", "Time from the start of a call on a route to its response headers or error.", "host", "route")
 	c.queueTime = histogram("queue_duration_seconds", "Waits for a slot, a limit or the breaker. A call that does not wait is not counted.", "host")
-	c.seconds = map[transport.Kind]family{
+	c.seconds = map[transport.Kind]*prometheus.CounterVec{
 		transport.KindPaced: counter("paced_seconds", "Time that requests waited for a rate limit or a quota.", "host", "reason"),
 		transport.KindWait:  counter("wait_seconds", "Time that calls spent waiting, whatever came of it.", "host", "reason"),
 	}
 	for kind, m := range telemetry.Counters {
 		switch kind {
 		case transport.KindReload:
-			c.reloads = &prometheus.CounterVec{MetricVec: counter(m.Name, m.Help, "reason").MetricVec}
+			c.events[kind] = counter(m.Name, m.Help, "reason")
 		case transport.KindBreaker:
 			c.events[kind] = counter(m.Name, m.Help, "host", "from", "to")
 		default:
 			c.events[kind] = counter(m.Name, m.Help, "host", "reason")
 		}
 	}
-	c.reloadFailing = prometheus.NewGaugeVec(prometheus.GaugeOpts{
-		Name: fullName("policy_reload_failing"), Help: "1 if the latest reload failed, so that older policies are in force.", ConstLabels: client,
-	}, nil)
-	c.all = append(c.all, c.reloadFailing)
+	c.reloadFailing = c.newGauge("policy_reload_failing", "1 if the latest reload failed, so that older policies are in force.")
+	c.vectors = append(c.vectors, c.reloadFailing)
 	return c
 }
 
@@ -133,49 +129,26 @@ func fullName(name string) string { return "resilienthttp_" + strings.ReplaceAll
 func (c *Collector) Observe(e transport.Event) {
 	switch {
 	case e.Kind == transport.KindCall:
-		c.called(c.hosts.Of(e.Host, e.Named), &e)
+		c.countCall(&e)
 	case e.Kind == transport.KindReload:
-		c.reloads.WithLabelValues(string(e.Reason)).Inc()
-		failing := 1.0
-		if e.Reason == transport.ReasonApplied {
-			failing = 0
-		}
-		c.reloadFailing.WithLabelValues().Set(failing)
-	case c.events[e.Kind].name != "":
-		h := c.hosts.Of(e.Host, e.Named)
-		c.count(h, &e, 1)
+		c.events[e.Kind].WithLabelValues(string(e.Reason)).Inc()
+		c.reloadFailing.WithLabelValues().Set(float64(telemetry.OneIf(e.Reason != transport.ReasonApplied)))
+	case e.Kind == transport.KindBreaker:
+		c.events[e.Kind].WithLabelValues(c.hosts.Of(e.Host, e.Named), string(e.From), string(e.To)).Inc()
+	case c.events[e.Kind] != nil:
+		host := c.hosts.Of(e.Host, e.Named)
+		c.add(host, e.Kind, e.Reason, 1, e.Duration)
 		if e.Kind == transport.KindWait && slices.Contains(queues, e.Reason) {
-			h.find(c.queueTime).(prometheus.Observer).Observe(e.Duration.Seconds())
+			c.queueTime.WithLabelValues(host).Observe(e.Duration.Seconds())
 		}
 	}
 }
 
-func (c *Collector) called(h *host, e *transport.Event) {
-	h.calls.add(e, func(code string) (count, duration prometheus.Metric) {
-		c.zeroCalls(h, e.Method)
-		return h.find(c.calls, e.Method, code, string(e.Outcome)), h.find(c.duration, string(e.Outcome))
-	})
-	if e.Route != "" {
-		route := c.routes.Of(e.Route, false)
-		calls, ok := h.routes.Load(route)
-		if !ok {
-			calls, _ = h.routes.LoadOrStore(route, new(tallies))
-		}
-		calls.(*tallies).add(e, func(code string) (count, duration prometheus.Metric) {
-			return h.find(c.routeCalls, route, code, string(e.Outcome)), h.find(c.routeDuration, route)
-		})
-	}
-}
-
-// count adds n to the counter of e's kind. For a wait, it also adds e.Duration to the counter of seconds.
-func (c *Collector) count(h *host, e *transport.Event, n float64) {
-	labels := []string{string(e.Reason)}
-	if e.Kind == transport.KindBreaker {
-		labels = []string{string(e.From), string(e.To)}
-	}
-	h.add(c.events[e.Kind], n, labels...)
-	if seconds, ok := c.seconds[e.Kind]; ok {
-		h.add(seconds, max(e.Duration, 0).Seconds(), labels...)
+// add adds n to the counter of a kind of event. For a wait, it also adds took to the counter of seconds.
+func (c *Collector) add(host string, kind transport.Kind, why transport.Reason, n float64, took time.Duration) {
+	c.events[kind].WithLabelValues(host, string(why)).Add(n)
+	if seconds := c.seconds[kind]; seconds != nil {
+		seconds.WithLabelValues(host, string(why)).Add(max(took, 0).Seconds())
 	}
 }
 
@@ -184,36 +157,30 @@ func (c *Collector) Watch(read func() (transport.Status, bool)) { c.clients.Add(
 
 // Describe implements prometheus.Collector.
 func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
-	for _, vec := range c.all {
+	for _, vec := range c.vectors {
 		vec.Describe(ch)
 	}
-	for _, desc := range c.gauges {
-		ch <- desc
+	for _, vec := range c.gauges(&transport.Status{}) {
+		vec.Describe(ch)
 	}
 }
 
 // Collect implements prometheus.Collector.
 func (c *Collector) Collect(ch chan<- prometheus.Metric) {
-	c.scraping.Lock()
-	defer c.scraping.Unlock()
 	status := telemetry.Sum(c.clients.Read())
-	for _, m := range telemetry.ClientGauges {
-		ch <- c.gauges.metric(m.Name, m.Read(&status))
+	for _, vec := range c.gauges(&status) {
+		vec.Collect(ch)
 	}
-	c.reloads.Collect(ch)
-	c.reloadFailing.Collect(ch)
-
 	for _, name := range status.Named {
 		c.hosts.Of(name, true) // so that its counters exist before its first call
 	}
-	remembered := telemetry.ByLabel(status.Hosts, &c.hosts)
-	features, room := append(slices.Clip(status.Features), always), c.maxEndpoints
-	for _, h := range slices.SortedFunc(c.hosts.All, func(a, b *host) int { return strings.Compare(a.label, b.label) }) {
-		c.zero(h, features)
-		h.collect(ch)
-		if hosts := remembered[h]; hosts != nil {
-			c.gauges.collectHost(ch, h, hosts)
-			room = c.gauges.collectEndpoints(ch, h.label, hosts, room)
+	for host := range c.hosts.All {
+		c.zero(host, always)
+		for _, feature := range status.Features {
+			c.zero(host, feature)
 		}
+	}
+	for _, vec := range c.vectors {
+		vec.Collect(ch)
 	}
 }

@@ -64,38 +64,27 @@ var possible = map[transport.Kind]map[transport.Kind]reasons{
 	transport.KindWouldRefuse: {transport.KindWouldRefuse: {transport.ReasonBreakerOpen}},
 }
 
-// zero creates, at 0, the counters of h for each event that the features can cause. Prometheus
+// zero creates, at 0, a host's counters for each event that a feature can cause. Prometheus
 // sees no increase in a series that begins at 1, and so would miss the first event of each.
-func (c *Collector) zero(h *host, features []transport.Kind) {
-	if slices.Equal(h.zeroedFor, features) {
-		return
-	}
-	h.zeroedFor = features
-	for _, feature := range features {
-		for kind, all := range possible[feature] {
-			for _, why := range all {
-				c.count(h, &transport.Event{Kind: kind, Reason: why}, 0)
-			}
+func (c *Collector) zero(host string, feature transport.Kind) {
+	for kind, all := range possible[feature] {
+		for _, why := range all {
+			c.add(host, kind, why, 0, 0)
 		}
 	}
-	if !slices.Contains(features, transport.KindBreaker) {
-		return
-	}
-	for _, from := range breakerStates {
-		for _, to := range breakerStates {
-			if from != to && (from != transport.BreakerClosed || to != transport.BreakerHalfOpen) {
-				c.count(h, &transport.Event{Kind: transport.KindBreaker, From: from, To: to}, 0)
-			}
+	if feature == transport.KindBreaker {
+		for _, change := range [][2]string{{"closed", "open"}, {"open", "half_open"}, {"open", "closed"}, {"half_open", "open"}, {"half_open", "closed"}} {
+			c.events[feature].WithLabelValues(host, change[0], change[1])
 		}
 	}
 }
 
-// zeroCalls creates, at 0, the counters for the bad outcomes of calls to h with the given method.
-func (c *Collector) zeroCalls(h *host, method string) {
+// zeroCalls creates, at 0, the counters for the bad outcomes of calls to a host with the given method.
+func (c *Collector) zeroCalls(host, method string) {
 	for _, outcome := range []transport.Outcome{transport.OutcomeRefused, transport.OutcomeTimeout, transport.OutcomeError} {
-		h.find(c.calls, method, codeLabel(0), string(outcome))
+		c.calls.WithLabelValues(host, method, noCode, string(outcome))
 	}
 	if method == http.MethodGet {
-		h.find(c.calls, method, codeLabel(http.StatusOK), string(transport.OutcomeStale))
+		c.calls.WithLabelValues(host, method, "200", string(transport.OutcomeStale))
 	}
 }

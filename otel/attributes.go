@@ -3,13 +3,14 @@ package otel
 import (
 	"cmp"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
-	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/internal/telemetry"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -27,26 +28,44 @@ const (
 // otherMethod is the Event.Method of a request whose method is not standard.
 const otherMethod = "OTHER"
 
-func requestAttributes(e transport.Event, host string, port int) []attribute.KeyValue {
+// serverAttributes names a host as an event does, with its port unless that is 80 or 443.
+// A port other than 0 is used in place of that one.
+func serverAttributes(host string, port int) []attribute.KeyValue {
+	attrs := make([]attribute.KeyValue, 0, 6)
+	u := url.URL{Host: host}
+	if host != "" {
+		attrs = append(attrs, semconv.ServerAddress(telemetry.Text(u.Hostname())))
+	}
+	if port == 0 {
+		port, _ = strconv.Atoi(u.Port())
+	}
+	if port != 0 {
+		attrs = append(attrs, semconv.ServerPort(port))
+	}
+	return attrs
+}
+
+func requestAttributes(e transport.Event, port int) []attribute.KeyValue {
 	method := semconv.HTTPRequestMethodKey.String(e.Method)
 	if e.Method == otherMethod {
 		method = semconv.HTTPRequestMethodOther
 	}
-	attrs := withServer(append(make([]attribute.KeyValue, 0, 6), method), host, port)
+	attrs := append(serverAttributes(e.Host, port), method)
 	if template := templateOf(e.Route); template != "" {
 		attrs = append(attrs, semconv.URLTemplate(template))
 	}
 	return attrs
 }
 
-func withServer(attrs []attribute.KeyValue, host string, port int) []attribute.KeyValue {
-	if host != "" {
-		attrs = append(attrs, semconv.ServerAddress(strings.ToValidUTF8(host, "\uFFFD")))
+// metricAttributes returns the attributes for a measurement of e. Only calls and attempts have the port of their request.
+func metricAttributes(e transport.Event, port int) []attribute.KeyValue {
+	switch e.Kind {
+	case transport.KindCall, transport.KindAttempt:
+		return withResult(requestAttributes(e, port), e)
+	case transport.KindBreaker:
+		return append(serverAttributes(e.Host, 0), stateKey.String(string(e.To)))
 	}
-	if port != 0 {
-		attrs = append(attrs, semconv.ServerPort(port))
-	}
-	return attrs
+	return append(serverAttributes(e.Host, 0), reasonKey.String(string(e.Reason)))
 }
 
 // withResult adds how a call or an attempt ended.
@@ -95,9 +114,4 @@ func templateOf(route string) string {
 		return route[i:]
 	}
 	return ""
-}
-
-func addressOf(req *http.Request) (host string, port int) {
-	addr, _ := hostname.Of(req.URL)
-	return addr.Name, int(addr.Port)
 }

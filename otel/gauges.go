@@ -12,16 +12,11 @@ import (
 // hostGauges adds two to the shared list, in place of Prometheus's breaker_state and endpoint_state.
 var hostGauges = append([]telemetry.Gauge[transport.HostStatus]{
 	{Metric: telemetry.Metric{Name: "breakers.open", Help: "Breakers that are open or half-open."}, Read: func(h *transport.HostStatus) int {
-		if h.Breaker == transport.BreakerClosed {
-			return 0
-		}
-		return 1
+		return telemetry.OneIf(h.Breaker != transport.BreakerClosed)
 	}},
 	{Metric: telemetry.Metric{Name: "endpoints.resting", Help: "Endpoints that are avoided."}, Read: func(h *transport.HostStatus) (n int) {
 		for _, e := range h.Endpoints {
-			if e.Resting {
-				n++
-			}
+			n += telemetry.OneIf(e.Resting)
 		}
 		return n
 	}},
@@ -55,10 +50,13 @@ func (m *meters) registerGauges(meter metric.Meter) {
 		for _, g := range telemetry.ClientGauges {
 			o.ObserveInt64(gauges[g.Name], int64(g.Read(&status)))
 		}
-		for s, hosts := range telemetry.ByLabel(status.Hosts, &m.servers) {
-			server := metric.WithAttributes(withServer(nil, s.name, s.port)...)
-			for _, g := range hostGauges {
-				o.ObserveInt64(gauges[g.Name], int64(g.Sum(hosts)), server)
+		for _, g := range hostGauges {
+			sums := map[string]int{}
+			for i, h := range status.Hosts {
+				sums[m.hosts.Of(h.Host, h.Named)] += g.Read(&status.Hosts[i])
+			}
+			for host, sum := range sums {
+				o.ObserveInt64(gauges[g.Name], int64(sum), metric.WithAttributes(serverAttributes(host, 0)...))
 			}
 		}
 		return nil

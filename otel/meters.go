@@ -2,13 +2,10 @@ package otel
 
 import (
 	"context"
-	"net/url"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
 	global "go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/resilienthttp/resilienthttp/internal/telemetry"
@@ -26,31 +23,19 @@ type meters struct {
 	histograms map[transport.Kind]metric.Float64Histogram
 	counters   map[transport.Kind]metric.Int64Counter
 	clients    telemetry.Clients[transport.Status]
-	servers    telemetry.Labels[*server]
+	hosts      telemetry.Labels
+	options    sync.Map     // caches the attributes of each series as a metric.MeasurementOption, which is costly to build
 	cached     atomic.Int64 // how many options have been built
 }
 
-// server is one host label.
-type server struct {
-	name    string
-	port    int      // 0 for 80 and 443, and for the label that hosts share
-	options sync.Map // caches the attributes of each series as a metric.MeasurementOption, which is costly to build
-}
-
-// series is what decides the attributes of a measurement, beside its server.
+// series is what decides the attributes of a measurement.
 type series struct {
-	kind          transport.Kind
-	method, route string
-	port, status  int
-	outcome       transport.Outcome
-	reason        transport.Reason
-	to            transport.BreakerState
-}
-
-func newServer(label string) *server {
-	u := url.URL{Host: label}
-	port, _ := strconv.Atoi(u.Port())
-	return &server{name: u.Hostname(), port: port}
+	kind                transport.Kind
+	host, method, route string
+	port, status        int
+	outcome             transport.Outcome
+	reason              transport.Reason
+	to                  transport.BreakerState
 }
 
 func newMeters(meter metric.Meter, maxHosts int) *meters {
@@ -64,7 +49,7 @@ func newMeters(meter metric.Meter, maxHosts int) *meters {
 			transport.KindWait:    histogram(prefix+"wait.duration", "Waits in a queue or before a retry."),
 		},
 		counters: map[transport.Kind]metric.Int64Counter{},
-		servers:  telemetry.Labels[*server]{Most: maxHosts, New: newServer},
+		hosts:    telemetry.Labels{Most: maxHosts},
 	}
 	for kind, c := range telemetry.Counters {
 		m.counters[kind] = handled(meter.Int64Counter(prefix+c.Name, metric.WithDescription(c.Help)))
@@ -81,18 +66,18 @@ func handled[T any](instrument T, err error) T {
 	return instrument
 }
 
-// record measures e. Its call or attempt has the span sp, which is nil if no call caused e.
-func (m *meters) record(ctx context.Context, e transport.Event, sp *span) {
-	s := m.servers.Of(e.Host, e.Named || e.Host == "")
-	key := series{e.Kind, e.Method, e.Route, s.port, e.Status, e.Outcome, e.Reason, e.To}
-	if sp != nil && s.name != telemetry.Other {
-		key.port = sp.port
+// record measures e. The port is that of its request, or 0 if no call caused e.
+func (m *meters) record(ctx context.Context, e transport.Event, port int) {
+	e.Host = m.hosts.Of(e.Host, e.Named || e.Host == "")
+	if e.Host == telemetry.Other {
+		port = 0
 	}
-	option, ok := s.options.Load(key)
+	key := series{e.Kind, e.Host, e.Method, e.Route, port, e.Status, e.Outcome, e.Reason, e.To}
+	option, ok := m.options.Load(key)
 	if !ok {
-		option = metric.WithAttributes(s.attributesOf(e, key.port)...)
+		option = metric.WithAttributes(metricAttributes(e, port)...)
 		if m.cached.Add(1) <= maxCached {
-			s.options.Store(key, option)
+			m.options.Store(key, option)
 		}
 	}
 	if histogram := m.histograms[e.Kind]; histogram != nil {
@@ -100,16 +85,4 @@ func (m *meters) record(ctx context.Context, e transport.Event, sp *span) {
 	} else if counter := m.counters[e.Kind]; counter != nil {
 		counter.Add(ctx, 1, option.(metric.MeasurementOption))
 	}
-}
-
-// attributesOf returns the attributes for a measurement of e. Only calls and attempts
-// have the port of their request; other events have s.port, which leaves out 80 and 443.
-func (s *server) attributesOf(e transport.Event, port int) []attribute.KeyValue {
-	switch e.Kind {
-	case transport.KindCall, transport.KindAttempt:
-		return withResult(requestAttributes(e, s.name, port), e)
-	case transport.KindBreaker:
-		return withServer([]attribute.KeyValue{stateKey.String(string(e.To))}, s.name, s.port)
-	}
-	return withServer([]attribute.KeyValue{reasonKey.String(string(e.Reason))}, s.name, s.port)
 }

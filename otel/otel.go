@@ -78,9 +78,9 @@ func (o *Observer) ObserveContext(ctx context.Context, e transport.Event) {
 	if e.Kind == transport.KindAttempt && o.noAttempts {
 		return
 	}
-	s, _ := ctx.Value(o).(*span)
-	o.meters.record(ctx, e, s)
-	if s != nil {
+	s, inCall := ctx.Value(o).(span)
+	o.meters.record(ctx, e, s.port)
+	if inCall {
 		s.add(e)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -26,9 +27,7 @@ type resendsKey struct{}
 // BeginCall implements [transport.CallObserver]. The span is internal, since the
 // conventions keep client spans for what is sent.
 func (o *Observer) BeginCall(req *http.Request, e transport.Event) *http.Request {
-	host, port := addressOf(req)
-	ctx, started := o.tracer.Start(req.Context(), "resilienthttp "+spanName(e), trace.WithAttributes(requestAttributes(e, host, port)...))
-	return req.WithContext(context.WithValue(ctx, o, &span{started, port}))
+	return o.start(req, e, "resilienthttp "+spanName(e), trace.SpanKindInternal)
 }
 
 // BeginAttempt implements [transport.CallObserver].
@@ -36,20 +35,27 @@ func (o *Observer) BeginAttempt(req *http.Request, e transport.Event) *http.Requ
 	if o.noAttempts {
 		return req.WithContext(context.WithValue(req.Context(), resendsKey{}, e.Attempt-1))
 	}
-	host, port := addressOf(req)
-	attrs := requestAttributes(e, host, port)
+	var attrs []attribute.KeyValue
 	if e.Attempt > 1 {
 		attrs = append(attrs, semconv.HTTPRequestResendCount(e.Attempt-1))
 	}
 	if e.Endpoint != "" {
 		attrs = append(attrs, endpointKey.String(e.Endpoint))
 	}
-	ctx, started := o.tracer.Start(req.Context(), spanName(e), trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(attrs...))
-	if req = req.WithContext(context.WithValue(ctx, o, &span{started, port})); req.Header != nil { // net/http reports a nil Header itself
+	req = o.start(req, e, spanName(e), trace.SpanKindClient, attrs...)
+	if req.Header != nil { // net/http reports a nil Header itself
 		req.Header = req.Header.Clone()
-		o.propagator.Inject(baggage.ContextWithoutBaggage(ctx), propagation.HeaderCarrier(req.Header))
+		o.propagator.Inject(baggage.ContextWithoutBaggage(req.Context()), propagation.HeaderCarrier(req.Header))
 	}
 	return req
+}
+
+// start returns a copy of req whose context holds a new span.
+func (o *Observer) start(req *http.Request, e transport.Event, name string, kind trace.SpanKind, more ...attribute.KeyValue) *http.Request {
+	addr, _ := hostname.Of(req.URL)
+	attrs := append(requestAttributes(e, int(addr.Port)), more...)
+	ctx, started := o.tracer.Start(req.Context(), name, trace.WithSpanKind(kind), trace.WithAttributes(attrs...))
+	return req.WithContext(context.WithValue(ctx, o, span{started, int(addr.Port)}))
 }
 
 // MarkResends returns a transport that sets http.request.resend_count on the span of each
@@ -66,7 +72,7 @@ func (m resendMarker) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // add ends s if e is the end of its call or attempt, and otherwise makes e an event of s.
-func (s *span) add(e transport.Event) {
+func (s span) add(e transport.Event) {
 	switch {
 	case e.Kind == transport.KindCall, e.Kind == transport.KindAttempt:
 		end(s.trace, e)

@@ -45,9 +45,6 @@ func (c *Clients[S]) read() (all []S) {
 
 // Sum adds up the status of several clients.
 func Sum(all []transport.Status) (sum transport.Status) {
-	if len(all) == 1 {
-		return all[0] // with no copy of its hosts
-	}
 	for _, s := range all {
 		sum.Hosts, sum.Named = append(sum.Hosts, s.Hosts...), append(sum.Named, s.Named...)
 		sum.Features = append(sum.Features, s.Features...)

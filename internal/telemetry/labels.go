@@ -3,53 +3,53 @@ package telemetry
 import (
 	"strings"
 	"sync"
-	"sync/atomic"
-	"unicode/utf8"
 )
 
 // Other is the label that names share once a [Labels] is full.
 const Other = "other"
 
-// Labels gives the first names that it meets a label of their own, and keeps a value
-// for each label. It is safe for concurrent use.
-type Labels[V any] struct {
+// Labels gives the first names that it meets a label of their own. It is safe for concurrent use.
+type Labels struct {
 	Most int // how many names get a label, beside those that are exempt
-	New  func(label string) V
 
-	values sync.Map    // label to V
-	full   atomic.Bool // once it is set, a name with no label takes no lock either
-
+	given sync.Map   // each label, under itself
 	mu    sync.Mutex // held to give a label
-	given int
+	asked int        // how many times a name with no label has asked for one
 }
 
-// Of returns the value for name's label. An exempt name always has its own.
-func (l *Labels[V]) Of(name string, exempt bool) V {
-	full := l.full.Load()
-	v, ok := l.values.Load(name)
-	if !ok && full && !exempt && utf8.ValidString(name) {
-		v, ok = l.values.Load(Other)
+// Of returns the label of name. An exempt name always has its own.
+func (l *Labels) Of(name string, exempt bool) string {
+	if label, ok := l.given.Load(name); ok {
+		return label.(string)
 	}
-	if ok {
-		return v.(V)
-	}
-	label := strings.Clone(strings.ToValidUTF8(name, "\uFFFD")) // name may be part of a long URL
+	label := Text(name)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if _, known := l.values.Load(label); !known && !exempt {
-		if l.given++; l.given > l.Most {
+	if _, known := l.given.Load(label); !known && !exempt {
+		if l.asked++; l.asked > l.Most {
 			label = Other
-			l.full.Store(true)
 		}
 	}
-	if v, ok = l.values.Load(label); !ok {
-		v = l.New(label)
-		l.values.Store(label, v)
+	kept, known := l.given.Load(label)
+	if !known {
+		kept = strings.Clone(label) // name may be part of a long URL
+		l.given.Store(kept, kept)
 	}
-	return v.(V)
+	return kept.(string)
 }
 
-// All yields the value of each label.
-func (l *Labels[V]) All(yield func(V) bool) {
-	l.values.Range(func(_, v any) bool { return yield(v.(V)) })
+// All yields each label that has been given.
+func (l *Labels) All(yield func(string) bool) {
+	l.given.Range(func(label, _ any) bool { return yield(label.(string)) })
+}
+
+// Text returns s as valid UTF-8, which a label must be.
+func Text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+
+// OneIf counts a condition: it returns 1 if that holds, and otherwise 0.
+func OneIf(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
 }

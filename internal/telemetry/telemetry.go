@@ -37,14 +37,6 @@ type Gauge[S any] struct {
 	Read func(*S) int
 }
 
-// Sum adds up g over snapshots that share their labels.
-func (g Gauge[S]) Sum(snapshots []*S) (sum int) {
-	for _, s := range snapshots {
-		sum += g.Read(s)
-	}
-	return sum
-}
-
 // ClientGauges is what is read from a whole client.
 var ClientGauges = []Gauge[transport.Status]{
 	{Metric{"degradation.level", "0 is NORMAL, 1 DEGRADED, 2 MINIMAL and 3 MAINTENANCE."}, func(s *transport.Status) int { return int(s.Level) }},
@@ -57,14 +49,4 @@ var HostGauges = []Gauge[transport.HostStatus]{
 	{Metric{"calls.in_flight", "Calls that hold a bulkhead slot."}, func(h *transport.HostStatus) int { return h.InFlight }},
 	{Metric{"calls.queued", "Calls that wait for a bulkhead slot."}, func(h *transport.HostStatus) int { return h.Queued }},
 	{Metric{"bulkhead.slots", "The bulkhead's present limit."}, func(h *transport.HostStatus) int { return h.Slots }},
-}
-
-// ByLabel groups the hosts that share a label, under the value that labels keeps for it.
-func ByLabel[V comparable](hosts []transport.HostStatus, labels *Labels[V]) map[V][]*transport.HostStatus {
-	groups := map[V][]*transport.HostStatus{}
-	for i, h := range hosts {
-		v := labels.Of(h.Host, h.Named)
-		groups[v] = append(groups[v], &hosts[i])
-	}
-	return groups
 }
