@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,16 +17,13 @@ import (
 var ErrReset error = &net.OpError{Op: "read", Net: "tcp", Err: errors.New("chaos: connection reset")}
 
 func (f *Fault) strike(req *http.Request, next http.RoundTripper) (*http.Response, error) {
-	err := f.hold(req.Context())
-	if err == nil && f.Err == nil && f.Status == 0 {
+	err := cmp.Or(f.hold(req.Context()), f.Err)
+	if err == nil && f.Status == 0 {
 		return f.send(req, next)
 	}
 	body.CloseRequest(req) // next never sees req
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case f.Err != nil:
-		return nil, f.Err
 	}
 	return &http.Response{
 		StatusCode: f.Status, Status: fmt.Sprint(f.Status, " ", http.StatusText(f.Status)),

@@ -3,6 +3,7 @@ package health
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
 // defaultTimeout is below the second that Kubernetes gives a probe by default.
@@ -33,84 +35,74 @@ type Check struct {
 	Timeout time.Duration
 }
 
-// checker keeps a Check to one run at a time.
+// How a run of a check ends, unless it times out or panics.
+var (
+	errPassed = errors.New("health: the check has passed")
+	errFailed = errors.New("health: the check has failed")
+)
+
+// checker keeps a Check to one run at a time. A run is a context, which ends when
+// Run returns or its time is up. The context's cause is the result.
 type checker struct {
 	Check
-	mu      sync.Mutex
-	current *run // nil between runs
-}
-
-// run is one call of Check.Run.
-type run struct {
-	deadline time.Time
-	done     chan struct{}
-	// These may be read once done is closed.
-	failure  string // empty if it passed
-	panicked error
+	mu  sync.Mutex
+	run context.Context // nil unless Run is under way
 }
 
 // failing runs checks side by side, and returns why each that fails does so, by its name.
 func failing(checks []*checker) map[string]string {
-	runs := make([]*run, len(checks))
-	for i, c := range checks {
-		runs[i] = c.join()
+	runs := map[string]context.Context{}
+	for _, c := range checks {
+		runs[c.Name] = c.join()
 	}
 	reasons := map[string]string{}
-	for i, r := range runs {
-		if why := r.await(); why != "" {
-			reasons[checks[i].Name] = why
+	for name, run := range runs {
+		<-run.Done()
+		switch result := context.Cause(run); {
+		case errors.Is(result, errFailed):
+			reasons[name] = "failed"
+		case errors.Is(result, context.DeadlineExceeded):
+			reasons[name] = "timed out"
+		case !errors.Is(result, errPassed):
+			panic(result)
 		}
 	}
 	return reasons
 }
 
-// join returns the run under way, and starts one if there is none.
-func (c *checker) join() *run {
+// join returns the run under way, and starts one if there is none. A run does not
+// use a probe's context, since one prober that disconnects must not fail the others.
+func (c *checker) join() context.Context {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.current == nil {
-		c.current = &run{deadline: time.Now().Add(cmp.Or(c.Timeout, defaultTimeout)), done: make(chan struct{})}
-		go c.perform(c.current)
+	if c.run == nil {
+		limited, stop := context.WithTimeout(context.Background(), cmp.Or(c.Timeout, defaultTimeout))
+		run, end := context.WithCancelCause(limited)
+		c.run = run
+		go c.perform(run, func(result error) {
+			end(result)
+			stop()
+		})
 	}
-	return c.current
+	return c.run
 }
 
-// perform calls Run. It does not use a probe's context, since one prober that disconnects must not fail the others.
-func (c *checker) perform(r *run) {
-	ctx, cancel := context.WithDeadline(context.Background(), r.deadline)
-	defer cancel()
+// perform calls Run, and gives end the result.
+func (c *checker) perform(run context.Context, end func(result error)) {
+	result := errFailed
 	defer func() {
 		if value := recover(); value != nil { // a panic on this goroutine would end the process, so the probes raise it
-			r.panicked = fmt.Errorf("health: check %q panicked: %v\n%s", c.Name, value, debug.Stack())
+			result = fmt.Errorf("health: check %q panicked: %v\n%s", c.Name, value, debug.Stack())
 		}
 		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.current = nil
-		close(r.done)
+		c.run = nil
+		c.mu.Unlock()
+		end(result)
 	}()
-	err := c.Run(resilienthttp.WithPriority(resilienthttp.WithoutFallback(ctx), degrade.Critical))
-	if time.Until(r.deadline) <= 0 {
-		r.failure = timedOut
-	} else if err != nil {
-		r.failure = "failed"
+	err := c.Run(resilienthttp.WithPriority(resilienthttp.WithoutFallback(run), degrade.Critical))
+	if stack.Expired(run) {
+		result = context.DeadlineExceeded
+	} else if err == nil {
+		result = errPassed
 	}
 }
-
-// await returns why r failed, or "" if it passed.
-func (r *run) await() string {
-	select {
-	case <-r.done:
-	case <-time.After(time.Until(r.deadline)):
-	}
-	select {
-	case <-r.done: // it may have ended in time while the probe waited for another check
-		if r.panicked != nil {
-			panic(r.panicked)
-		}
-		return r.failure
-	default:
-		return timedOut
-	}
-}
-
-const timedOut = "timed out"

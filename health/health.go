@@ -63,39 +63,28 @@ func (p *Probes) Drain() { p.draining.Store(true) }
 // An unready program gets no traffic, so it sends no call that could close a breaker.
 // An open breaker therefore fails readiness only until its next probe is due.
 func (p *Probes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch strings.ToLower(path.Base(r.URL.Path)) {
-	case "live":
-		answer{Status: statusOK}.writeTo(w)
-	case "startup":
-		p.startup().writeTo(w)
-	case "ready":
-		p.readiness().writeTo(w)
-	default:
+	a := answer{Status: statusOK}
+	switch probe := strings.ToLower(path.Base(r.URL.Path)); {
+	case !slices.Contains([]string{"live", "startup", "ready"}, probe):
 		http.Error(w, "health: the probes are live, ready and startup", http.StatusNotFound)
-	}
-}
-
-func (p *Probes) startup() answer {
-	if !p.started.Load() {
-		return answer{Status: "starting"}
-	}
-	return answer{Status: statusOK}
-}
-
-func (p *Probes) readiness() answer {
-	a := p.startup()
-	if p.draining.Load() {
+		return
+	case probe == "ready" && p.draining.Load():
 		a.Status = "draining"
+	case probe != "live" && !p.started.Load():
+		a.Status = "starting"
+	case probe == "ready":
+		a.Checks = failing(p.checks)
+		a.Hosts = p.refusedHosts()
+		if len(a.Checks)+len(a.Hosts) > 0 {
+			a.Status = "unready"
+		}
 	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-store")
 	if a.Status != statusOK {
-		return a
+		w.WriteHeader(http.StatusServiceUnavailable)
 	}
-	a.Checks = failing(p.checks)
-	a.Hosts = p.refusedHosts()
-	if len(a.Checks)+len(a.Hosts) > 0 {
-		a.Status = "unready"
-	}
-	return a
+	_ = json.NewEncoder(w).Encode(a) // it fails only if the prober has left
 }
 
 // refusedHosts names critical hosts that a call made now would not reach.
@@ -120,13 +109,4 @@ type answer struct {
 	Status string            `json:"status"`
 	Hosts  []string          `json:"hosts_down,omitempty"`
 	Checks map[string]string `json:"checks,omitempty"`
-}
-
-func (a answer) writeTo(w http.ResponseWriter) {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Cache-Control", "no-store")
-	if a.Status != statusOK {
-		w.WriteHeader(http.StatusServiceUnavailable)
-	}
-	_ = json.NewEncoder(w).Encode(a) // it fails only if the prober has left
 }

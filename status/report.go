@@ -9,6 +9,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/internal/telemetry"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -56,30 +57,23 @@ func (p *Page) report(filter string) report {
 func troubleOf(s *resilienthttp.HostState) int {
 	n := s.PartitionsOpen
 	for _, e := range s.Endpoints {
-		n += count(e.Resting)
+		n += telemetry.OneIf(e.Resting)
 	}
 	for _, r := range s.Routes {
-		n += count(r.Breaker != transport.BreakerClosed)
+		n += telemetry.OneIf(r.Breaker != transport.BreakerClosed)
 	}
 	return n
 }
 
 func worstFirst(a, b *host) int {
 	return cmp.Or(
-		cmp.Compare(count(b.Open()), count(a.Open())),
+		cmp.Compare(telemetry.OneIf(b.Open()), telemetry.OneIf(a.Open())),
 		cmp.Compare(b.Failed, a.Failed),
 		cmp.Compare(b.trouble, a.trouble),
 		cmp.Compare(b.State.Queued, a.State.Queued),
-		cmp.Compare(count(b.State.Named), count(a.State.Named)),
+		cmp.Compare(telemetry.OneIf(b.State.Named), telemetry.OneIf(a.State.Named)),
 		cmp.Compare(b.State.InFlight, a.State.InFlight),
 	)
-}
-
-func count(b bool) int {
-	if b {
-		return 1
-	}
-	return 0
 }
 
 // The methods below are for the template.
@@ -104,7 +98,7 @@ func (h host) Routes() []resilienthttp.RouteState {
 }
 
 func worst[T any](rows []T, bad func(T) bool) []T {
-	slices.SortStableFunc(rows, func(a, b T) int { return count(bad(b)) - count(bad(a)) })
+	slices.SortStableFunc(rows, func(a, b T) int { return telemetry.OneIf(bad(b)) - telemetry.OneIf(bad(a)) })
 	return rows[:min(len(rows), mostRows)]
 }
 

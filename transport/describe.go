@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -15,7 +16,7 @@ func (e Event) String() string {
 }
 
 func (e Event) describe() string {
-	took, why := round(e.Duration), e.Reason.words()
+	took, why := round(e.Duration), cmp.Or(reasonWords[e.Reason], spaced(e.Reason))
 	switch e.Kind {
 	case KindCall:
 		return fmt.Sprintf("%s after %v", e.outcome(), took)
@@ -29,7 +30,7 @@ func (e Event) describe() string {
 		}
 		return fmt.Sprintf("attempt %d%s: %s after %v", e.Attempt, to, why, took)
 	case KindWait, KindPaced:
-		return fmt.Sprintf("waited %v %s", took, e.Reason.awaited())
+		return fmt.Sprintf("waited %v %s", took, cmp.Or(waitWords[e.Reason], "for "+why))
 	case KindRetry:
 		return fmt.Sprintf("retried after %v: %s", took, why)
 	case KindRetryWithheld:
@@ -41,7 +42,7 @@ func (e Event) describe() string {
 	case KindEndpoint:
 		return fmt.Sprintf("endpoint %q: %s", e.Endpoint, why)
 	}
-	return Reason(e.Kind).words() + ": " + why
+	return spaced(e.Kind) + ": " + why
 }
 
 func (e Event) outcome() string {
@@ -54,48 +55,30 @@ func (e Event) outcome() string {
 	return string(e.Outcome)
 }
 
-func (r Reason) words() string {
-	switch r {
-	case ReasonConnection:
-		return "connection error"
-	case ReasonAttempts:
-		return "all attempts are used"
-	case ReasonUnsafe:
-		return "the request may have taken effect"
-	case ReasonBody:
-		return "the request body cannot be replayed"
-	case ReasonBudget:
-		return "the host's budget is spent"
-	case ReasonFutile:
-		return "retries of such requests have not helped lately"
-	case ReasonDeadline:
-		return "no time is left"
-	case ReasonRetryAfter:
-		return "the host asks for a wait past Retry.MaxRetryAfter"
-	}
-	return strings.ReplaceAll(string(r), "_", " ")
+// reasonWords holds the reasons whose label does not speak for itself.
+var reasonWords = map[Reason]string{
+	ReasonConnection: "connection error",
+	ReasonAttempts:   "all attempts are used",
+	ReasonUnsafe:     "the request may have taken effect",
+	ReasonBody:       "the request body cannot be replayed",
+	ReasonBudget:     "the host's budget is spent",
+	ReasonFutile:     "retries of such requests have not helped lately",
+	ReasonDeadline:   "no time is left",
+	ReasonRetryAfter: "the host asks for a wait past Retry.MaxRetryAfter",
 }
 
-func (r Reason) awaited() string {
-	switch r {
-	case ReasonBackoff:
-		return "before a retry"
-	case ReasonBreakerOpen:
-		return "for the breaker"
-	case ReasonBulkheadFull:
-		return "for a slot"
-	case ReasonRateLimited:
-		return "for the rate limit"
-	case ReasonQuota:
-		return "for the host's quota"
-	case ReasonBudget:
-		return "for the retry budget"
-	case ReasonFleetDown:
-		return "for the fleet's store"
-	case ReasonShared:
-		return "for a shared request"
-	case ReasonLookup:
-		return "for the host's addresses"
-	}
-	return "for " + r.words()
+// waitWords says what a wait was for.
+var waitWords = map[Reason]string{
+	ReasonBackoff:      "before a retry",
+	ReasonBreakerOpen:  "for the breaker",
+	ReasonBulkheadFull: "for a slot",
+	ReasonRateLimited:  "for the rate limit",
+	ReasonQuota:        "for the host's quota",
+	ReasonBudget:       "for the retry budget",
+	ReasonFleetDown:    "for the fleet's store",
+	ReasonShared:       "for a shared request",
+	ReasonLookup:       "for the host's addresses",
 }
+
+// spaced turns a label, such as "breaker_open", into words.
+func spaced[Label ~string](label Label) string { return strings.ReplaceAll(string(label), "_", " ") }

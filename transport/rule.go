@@ -1,7 +1,9 @@
 package transport
 
 import (
-	"fmt"
+	"cmp"
+	"os"
+	"strconv"
 	"time"
 )
 
@@ -46,49 +48,38 @@ const (
 	RuleDeadline RuleName = "deadline"
 )
 
+// ruleWords says each rule in words. Any other name is that of a time limit.
+var ruleWords = map[RuleName]string{
+	RuleOutage:        "$failures and no success in $span",
+	RuleFailures:      "$failures in a row",
+	RuleFailureRatio:  "$failures in $span, over $name",
+	RuleProbeFailed:   "a probe failed",
+	RuleRecovered:     "the host answers again",
+	RuleOperator:      "set by an operator",
+	RuleMaxConcurrent: "$name is $count",
+	RuleMaxQueue:      "$name is $count",
+	RuleDemand:        "an automatic limit of $count in flight",
+	RuleSilence:       "held to $count in flight, as the host has answered nothing for $span",
+	RuleShare:         "the partition's share is $count in flight",
+	RuleQueueing:      "cut to $count in flight, as the host was too slow with more",
+	RuleShedding:      "cut to $count in flight, as the host answered 503 to more",
+	RuleMaxWait:       "its turn would come in $span, past $name",
+	RuleLateTurn:      "its turn would come in $span, too late for an answer",
+	RuleStrict:        "$name is set",
+	RuleDeadline:      "the caller's deadline",
+}
+
 // String returns the rule in words, such as "212 failures and no success in 4.1s".
 func (r Rule) String() string {
-	span, failures := round(r.Span), fmt.Sprint(r.Count, " failures")
-	if r.Count == 1 {
-		failures = "1 failure"
-	}
-	switch r.Name {
-	case "":
+	if r.Name == "" {
 		return ""
-	case RuleOutage:
-		return fmt.Sprintf("%s and no success in %v", failures, span)
-	case RuleSilence:
-		return fmt.Sprintf("held to %d in flight, as the host has answered nothing for %v", r.Count, span)
-	case RuleFailures:
-		return failures + " in a row"
-	case RuleFailureRatio:
-		return fmt.Sprintf("%s in %v, over %s", failures, span, r.Name)
-	case RuleProbeFailed:
-		return "a probe failed"
-	case RuleRecovered:
-		return "the host answers again"
-	case RuleOperator:
-		return "set by an operator"
-	case RuleMaxConcurrent, RuleMaxQueue:
-		return fmt.Sprintf("%s is %d", r.Name, r.Count)
-	case RuleDemand:
-		return fmt.Sprintf("an automatic limit of %d in flight", r.Count)
-	case RuleShare:
-		return fmt.Sprintf("the partition's share is %d in flight", r.Count)
-	case RuleQueueing:
-		return fmt.Sprintf("cut to %d in flight, as the host was too slow with more", r.Count)
-	case RuleShedding:
-		return fmt.Sprintf("cut to %d in flight, as the host answered 503 to more", r.Count)
-	case RuleMaxWait:
-		return fmt.Sprintf("its turn would come in %v, past %s", span, r.Name)
-	case RuleLateTurn:
-		return fmt.Sprintf("its turn would come in %v, too late for an answer", span)
-	case RuleStrict:
-		return string(r.Name) + " is set"
-	case RuleDeadline:
-		return "the caller's deadline"
 	}
-	return fmt.Sprintf("%s is %v", r.Name, span)
+	count := strconv.Itoa(r.Count)
+	values := map[string]string{"name": string(r.Name), "count": count, "failures": count + " failures", "span": round(r.Span).String()}
+	if r.Count == 1 {
+		values["failures"] = "1 failure"
+	}
+	return os.Expand(cmp.Or(ruleWords[r.Name], "$name is $span"), func(key string) string { return values[key] })
 }
 
 // round keeps about as many digits as a reader wants.

@@ -14,7 +14,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -52,16 +51,14 @@ func Measure(t *testing.T, opts ...resilienthttp.Option) (results Results) {
 		patterns = patterns[1:] // the default's is empty, and sorts first
 	}
 	for _, pattern := range patterns {
-		found := Results{}
-		for _, scene := range []func(*stage) Results{blip, bounded, outage, hang} {
-			synctest.Test(t, func(t *testing.T) { found = append(found, scene(newStage(t, policies, pattern))...) })
-		}
-		_, route, _ := strings.Cut(pattern, " ")
-		method, _ := requestFor(route)
-		for _, r := range append(found, gaps(policies[pattern], method)...) {
-			r.Time, r.Target, r.Dependency = now, t.Name(), cmp.Or(pattern, "(default)")
-			r.Config = describe(r.Pattern, policies[pattern])
-			results = append(results, r)
+		config := settings(policies[pattern])
+		for _, scene := range []func(*stage) Results{blip, bounded, outage, hang, gaps} {
+			synctest.Test(t, func(t *testing.T) {
+				for _, r := range scene(newStage(t, policies, pattern)) {
+					r.Time, r.Target, r.Dependency, r.Config = now, t.Name(), cmp.Or(pattern, "(default)"), config[r.Pattern]
+					results = append(results, r)
+				}
+			})
 		}
 	}
 	return results

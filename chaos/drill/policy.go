@@ -11,14 +11,15 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/timelimit"
 )
 
-// gaps reports what p leaves uncovered for calls with the given method.
-func gaps(p resilienthttp.Policy, method string) (found Results) {
+// gaps reports what the policy leaves uncovered.
+func gaps(s *stage) (found Results) {
+	p := s.policy
 	gap := func(is bool, pattern Pattern, check, detail string) {
 		if is {
 			found = append(found, Result{Pattern: pattern, Check: check, Detail: detail, Status: Gap})
 		}
 	}
-	gap(!hasFallback(p, method), Fallback, "no fallback", "every failure reaches the caller")
+	gap(!s.hasFallback(), Fallback, "no fallback", "every failure reaches the caller")
 	burst := "a burst reaches the host all at once"
 	if !p.Bulkhead.Disabled && (p.Bulkhead.MaxConcurrent > 0 || p.Bulkhead.Adaptive) {
 		burst = "only the bulkhead holds back a burst"
@@ -45,45 +46,37 @@ func gaps(p resilienthttp.Policy, method string) (found Results) {
 	return found
 }
 
-func hasFallback(p resilienthttp.Policy, method string) bool {
-	return !p.Fallback.Disabled && (p.Fallback.MaxStale != 0 && method == http.MethodGet || p.Fallback.Respond != nil)
+func (s *stage) hasFallback() bool {
+	c := s.policy.Fallback
+	keepsCopies := c.MaxStale != 0 && s.method == http.MethodGet
+	return !c.Disabled && (keepsCopies || c.Respond != nil)
 }
 
 func hasRateLimit(p resilienthttp.Policy) bool {
 	return !p.Limiter.Disabled && (p.Limiter.Rate > 0 || len(p.Limiter.Windows) > 0 || p.Limiter.FollowServer)
 }
 
-// describe returns the settings of p that bear on pattern.
-func describe(pattern Pattern, p resilienthttp.Policy) string {
-	settings := func(disabled bool, format string, args ...any) string {
+// settings returns the settings of p that bear on each pattern.
+func settings(p resilienthttp.Policy) map[Pattern]string {
+	unless := func(disabled bool, format string, args ...any) string {
 		if disabled {
 			return "disabled"
 		}
 		return fmt.Sprintf(format, args...)
 	}
-	switch pattern {
-	case Timeout:
-		c := p.Timeout
-		return settings(c.Disabled, "total=%v attempt=%v connect=%v", orAuto(c.Total), orAuto(c.Attempt), c.Connect)
-	case Retry:
-		c := p.Retry
-		return settings(c.Disabled, "attempts=%d base=%v max=%v", c.MaxAttempts, c.BaseDelay, c.MaxDelay)
-	case Breaker:
-		c := p.Breaker
-		return settings(c.Disabled, "failures=%v cooldown=%v probes=%d observe_only=%t", orAuto(c.Failures), orAuto(c.Cooldown), c.Probes, c.ObserveOnly)
-	case Bulkhead:
-		c := p.Bulkhead
-		return settings(c.Disabled, "concurrent=%v queue=%d", orAuto(c.MaxConcurrent), c.MaxQueue)
-	case Fallback:
-		c := p.Fallback
-		stale := c.MaxStale.String()
-		if c.MaxStale == fallback.AsServerAllows {
-			stale = "auto"
-		}
-		return settings(c.Disabled, "stale=%v respond=%t", stale, c.Respond != nil)
+	stale := p.Fallback.MaxStale.String()
+	if p.Fallback.MaxStale == fallback.AsServerAllows {
+		stale = "auto"
 	}
-	c := p.Limiter
-	return settings(c.Disabled, "rate=%v windows=%d follow_server=%t", c.Rate, len(c.Windows), c.FollowServer)
+	return map[Pattern]string{
+		Timeout: unless(p.Timeout.Disabled, "total=%v attempt=%v connect=%v", orAuto(p.Timeout.Total), orAuto(p.Timeout.Attempt), p.Timeout.Connect),
+		Retry:   unless(p.Retry.Disabled, "attempts=%d base=%v max=%v", p.Retry.MaxAttempts, p.Retry.BaseDelay, p.Retry.MaxDelay),
+		Breaker: unless(p.Breaker.Disabled, "failures=%v cooldown=%v probes=%d observe_only=%t",
+			orAuto(p.Breaker.Failures), orAuto(p.Breaker.Cooldown), p.Breaker.Probes, p.Breaker.ObserveOnly),
+		Bulkhead:  unless(p.Bulkhead.Disabled, "concurrent=%v queue=%d", orAuto(p.Bulkhead.MaxConcurrent), p.Bulkhead.MaxQueue),
+		Fallback:  unless(p.Fallback.Disabled, "stale=%v respond=%t", stale, p.Fallback.Respond != nil),
+		RateLimit: unless(p.Limiter.Disabled, "rate=%v windows=%d follow_server=%t", p.Limiter.Rate, len(p.Limiter.Windows), p.Limiter.FollowServer),
+	}
 }
 
 func orAuto[T int | time.Duration](value T) any {

@@ -109,7 +109,7 @@ func outage(s *stage) Results {
 func (s *stage) fellBack(r reply) Result {
 	const check = "a fallback answers"
 	switch {
-	case !hasFallback(s.policy, s.method):
+	case !s.hasFallback():
 		return skip(Fallback, check)
 	case r.stale && s.policy.Fallback.MaxStale == fallback.AsServerAllows:
 		return judge(true, Fallback, check, "with a stale copy, if the host offers its answers for reuse")
