@@ -8,7 +8,6 @@
 package delivery
 
 import (
-	"io"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -110,20 +109,14 @@ func (c *Courier) sendWithoutGetBody(req *http.Request, scope Scope) (*http.Resp
 		if err == nil || try == maxTries || !nethttp.WantedGetBody(err) {
 			return resp, report, err
 		}
-		if rc = rewind(req, firstPause<<(try-1)); rc == nil {
+		select {
+		case <-time.After(firstPause << (try - 1)):
+		case <-req.Context().Done():
+			return nil, report, err
+		}
+		var rewindErr error
+		if rc, rewindErr = req.GetBody(); rewindErr != nil || rc == nil {
 			return nil, report, err
 		}
 	}
-}
-
-// rewind returns a new body for req after the pause, or nil if the request cannot go on.
-func rewind(req *http.Request, pause time.Duration) io.ReadCloser {
-	select {
-	case <-time.After(pause):
-		if rc, err := req.GetBody(); err == nil {
-			return rc
-		}
-	case <-req.Context().Done():
-	}
-	return nil
 }

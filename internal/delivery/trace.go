@@ -37,7 +37,7 @@ type tracer struct {
 	mu                        sync.Mutex
 	resends                   int  // still allowed
 	vouched                   bool // a transport underneath resends only what was not processed
-	sought, connected         bool
+	sought                    bool
 	resent                    bool
 	headerLimit, interimBytes int64
 	latest                    try
@@ -86,7 +86,7 @@ func (c *Courier) trace(req *http.Request, terms Terms, scope Scope) (*http.Resp
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// A base transport that fires no hooks proves nothing.
-	return resp, Report{NeverLeft: err != nil && t.sought && !t.connected, Resent: t.resent}, err
+	return resp, Report{NeverLeft: err != nil && t.sought && !t.latest.begun, Resent: t.resent}, err
 }
 
 func (t *tracer) update(change func()) {
@@ -133,7 +133,7 @@ func (t *tracer) beginTry(info httptrace.GotConnInfo) bool {
 	defer t.mu.Unlock()
 	previous := t.latest
 	// net/http passes over only a used connection without writing to it. Without the hook, that cannot be known.
-	t.connected, t.latest = true, try{conn: info.Conn, begun: true, http2: t.speaksHTTP2(info.Conn), written: !info.Reused || !t.maybeHTTP2}
+	t.latest = try{conn: info.Conn, begun: true, http2: t.speaksHTTP2(info.Conn), written: !info.Reused || !t.maybeHTTP2}
 	if !previous.begun || previous.answered { // a transport underneath may make calls of its own
 		return true
 	}

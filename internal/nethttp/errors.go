@@ -32,12 +32,6 @@ func IsProxyFault(err error) bool {
 	return slices.Contains([]string{"Bad Gateway", "Service Unavailable", "Gateway Timeout"}, err.Error())
 }
 
-// IsBadRequest reports whether err is one of the checks of a request that depend on the HTTP version.
-func IsBadRequest(err error) bool {
-	return says(err, "invalid Host header", "invalid request :path", "request header: ",
-		"request header list larger", "http: ContentLength=", "larger than specified content length")
-}
-
 // WantedGetBody reports whether net/http gave up a safe resend only because it could not rewind the body.
 func WantedGetBody(err error) bool {
 	if says(err, "cannot retry err") {

@@ -7,6 +7,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/alarm"
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
+	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -27,7 +28,7 @@ func (w *wire) judge(a *Attempt, r *Result) transport.Class {
 		return transport.Inconclusive
 	case ctx.Err() != nil, canceledByChannel(a.Original), errors.Is(err, ErrSuperseded):
 		return transport.Abandoned
-	case upload.Broken, malformed(a.Original, err), !neterr.IsTimeout(err) && !neterr.IsDial(err) && body.Unsound(a.Original):
+	case upload.Broken, nethttp.Malformed(a.Original, err), !neterr.IsTimeout(err) && !neterr.IsDial(err) && body.Unsound(a.Original):
 		return transport.Abandoned
 	}
 	return w.classify(nil, err)
