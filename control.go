@@ -89,7 +89,7 @@ func (t *Transport) SetBreaker(pattern string, mode breaker.Mode) error {
 		}
 	}
 	if !known && !p.Wildcard && mode == breaker.ForcedOpen {
-		t.hosts.Acquire(p.Example()).Release() // so that it shows before its first call
+		t.acquire(p.Example()).Release() // so that it shows before its first call
 	}
 	return nil
 }

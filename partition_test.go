@@ -138,11 +138,11 @@ func manyKeys(tb testing.TB, keys int) (heapMiB float64) {
 		getAs(rt, long+strconv.Itoa(i))
 	}
 	heapMiB = heap() - before
-	assert.LessOrEqual(tb, rt.Hosts()[0].Partitions, 4096)
+	assert.LessOrEqual(tb, rt.Hosts()[0].Partitions, 16_384)
 	return heapMiB
 }
 
-func TestManyLongKeysTakeBoundedMemory(t *testing.T) { assert.Less(t, manyKeys(t, 12_000), 16.0) }
+func TestManyLongKeysTakeBoundedMemory(t *testing.T) { assert.Less(t, manyKeys(t, 40_000), 24.0) }
 
 func BenchmarkAMillionKeys(b *testing.B) {
 	for b.Loop() {
@@ -209,5 +209,33 @@ func TestTenantsThatWaitAtARouteCountAsQueued(t *testing.T) {
 		synctest.Wait()
 		route := rt.Hosts()[0].Routes[0]
 		assert.Equal(t, []int{4, 16}, []int{route.InFlight, route.Queued})
+	})
+}
+
+func TestTenantsOfAllHostsShareOneBound(t *testing.T) {
+	rt := resilienthttp.New(stub.Status(204), resilienthttp.WithDefault(byTenant))
+	for i := range 20_000 {
+		stub.Get(t.Context(), rt, "http://h"+strconv.Itoa(i%20)+".test/", "X-Tenant", strconv.Itoa(i))
+	}
+	var remembered int
+	for _, h := range rt.Hosts() {
+		remembered += h.Partitions
+	}
+	assert.Equal(t, 16_384, remembered)
+}
+
+func TestATenantsCallsAreCoalescedWhateverOtherRoutesItCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.After(time.Second, stub.Reply(200, "page", "Cache-Control", "public")))
+		opts := []resilienthttp.Option{onHost(byTenant), onHost(func(p *policy) { p.Coalesce.Enabled = true })}
+		for i := range 20 {
+			opts = append(opts, onRoute("/"+strconv.Itoa(i), total(time.Minute)))
+		}
+		rt := resilienthttp.New(host, opts...)
+		stub.Together(100, func(i int) stub.Result {
+			time.Sleep(time.Duration(i) * time.Millisecond)
+			return stub.Get(t.Context(), rt, "http://api.test/"+strconv.Itoa(i%20), "X-Tenant", "ann")
+		})
+		assert.Equal(t, 20, host.Count())
 	})
 }

@@ -63,7 +63,7 @@ type Policy struct {
 
 	// Partition, if set, says which tenant a request is for. Each key has a breaker of
 	// its own and a fair share of the slots and tokens: four fifths of what the others
-	// leave. The empty key has the host's breaker. A host remembers 4,096 keys, and
+	// leave. The empty key has the host's breaker. A client remembers 16,384 keys, and
 	// they are never logged or made labels. It is called from many goroutines.
 	Partition func(*http.Request) string
 

@@ -100,7 +100,7 @@ func TestReload(t *testing.T) {
 				return ""
 			}
 		}))
-		assert.Equal(t, 2*time.Second, get(rt).Took)
+		assert.Equal(t, []time.Duration{time.Second, 2 * time.Second}, []time.Duration{get(rt).Took, get(rt).Took})
 	})
 	inBubble(t, "a bad policy changes nothing", func(t *testing.T) {
 		events := new(stub.Events)
@@ -186,4 +186,33 @@ func TestHostsAndPoliciesAsJSON(t *testing.T) {
 	text, err = json.Marshal(rt.Hosts())
 	require.NoError(t, err)
 	assert.Contains(t, string(text), `"max_concurrent":7`)
+}
+
+func TestQueuedCallsPassTheLimitsThatAReloadAdds(t *testing.T) {
+	type options = []resilienthttp.Option
+	onePerSecond := func(p *policy) { p.Limiter.Rate, p.Limiter.MaxWait = 1, time.Hour }
+	for name, tc := range map[string]struct {
+		after      options
+		peak, sent int // in the ten seconds after the reload
+	}{
+		"the host's limit rises above its route's": {options{onHost(slots(100, 100)), onRoute("/items", slots(4, 100))}, 4, 44},
+		"a first rate":           {options{onHost(slots(4, 100)), onHost(onePerSecond)}, 4, 14},
+		"a route's first rate":   {options{onHost(slots(4, 100)), onRoute("/items", onePerSecond)}, 4, 14},
+		"a new route with slots": {options{onHost(slots(4, 100)), onRoute("GET /items", slots(1, 100))}, 4, 14},
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			host := stub.NewHost(stub.After(time.Second, stub.Status(204)))
+			rt := resilienthttp.New(host, onHost(slots(4, 100)), onRoute("/items", slots(4, 100)))
+			var calls sync.WaitGroup
+			for range 54 {
+				calls.Go(func() { assert.Equal(t, 204, stub.GetWithin(time.Hour, rt, stub.URL).Status) })
+			}
+			time.Sleep(time.Second / 2)
+			require.NoError(t, rt.Reload(tc.after...))
+			time.Sleep(10 * time.Second)
+			assert.Equal(t, tc.sent, host.Count())
+			calls.Wait()
+			assert.Equal(t, tc.peak, host.Peak())
+		})
+	}
 }

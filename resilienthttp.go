@@ -3,19 +3,27 @@ package resilienthttp
 import (
 	"context"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
-	"github.com/resilienthttp/resilienthttp/internal/hosttable"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/internal/table"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// maxHosts is how many hosts are remembered, beside those that a pattern names exactly.
-const maxHosts = 10_000
+const (
+	// maxHosts is how many hosts are remembered, beside those that a pattern names exactly.
+	maxHosts = 10_000
+	// maxTenants is how many partition keys are remembered over all hosts, beside those with calls in flight.
+	maxTenants = 16_384
+)
+
+// host is a service's place in the client's table.
+type host = table.Entry[hostname.Addr, *service]
 
 type decorator = stack.Decorator
 
@@ -29,9 +37,10 @@ type Transport struct {
 	swapping  sync.Mutex // held by the reload that is replacing the rules
 	observers observers
 	listener  func(context.Context, transport.Event) // nil if nobody observes
-	cache     fallback.State
-	limiters  limiter.Shared
-	hosts     *hosttable.Table[*service]
+	cache     stack.Cache[fallback.Config]
+	limiter   stack.Limiter[limiter.Config] // only for its siblings
+	hosts     table.Table[hostname.Addr, *service]
+	tenants   table.Table[stack.TenantKey, *stack.Tenant]
 	controls  controls
 }
 
@@ -58,7 +67,9 @@ func New(next http.RoundTripper, opts ...Option) *Transport {
 	}
 	t := &Transport{decorator: stack.Over(next), base: next, observers: o.observers, listener: o.observers.listener()}
 	t.rules.Store(&rules)
-	t.hosts = hosttable.New(maxHosts, t.newService)
+	t.cache, t.limiter = stack.NewLayer[stack.Cache[fallback.Config]](), stack.NewLayer[stack.Limiter[limiter.Config]]()
+	t.hosts = table.Table[hostname.Addr, *service]{Capacity: maxHosts, Pinned: (*service).named, Busy: (*service).busy}
+	t.tenants = table.Table[stack.TenantKey, *stack.Tenant]{Capacity: maxTenants, Evicted: (*stack.Tenant).Forget}
 	o.observers.watch(t)
 	return t
 }
@@ -77,12 +88,18 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if stack.CameBack(t.base, req) {
 		return t.base.RoundTrip(req)
 	}
-	entry := t.hosts.Acquire(addr)
+	entry := t.acquire(addr)
 	defer entry.Release()
-	if plan := entry.Value.plan.Load(); plan.direct {
-		return plan.chain.RoundTrip(req)
+	return t.match(entry.Value, req).chain.RoundTrip(req)
+}
+
+// acquire finds or adds the host at addr, which the caller must release.
+func (t *Transport) acquire(addr hostname.Addr) *host {
+	if entry := t.hosts.Acquire(addr); entry != nil {
+		return entry
 	}
-	return t.dispatch(entry.Value, req)
+	own := hostname.Addr{Name: strings.Clone(addr.Name), Port: addr.Port} // let go of the URL around it
+	return t.hosts.Add(own, func() *service { return t.newService(own) })
 }
 
 // CloseIdleConnections closes the idle connections of the transport underneath.

@@ -3,6 +3,7 @@ package resilienthttp
 import (
 	"cmp"
 	"context"
+	"math"
 	"net/http"
 	"reflect"
 	"slices"
@@ -16,67 +17,43 @@ import (
 	"github.com/resilienthttp/resilienthttp/limiter"
 )
 
-// scope is the state of the layers that a route can have beside its host's.
-type scope struct {
-	breaker  breaker.State
-	limiter  limiter.State
-	bulkhead bulkhead.State
-	balance  balance.State
-}
-
 // plan is a host's rule, compiled over its service. A reload replaces it whole.
 type plan struct {
 	*route                         // for the calls that match no other
 	routes []atomic.Pointer[route] // by index, each compiled when it is first called; the first is the one above
-	direct bool                    // there are no routes or partitions to choose from
 }
 
-// route is one rule, compiled over a service's state.
+// route is one rule, with the state that its calls use.
 type route struct {
 	*rule
-	limits  allLimits // the route's own, if it has any, and then the host's
-	circuit string    // the key of the scope that has its breaker
-	balance stack.AttemptLayer
+	plan    *plan
+	breaker stack.Breaker[breaker.Config, breaker.Mode]
+	balance stack.Balancer[balance.Config]
+	limits  []limits // the route's own, unless it is the host's rule, and then the host's
 	chain   *stack.Route
 }
 
 // limits is the rate limit and the bulkhead of one scope.
 type limits struct {
-	key   string
-	scope *scope
-	pace  limiter.Config
-	room  bulkhead.Config
-
-	paceCalls, slots stack.CallLayer
-	paceAttempts     []limiter.Limit
-	measureLoad      stack.AttemptLayer
+	*scope
+	pace limiter.Config
+	room bulkhead.Config
 }
 
-// allLimits is the limits that a call must pass. It lends the slots for a hedge.
-type allLimits []limits
-
-func (all allLimits) TryAcquire() bool {
-	for i := range all {
-		if !all[i].scope.bulkhead.TryAcquire() {
-			all[:i].Release()
-			return false
-		}
-	}
-	return true
+func (l *limits) configure() {
+	l.limiter.Configure(l.pace)
+	l.bulkhead.Configure(l.room)
 }
 
-func (all allLimits) Release() {
-	for i := range all {
-		all[i].scope.bulkhead.Release()
-	}
+// onlyCounts is the bulkhead of a route that has the same MaxConcurrent as its host.
+// It holds no call back. But a reload that raises only the host's limit finds the route's calls counted.
+var onlyCounts = bulkhead.Config{MaxConcurrent: math.MaxInt}
+
+func (l *limits) limitsRate() bool {
+	return !l.pace.Disabled && (l.pace.Rate > 0 || len(l.pace.Windows) > 0 || l.pace.FollowServer)
 }
 
-func newLimits(key string, s *scope, pace limiter.Config, room bulkhead.Config) limits {
-	l := limits{key: key, scope: s, pace: pace, room: room}
-	l.paceCalls, l.paceAttempts = limiter.Layers(pace, &s.limiter)
-	l.slots, l.measureLoad = bulkhead.Layers(room, &s.bulkhead)
-	return l
-}
+func (l *limits) limitsSlots() bool { return !l.room.Disabled && l.room != onlyCounts }
 
 // adopt puts s under the rule of a host. Calls in flight end under the policy that
 // they began with. All state stays, but for that of a route which is gone.
@@ -84,14 +61,14 @@ func (t *Transport) adopt(s *service, host *rule) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := &host.policy
-	r := &route{
-		rule:    host,
-		limits:  []limits{newLimits("", &s.scope, p.Limiter, p.Bulkhead)},
-		balance: balance.Layer(p.Balance, &s.balance, t.base),
-	}
-	r.chain = t.compile(s, r, &s.breaker, r.limits)
-	next := &plan{route: r, routes: make([]atomic.Pointer[route], len(host.routes)+1), direct: host.routes == nil && p.Partition == nil}
-	next.routes[0].Store(r)
+	r := &route{rule: host, breaker: s.breaker, balance: s.balance, limits: []limits{{s.scope, p.Limiter, p.Bulkhead}}}
+	r.plan = &plan{route: r, routes: make([]atomic.Pointer[route], len(host.routes)+1)}
+	s.breaker.Configure(p.Breaker)
+	s.balance.Configure(p.Balance, t.base)
+	s.retry.Configure(p.Retry)
+	r.limits[0].configure()
+	r.chain = t.compile(s, r)
+	r.plan.routes[0].Store(r)
 
 	before := s.routes
 	if s.mode != breaker.ForcedOpen { // or calls that wait at a removed route's breaker would not hear of its release
@@ -100,14 +77,59 @@ func (t *Transport) adopt(s *service, host *rule) {
 	for _, rule := range host.routes {
 		if state := before[rule.scope]; state != nil { // calls may be waiting at its limits
 			s.keep(rule.scope, state)
-			t.routeOf(s, next, rule)
+			t.routeOf(s, r.plan, rule)
 		}
 	}
 	s.Named.Store(host.exact())
-	s.plan.Store(next)
+	s.plan.Store(r.plan)
 }
 
-// routeOf returns the route of a rule in current, which it compiles if need be. The lock of s must be held.
+func (s *service) keep(key string, state *scope) {
+	if s.routes == nil {
+		s.routes = map[string]*scope{}
+	}
+	s.routes[key] = state
+}
+
+// match returns the route of req under the present plan.
+func (t *Transport) match(s *service, req *http.Request) *route {
+	current := s.plan.Load()
+	if len(current.routes) == 1 {
+		return current.route
+	}
+	rule := cmp.Or(current.tree.Match(req), current.rule)
+	if r := current.routes[rule.index].Load(); r != nil {
+		return r
+	}
+	s.mu.Lock()
+	if s.plan.Load() != current { // to configure an old rule would put the host's state back under the old policy
+		s.mu.Unlock()
+		return t.match(s, req)
+	}
+	defer s.mu.Unlock()
+	return t.routeOf(s, current, rule)
+}
+
+// successor is for a request that has passed the queues of old. If a reload has
+// since given it a limit that old lacks, successor returns its present chain, and otherwise nil.
+func (t *Transport) successor(s *service, old *route, req *http.Request) *stack.Route {
+	if s.plan.Load() == old.plan {
+		return nil
+	}
+	present := t.match(s, req)
+	for _, l := range present.limits {
+		passed := limits{room: onlyCounts}
+		if i := slices.IndexFunc(old.limits, func(o limits) bool { return o.scope == l.scope }); i >= 0 {
+			passed = old.limits[i]
+		}
+		if l.limitsRate() && !passed.limitsRate() || l.limitsSlots() && !passed.limitsSlots() {
+			return present.chain
+		}
+	}
+	return nil
+}
+
+// routeOf returns the route of a rule in current, which it configures and compiles if need be. The lock of s must be held.
 func (t *Transport) routeOf(s *service, current *plan, rule *rule) *route {
 	r := current.routes[rule.index].Load()
 	if r != nil {
@@ -117,37 +139,50 @@ func (t *Transport) routeOf(s *service, current *plan, rule *rule) *route {
 		r = new(*t.routeOf(s, current, rule.like))
 		r.rule = rule
 	} else {
-		r = t.newRoute(s, current.route, rule)
+		r = t.configureRoute(s, current, rule)
 	}
-	r.chain = t.compile(s, r, &s.scopeOf(r.circuit).breaker, r.limits)
+	r.chain = t.compile(s, r)
 	current.routes[rule.index].Store(r)
 	return r
 }
 
-// newRoute gives a route state of its own where its policy differs from that of its host.
-func (t *Transport) newRoute(s *service, host *route, rule *rule) *route {
-	p, h, own := &rule.policy, &host.policy, s.scopeOf(rule.scope)
-	r := &route{rule: rule, balance: host.balance}
+// configureRoute gives a route state of its own where its policy differs from that of its host.
+func (t *Transport) configureRoute(s *service, current *plan, rule *rule) *route {
+	if s.routes[rule.scope] == nil {
+		s.keep(rule.scope, t.newScope())
+	}
+	p, h, own := &rule.policy, &current.policy, s.routes[rule.scope]
+	r := &route{rule: rule, plan: current, breaker: s.breaker, balance: s.balance}
+	s.retry.Configure(p.Retry)
+	own.breaker.Configure(p.Breaker)
+	own.breaker.SetMode(s.mode)
 	if p.Breaker != h.Breaker {
-		r.circuit = rule.scope
+		r.breaker = own.breaker
 	}
 	if !reflect.DeepEqual(p.Balance, h.Balance) {
-		r.balance = balance.Layer(p.Balance, &own.balance, t.base)
+		r.balance = own.balance
+		r.balance.Configure(p.Balance, t.base)
 	}
 
 	// The host's numbers hold on every route, but the route says how its calls wait for them.
 	shared := h.Limiter
-	shared.MaxWait, shared.QuotaKey, shared.FollowServer = p.Limiter.MaxWait, p.Limiter.QuotaKey, shared.FollowServer || p.Limiter.FollowServer
-
+	shared.MaxWait, shared.QuotaKey = p.Limiter.MaxWait, p.Limiter.QuotaKey
+	shared.FollowServer = shared.FollowServer || p.Limiter.FollowServer
 	pace, room := p.Limiter, p.Bulkhead
 	pace.FollowServer = pace.FollowServer && h.Limiter.Disabled
 	pace.Disabled = pace.Disabled || !h.Limiter.Disabled && sameLimits(pace, shared)
-	room.Disabled = room.Disabled || room == h.Bulkhead
 	if pace.Fleet.Store != nil {
 		pace.Fleet.Store = routeStore{pace.Fleet.Store, rule.route.Text}
 	}
-	own.limiter.Shared = &t.limiters
-	r.limits = allLimits{newLimits(rule.scope, own, pace, room), newLimits("", &s.scope, shared, h.Bulkhead)}
+	if room == h.Bulkhead && room.MaxConcurrent > 0 {
+		room = onlyCounts
+	} else if room == h.Bulkhead {
+		room.Disabled = true
+	}
+	r.limits = []limits{{own, pace, room}, {s.scope, shared, h.Bulkhead}}
+	for _, l := range r.limits {
+		l.configure()
+	}
 	return r
 }
 
@@ -167,37 +202,4 @@ type routeStore struct {
 func (s routeStore) Book(ctx context.Context, b limiter.Booking) ([]time.Duration, time.Duration, error) {
 	b.Host += " " + s.route
 	return s.Store.Book(ctx, b)
-}
-
-// dispatch sends req by its route and partition. It starts again if a reload
-// replaces the plan before the chain that req needs has been compiled.
-func (t *Transport) dispatch(s *service, req *http.Request) (*http.Response, error) {
-	current := s.plan.Load()
-	rule := cmp.Or(current.tree.Match(req), current.rule)
-	r := current.routes[rule.index].Load()
-	if r == nil && !s.under(current, func() { r = t.routeOf(s, current, rule) }) {
-		return t.dispatch(s, req)
-	}
-	if r.policy.Partition == nil {
-		return r.chain.RoundTrip(req)
-	}
-	own := s.partition(r.policy.Partition(req))
-	defer own.Release()
-	chain := own.Value.chainOf(r)
-	if chain == nil && !s.under(current, func() { chain = t.compileFor(s, r, own.Value) }) {
-		return t.dispatch(s, req)
-	}
-	return chain.RoundTrip(req)
-}
-
-// under runs compile with the lock of s held, unless a reload has replaced the plan.
-// To compile an old rule would put the host's state back under the old policy.
-func (s *service) under(current *plan, compile func()) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.plan.Load() != current {
-		return false
-	}
-	compile()
-	return true
 }

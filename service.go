@@ -1,102 +1,135 @@
 package resilienthttp
 
 import (
+	"crypto/sha256"
+	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/resilienthttp/resilienthttp/balance"
 	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/bulkhead"
 	"github.com/resilienthttp/resilienthttp/coalesce"
 	"github.com/resilienthttp/resilienthttp/deadline"
-	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
-	"github.com/resilienthttp/resilienthttp/internal/hosttable"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/resume"
 	"github.com/resilienthttp/resilienthttp/retry"
 	"github.com/resilienthttp/resilienthttp/timeout"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // service is what the client knows of one name and port. It lasts as long as the
 // host is remembered, whatever becomes of its policy.
 type service struct {
 	stack.Service
+	*scope
 	addr hostname.Addr
 
-	coalesce coalesce.State
-	resume   resume.State
-	retry    retry.State
+	retry    stack.Configurable[retry.Config]
+	coalesce stack.Layer[coalesce.Config]
+	resume   stack.Layer[resume.Config]
+	tenants  stack.PerTenant[struct{}] // only counts them
 	plan     atomic.Pointer[plan]
 
-	mu sync.Mutex // held to compile, and for the fields below
-	scopes
-	mode       breaker.Mode
-	partitions atomic.Pointer[hosttable.Table[*partition]] // nil until a call has one
+	mu     sync.Mutex        // held to configure, and for the fields below
+	routes map[string]*scope // by rule.scope
+	mode   breaker.Mode
+}
+
+// scope is the state of the layers that a route can have beside its host's.
+type scope struct {
+	breaker  stack.Breaker[breaker.Config, breaker.Mode]
+	limiter  stack.Limiter[limiter.Config]
+	bulkhead stack.Bulkhead[bulkhead.Config, bulkhead.Stats]
+	balance  stack.Balancer[balance.Config]
 }
 
 // newService runs under the host table's lock, so it may report nothing.
 func (t *Transport) newService(addr hostname.Addr) *service {
-	s := &service{addr: addr}
-	s.Name, s.limiter.Shared = addr.String(), &t.limiters
+	s := &service{
+		scope:    t.newScope(),
+		addr:     addr,
+		retry:    stack.NewLayer[stack.Configurable[retry.Config]](),
+		coalesce: stack.NewLayer[stack.Layer[coalesce.Config]](),
+		resume:   stack.NewLayer[stack.Layer[resume.Config]](),
+	}
+	s.Name = addr.String()
 	t.adopt(s, t.rules.Load().match(addr))
 	t.controls.apply(s)
 	s.Listener, s.Followers = t.listener, t.observers.followers()
 	return s
 }
 
-// compile returns the chain of r, under the given breaker and limits. The lock of s must be held.
-//
-// This is the one place that knows the order of the layers. A layer that is
-// switched off is nil, and left out.
-func (t *Transport) compile(s *service, r *route, gate *breaker.State, limits allLimits) *stack.Route {
-	p := &r.policy
-	respond, stale := fallback.Layers(p.Fallback, &t.cache, r.opaque())
-	totalTimeout, attemptTimeout := timeout.Layers(p.Timeout, p.longestWait())
-	resumeFrom, resumeBodies := resume.Layers(p.Resume, &s.resume, p.Retry.Repeats(), p.Retry.BaseDelay, p.Retry.MaxDelay)
-	paceRefusals, circuit, watchFirst := breaker.Layers(p.Breaker, gate)
-	gate.SetMode(s.mode)
-	persist, retries := retry.Layers(p.Retry, &s.retry, gate, limits)
-	var queues stack.CallLayer
-	var paceAttempts []limiter.Limit
-	var measureLoad stack.AttemptLayer
-	for _, l := range limits { // a route's come first, so that its flood spends nothing of the host's
-		queues = stack.Nest(queues, l.paceCalls, l.slots) // waiting for a token holds no slot
-		paceAttempts, measureLoad = append(paceAttempts, l.paceAttempts...), stack.Nest(measureLoad, l.measureLoad)
+func (t *Transport) newScope() *scope {
+	return &scope{
+		breaker:  stack.NewLayer[stack.Breaker[breaker.Config, breaker.Mode]](),
+		limiter:  t.limiter.Sibling(),
+		bulkhead: stack.NewLayer[stack.Bulkhead[bulkhead.Config, bulkhead.Stats]](),
+		balance:  stack.NewLayer[stack.Balancer[balance.Config]](),
 	}
+}
 
-	chain := stack.Chain{
-		Pattern:  r.route.Text,
-		Patience: p.Patience,
-		Calls: []stack.CallLayer{
-			paceRefusals,   // slows only the refusals that no fallback has covered
-			respond, stale, // cover every failure and refusal below
-			t.controls.shed(p.Priority),
-			resumeFrom,   // where a request for the rest of a body starts: it gets no fallback
-			totalTimeout, // its time includes the waits below
-			coalesce.Layer(p.Coalesce, &s.coalesce, fallback.Callers(p.Fallback, r.opaque())), // a call that joins another spends nothing below
-			resumeBodies,
-			persist, // a call with patience passes the layers below for each attempt, so it holds no slot in between
-			circuit, // so that no call queues for a host that is down
-			queues,
-		},
-		Adapter: retries,
-		Attempts: []stack.AttemptLayer{
-			watchFirst,                        // turns back a call whose breaker opened while it was queued
-			limiter.Attempts(paceAttempts...), // keeps retries, and calls that leave a queue together, to the rate
-			measureLoad,
-			r.balance,                  // after the waits, which are no endpoint's doing
-			deadline.Layer(p.Deadline), // after every wait, so that the time left is current
-			numberAttempts(p),
-			attemptTimeout,
-		},
+// compile returns the chain of r, which has been configured. It changes no state.
+//
+// The layer packages join from the outermost to the innermost, each at the places that package stack lists.
+// Resuming and coalescing come last, since they go by the settings of retries and of the stale cache.
+func (t *Transport) compile(s *service, r *route) *stack.Route {
+	p := &r.policy
+	ch := &stack.Chain{Pattern: r.route.Text, Patience: p.Patience, Base: r.base, Opaque: r.opaque(), Classify: p.Classify}
+	ch.Successor = func(req *http.Request) *stack.Route { return t.successor(s, r, req) }
+	if p.Partition != nil {
+		ch.Partition = func(req *http.Request) *stack.TenantEntry { return t.tenant(s, p.Partition(req)) }
 	}
-	return stack.NewRoute(&s.Service, chain, r.base, p.Classify)
+	t.cache.Join(p.Fallback, ch)
+	ch.AddCall(stack.AtShed, t.controls.shed(p.Priority))
+	stack.NewLayer[stack.Layer[timeout.Config]]().Join(p.Timeout, ch)
+	r.breaker.Join(p.Breaker, ch)
+	for _, l := range r.limits { // a route's come first, so that its flood spends nothing of the host's
+		l.limiter.Join(l.pace, ch)
+		l.bulkhead.Join(l.room, ch)
+	}
+	s.retry.Join(p.Retry, ch)
+	r.balance.Join(p.Balance, ch)
+	stack.NewLayer[stack.Layer[deadline.Config]]().Join(p.Deadline, ch)
+	ch.AddAttempt(stack.AtNumber, numberAttempts(p))
+	s.resume.Join(p.Resume, ch)
+	s.coalesce.Join(p.Coalesce, ch)
+	return stack.NewRoute(&s.Service, ch)
+}
+
+// tenant acquires the tenant of s that has the given key.
+func (t *Transport) tenant(s *service, key string) *stack.TenantEntry {
+	if len(key) > 2*sha256.Size {
+		sum := sha256.Sum256([]byte(key))
+		key = string(sum[:])
+	}
+	if entry := t.tenants.Acquire(stack.TenantKey{Service: &s.Service, Key: key}); entry != nil {
+		return entry
+	}
+	return t.tenants.Add(stack.TenantKey{Service: &s.Service, Key: strings.Clone(key)}, func() *stack.Tenant {
+		tenant := &stack.Tenant{Keyless: key == ""}
+		s.tenants.Of(tenant, func() (none struct{}) { return none })
+		return tenant
+	})
+}
+
+// setMode gives every breaker of s the mode, and returns the states of the host's own before and after.
+func (s *service) setMode(mode breaker.Mode) (from, to transport.BreakerState) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mode = mode
+	for _, route := range s.routes {
+		route.breaker.SetMode(mode)
+	}
+	return s.breaker.SetMode(mode)
 }
 
 func (s *service) policy() *Policy { return &s.plan.Load().policy }
 
-// Pinned implements hosttable.Value.
-func (s *service) Pinned() bool { return s.Named.Load() }
+func (s *service) named() bool { return s.Named.Load() }
 
-// Busy implements hosttable.Value. A response body that holds a slot keeps its host.
-func (s *service) Busy() bool { return s.bulkhead.Stats().InFlight > 0 }
+// busy reports whether a response body still holds a slot of s.
+func (s *service) busy() bool { return s.bulkhead.Stats().InFlight > 0 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/resilienthttp/resilienthttp/degrade"
-	"github.com/resilienthttp/resilienthttp/internal/hosttable"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -37,7 +36,7 @@ type RouteState struct {
 // remembered, sorted by name and port.
 func (t *Transport) Hosts() []HostState {
 	entries := t.hosts.All()
-	slices.SortFunc(entries, func(a, b *hosttable.Entry[*service]) int {
+	slices.SortFunc(entries, func(a, b *host) int {
 		return cmp.Or(cmp.Compare(a.Value.addr.Name, b.Value.addr.Name), cmp.Compare(a.Value.addr.Port, b.Value.addr.Port))
 	})
 	states := make([]HostState, len(entries))
@@ -61,12 +60,12 @@ func (t *Transport) Down() iter.Seq[HostState] {
 }
 
 // mattering yields the hosts that are named or critical.
-func (t *Transport) mattering() iter.Seq[*hosttable.Entry[*service]] {
-	candidates := t.hosts.Pinned
+func (t *Transport) mattering() iter.Seq[*host] {
+	candidates := t.hosts.AllPinned
 	if t.rules.Load().unnamedCritical {
 		candidates = t.hosts.All
 	}
-	return func(yield func(*hosttable.Entry[*service]) bool) {
+	return func(yield func(*host) bool) {
 		for _, e := range candidates() {
 			if h := e.Value; (h.policy().Priority == degrade.Critical || h.Named.Load()) && !yield(e) {
 				return
@@ -86,55 +85,41 @@ func (t *Transport) Policies() map[string]Policy {
 	return policies
 }
 
-func stateOf(e *hosttable.Entry[*service]) HostState {
-	s := HostState{HostStatus: statusOf(e), Port: int(e.Value.addr.Port), Policy: e.Value.policy().clone(), Routes: e.Value.routeStates()}
-	for _, p := range e.Value.allPartitions() {
-		if s.Partitions++; !p.Value.breaker.Closed() {
-			s.PartitionsOpen++
-		}
+func stateOf(e *host) HostState {
+	s := e.Value
+	return HostState{
+		HostStatus: statusOf(e), Port: int(s.addr.Port), Policy: s.policy().clone(), Routes: s.routeStates(),
+		Partitions: len(s.tenants.All()), PartitionsOpen: s.breaker.TenantsOpen(),
 	}
-	return s
 }
 
 func (s *service) routeStates() (states []RouteState) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	routes, partitions := s.plan.Load().routes, s.allPartitions()
+	routes := s.plan.Load().routes
 	for i := 1; i < len(routes); i++ {
 		r := routes[i].Load()
 		if r == nil {
 			continue
 		}
-		gate := &s.scopeOf(r.circuit).breaker
-		state := RouteState{Pattern: r.route.Text, BreakerRule: gate.Rule(), Policy: r.policy.clone()}
-		state.Breaker, _ = gate.Status()
-		if own := r.limits[0]; own.key != "" && !own.room.Disabled {
-			load := own.scope.bulkhead.Stats()
+		state := RouteState{Pattern: r.route.Text, Policy: r.policy.clone()}
+		state.Breaker, _, state.BreakerRule = r.breaker.Status()
+		if own := r.limits[0]; own.scope != s.scope && own.limitsSlots() {
+			load := own.bulkhead.Stats()
 			state.InFlight, state.Queued, state.Slots = load.InFlight, load.Queued, load.Slots
-			for _, p := range partitions {
-				if share := p.Value.routes[own.key]; share != nil {
-					state.Queued += share.bulkhead.Stats().Queued
-				}
-			}
 		}
 		states = append(states, state)
 	}
 	return states
 }
 
-func statusOf(e *hosttable.Entry[*service]) transport.HostStatus {
+func statusOf(e *host) transport.HostStatus {
 	h := e.Value
 	s := transport.HostStatus{Host: h.Name, Named: h.Named.Load(), Latency: h.Evidence.Host().Latency, InFlight: e.Users()}
 	s.Endpoints = h.balance.Status(h.Name)
-	s.Breaker, s.NextProbe = h.breaker.Status()
-	s.BreakerRule = h.breaker.Rule()
+	s.Breaker, s.NextProbe, s.BreakerRule = h.breaker.Status()
 	if !h.policy().Bulkhead.Disabled {
 		load := h.bulkhead.Stats()
 		s.Slots, s.InFlight, s.Queued = load.Slots, load.InFlight, load.Queued
 		s.SlotsRule = h.bulkhead.Rule()
-		for _, p := range h.allPartitions() {
-			s.Queued += p.Value.bulkhead.Stats().Queued
-		}
 	}
 	return s
 }

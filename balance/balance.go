@@ -17,19 +17,19 @@ import (
 type decorator = stack.Decorator
 
 // Transport balances calls to one dependency. It is safe for concurrent use.
-type Transport struct {
-	decorator
-	route *stack.Route
-}
+type Transport struct{ decorator }
 
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	cfg, d := config.Build(DefaultConfig(), edits), stack.Over(next)
-	return &Transport{d, stack.Alone(d, stack.Pair(nil, Layer(cfg, new(State), stack.Base(d))))}
+	t, s, cfg := new(Transport), new(state), config.Build(DefaultConfig(), edits)
+	next = stack.Base(stack.Over(next))
+	s.Configure(cfg, next)
+	stack.Decorate(t, next, stack.RankBalance, func(ch *stack.Chain) { s.Join(cfg, ch) })
+	return t
 }
 
 // RoundTrip sends req to one endpoint. The response's Request keeps the URL of req.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	return t.route.RoundTrip(req)
+	return stack.RoundTrip(t, req)
 }

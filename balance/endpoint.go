@@ -16,7 +16,7 @@ const (
 	longestRest  = 10 * time.Second
 )
 
-// endpoint is where an attempt goes. All but its first three fields are guarded by the State's lock.
+// endpoint is where an attempt goes. All but its first three fields are guarded by the state's lock.
 type endpoint struct {
 	source *source
 	pin    dial.Pin

@@ -8,19 +8,23 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
-// Layer returns the layer that package resilienthttp stacks, or nil if cfg is
-// zero; a program uses [New]. Cfg must be valid. The endpoints of s become those of
-// cfg, and any that were there before keep their health. Names are resolved by base.
-func Layer(cfg Config, s *State, base http.RoundTripper) stack.AttemptLayer {
+func init() { stack.Provide(func() stack.Balancer[Config] { return new(state) }) }
+
+// Configure makes the endpoints those of cfg, which must be valid. Any that were there before keep their health.
+func (s *state) Configure(cfg Config, base http.RoundTripper) {
 	var resolver dial.Resolver
 	if cfg.Spread {
 		resolver = stack.ResolverOf(base)
 	}
-	g := s.configure(cfg, resolver)
-	if g == nil {
-		return nil
+	s.configure(cfg, resolver)
+}
+
+func (s *state) Join(_ Config, ch *stack.Chain) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current != nil {
+		ch.AddAttempt(stack.AtBalance, s.current.layer)
 	}
-	return g.layer
 }
 
 func (g *group) layer(next stack.Sender) stack.Sender {

@@ -103,27 +103,34 @@ func TestWaitForSeveralNamesIsOneShortWait(t *testing.T) {
 	})
 }
 
+func over(state stack.Balancer[balance.Config], cfg balance.Config, base http.RoundTripper) http.RoundTripper {
+	ch := &stack.Chain{Base: base, Classify: transport.Classify}
+	state.Configure(cfg, base)
+	state.Join(cfg, ch)
+	return stack.NewRoute(new(stack.Service), ch)
+}
+
 func TestHealthOutlastsAConfig(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var state balance.State
+		state := stack.NewLayer[stack.Balancer[balance.Config]]()
 		base := stub.Func(func(req *http.Request) (*http.Response, error) {
 			return stub.Status(map[bool]int{true: 503, false: 200}[req.URL.Host == "a"])(req)
 		})
-		route := stack.Alone(stack.Over(base), stack.Pair(nil, balance.Layer(balance.Config{Endpoints: []string{"http://a", "http://b"}}, &state, base)))
+		route := over(state, balance.Config{Endpoints: []string{"http://a", "http://b"}}, base)
 		for range 60 {
 			stub.Get(t.Context(), route, stub.URL)
 		}
-		balance.Layer(balance.Config{Endpoints: []string{"http://c", "http://a", "http://A/"}}, &state, base)
+		state.Configure(balance.Config{Endpoints: []string{"http://c", "http://a", "http://A/"}}, base)
 		assert.Equal(t, []transport.EndpointStatus{{Endpoint: "http://c"}, {Endpoint: "http://a", Resting: true}}, state.Status(""))
 	})
 }
 
 func TestHealthOutlastsALookup(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var state balance.State
+		state := stack.NewLayer[stack.Balancer[balance.Config]]()
 		base := &pinning{addrs: []string{"a", "dead"}}
 		cfg := balance.Config{Spread: true, Endpoints: []string{"http://a.test"}}
-		route := stack.Alone(stack.Over(base), stack.Pair(nil, balance.Layer(cfg, &state, base)))
+		route := over(state, cfg, base)
 		for range 60 {
 			stub.Get(t.Context(), route, stub.URL)
 		}
@@ -134,15 +141,15 @@ func TestHealthOutlastsALookup(t *testing.T) {
 		assert.Equal(t, []transport.EndpointStatus{{Endpoint: "a"}, {Endpoint: "dead", Resting: true}}, state.Status(""))
 
 		cfg.Spread = false
-		balance.Layer(cfg, &state, base)
+		state.Configure(cfg, base)
 		assert.Equal(t, []transport.EndpointStatus{{Endpoint: "http://a.test"}}, state.Status(""), "the addresses go with Spread")
 	})
 }
 
 func TestEndpointCanBecomeABackup(t *testing.T) {
-	var state balance.State
-	balance.Layer(balance.Config{Endpoints: urls("a"), Backup: urls("b")}, &state, well)
-	balance.Layer(balance.Config{Endpoints: urls("b"), Backup: urls("a")}, &state, well)
+	state := stack.NewLayer[stack.Balancer[balance.Config]]()
+	state.Configure(balance.Config{Endpoints: urls("a"), Backup: urls("b")}, well)
+	state.Configure(balance.Config{Endpoints: urls("b"), Backup: urls("a")}, well)
 	assert.Equal(t, []transport.EndpointStatus{{Endpoint: "http://b"}, {Endpoint: "http://a", Backup: true}}, state.Status(""))
 }
 

@@ -12,10 +12,8 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// State is one host's endpoints and their health, which outlast any Config.
-// Package resilienthttp keeps one for each host; a program uses [New]. The zero
-// value is ready for [Layer].
-type State struct {
+// state is one host's endpoints and their health, and the package's [stack.Balancer].
+type state struct {
 	mu      sync.Mutex // guards every group, source and endpoint of the host
 	picks   int        // attempts so far
 	current *group     // nil if the host is not balanced
@@ -23,7 +21,7 @@ type State struct {
 
 // group is the endpoints under one Config.
 type group struct {
-	*State
+	*state
 	resolver dial.Resolver // nil unless names are spread
 	sources  []*source
 
@@ -36,20 +34,20 @@ type group struct {
 // source is one listed URL, with an endpoint for each address that it is spread over, or else just one.
 type source struct {
 	location
-	state     *State
+	state     *state
 	backup    bool
 	endpoints []*endpoint
 	lookup    lookup
 }
 
-func (s *State) configure(cfg Config, resolver dial.Resolver) *group {
+func (s *state) configure(cfg Config, resolver dial.Resolver) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(cfg.Endpoints)+len(cfg.Backup) == 0 && resolver == nil {
 		s.current = nil
-		return nil
+		return
 	}
-	g := &group{State: s, resolver: resolver}
+	g := &group{state: s, resolver: resolver}
 	var before []*source
 	if s.current != nil && (s.current.resolver == nil) == (resolver == nil) {
 		before = s.current.sources
@@ -63,7 +61,6 @@ func (s *State) configure(cfg Config, resolver dial.Resolver) *group {
 	}
 	g.list()
 	s.current = g
-	return g
 }
 
 // add adds a source, unless it is listed twice. A source that is in before is reused, with its health.
@@ -71,7 +68,7 @@ func (g *group) add(l location, backup bool, before []*source) {
 	if slices.ContainsFunc(g.sources, func(s *source) bool { return s.location == l }) {
 		return
 	}
-	s := &source{location: l, state: g.State, backup: backup}
+	s := &source{location: l, state: g.state, backup: backup}
 	s.spreadOver(nil)
 	if i := slices.IndexFunc(before, func(s *source) bool { return s.location == l && s.backup == backup }); i >= 0 {
 		s = before[i]
@@ -110,7 +107,7 @@ func (e *endpoint) name(host string) string {
 }
 
 // Status returns a snapshot of the endpoints of the host with the given name.
-func (s *State) Status(host string) (all []transport.EndpointStatus) {
+func (s *state) Status(host string) (all []transport.EndpointStatus) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.current == nil {

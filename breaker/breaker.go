@@ -70,27 +70,28 @@ type decorator = stack.Decorator
 // Transport is a circuit breaker for one dependency. It is safe for concurrent use.
 type Transport struct {
 	decorator
-	route *stack.Route
-	state *State
+	state *state
 }
 
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	cfg, d, s := config.Build(DefaultConfig(), edits), stack.Over(next), new(State)
-	pace, admit, watchFirst := Layers(cfg, s)
-	return &Transport{d, stack.Alone(d, stack.Pair(stack.Nest(pace, admit), watchFirst)), s}
+	t, cfg := &Transport{state: new(state)}, config.Build(DefaultConfig(), edits)
+	t.state.Configure(cfg)
+	stack.Decorate(t, next, stack.RankBreaker, func(ch *stack.Chain) { t.state.Join(cfg, ch) })
+	return t
 }
 
 // RoundTrip sends req, or fails with a [*transport.RejectedError] around [ErrOpen].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	return t.route.RoundTrip(req)
+	return stack.RoundTrip(t, req)
 }
 
 // State returns the breaker's state, and when it will next let a call probe.
 // That time is zero while it is closed or forced open.
 func (t *Transport) State() (state transport.BreakerState, nextProbe time.Time) {
-	return t.state.Status()
+	state, nextProbe, _ = t.state.Status()
+	return state, nextProbe
 }
 
 // SetMode forces the breaker open or closed, or releases it with Automatic. A

@@ -7,7 +7,7 @@ import (
 )
 
 // A circuit decides which calls pass. It is [automatic], [classic] or [forced].
-// The methods of a circuit and of its tickets run under the State's lock.
+// The methods of a circuit and of its tickets run under the state's lock.
 type circuit interface {
 	// admit lets c pass, or returns a denial. The ticket is nil if the outcome of c counts for nothing.
 	// Again says that c has been denied before. WaitsUntil is the end of its MaxWait or patience, or zero.

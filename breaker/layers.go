@@ -13,24 +13,35 @@ import (
 // errOpenedMeanwhile sends a call back from watchFirst to admit.
 var errOpenedMeanwhile = errors.New("breaker: opened while the call was queued")
 
-// Layers makes s adopt cfg, and returns its layers.
+// Join adds three layers.
 //
-//   - Pace goes above any fallback, and keeps a refusal from coming back too soon.
+//   - PaceRefusals goes above any fallback, and keeps a refusal from coming back too soon.
 //   - Admit lets each call pass or refuses it, and counts its outcome.
 //   - WatchFirst sees each call's first attempt. It sends the call back to admit if the breaker opened
 //     while the call was in a queue, and tells an automatic circuit how the attempt went.
-func Layers(cfg Config, s *State) (pace, admit stack.CallLayer, watchFirst stack.AttemptLayer) {
-	s.configure(cfg)
+func (s *state) Join(cfg Config, ch *stack.Chain) {
 	if cfg.Disabled {
-		return nil, nil, nil
+		return
 	}
 	l := &layers{cfg, s}
-	return paceRefusals, l.admit, l.watchFirst
+	ch.AddCall(stack.AtPaceRefusals, paceRefusals)
+	ch.AddCall(stack.AtBreaker, l.admit)
+	ch.AddAttempt(stack.AtWatchFirst, l.watchFirst)
+	ch.Closed = func(tenant *stack.Tenant) bool { return s.of(tenant).Closed() }
+	ch.LongestWait = max(ch.LongestWait, cfg.MaxWait)
 }
 
 type layers struct {
 	cfg   Config
-	state *State
+	state *state
+}
+
+// of returns the layers over the breaker of a call's tenant, which may be nil.
+func (l *layers) of(tenant *stack.Tenant) *layers {
+	if tenant == nil {
+		return l
+	}
+	return &layers{l.cfg, l.state.of(tenant)}
 }
 
 // admission is what a call has been given by the breaker.
@@ -43,6 +54,7 @@ type admission struct {
 // admit runs a call if the breaker lets it pass, and counts its outcome.
 func (l *layers) admit(next stack.Caller) stack.Caller {
 	pass := func(c stack.Call) (r stack.Result) {
+		l := l.of(c.Tenant)
 		var a admission
 		defer l.count(&c, &a, &r) // r is zero after a panic
 		if held := l.ask(&c, false, &a); held != nil {
@@ -63,11 +75,12 @@ func (l *layers) admit(next stack.Caller) stack.Caller {
 }
 
 func (l *layers) watchFirst(next stack.Sender) stack.Sender {
-	s := l.state
 	return func(a stack.Attempt) (r stack.Result) {
 		if a.Extra {
 			return next(a)
 		}
+		l := l.of(a.Tenant)
+		s := l.state
 		if !a.Probe && !s.Closed() {
 			return stack.Result{Err: errOpenedMeanwhile}
 		}

@@ -11,9 +11,10 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// State is one host's breaker, which outlasts any Config. Package resilienthttp
-// keeps one for each host; a program uses [New]. The zero value is ready for [Layers].
-type State struct {
+// state is the breaker of one host, route or tenant, and the package's [stack.Breaker].
+type state struct {
+	tenants stack.PerTenant[*state]
+
 	blocking atomic.Bool            // the breaker is not closed, and does more than observe
 	outage   atomic.Pointer[outage] // of an automatic circuit, if it has one; its fields need mu
 	doubt    stack.Doubt
@@ -27,32 +28,49 @@ type State struct {
 	changed  chan struct{}          // closed when a waiting call should ask again; nil if none waits
 }
 
-// Status returns the breaker's state, and when it will next let a call probe.
-func (s *State) Status() (state transport.BreakerState, nextProbe time.Time) {
+func init() { stack.Provide(func() stack.Breaker[Config, Mode] { return new(state) }) }
+
+// of returns the breaker for a call of the given tenant, which may be nil.
+func (s *state) of(tenant *stack.Tenant) *state {
+	if tenant == nil || tenant.Keyless {
+		return s
+	}
+	return s.tenants.Of(tenant, func() *state {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		own := &state{mode: s.mode}
+		own.Configure(s.cfg)
+		return own
+	})
+}
+
+func (s *state) TenantsOpen() (open int) {
+	for _, own := range s.tenants.All() {
+		if !own.Closed() {
+			open++
+		}
+	}
+	return open
+}
+
+func (s *state) Status() (state transport.BreakerState, nextProbe time.Time, why transport.Rule) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	state, at := s.circuit.status()
 	if at != mono.Never {
 		nextProbe = time.Now().Add(mono.Until(at))
 	}
-	return state, nextProbe
-}
-
-// Rule returns why the breaker is not closed, or no rule if it is.
-func (s *State) Rule() transport.Rule {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if state, _ := s.circuit.status(); state == transport.BreakerClosed {
-		return transport.Rule{}
+	if state != transport.BreakerClosed {
+		why = s.circuit.rule()
 	}
-	return s.circuit.rule()
+	return state, nextProbe, why
 }
 
 // Closed reports whether calls and their retries pass freely.
-func (s *State) Closed() bool { return !s.blocking.Load() }
+func (s *state) Closed() bool { return !s.blocking.Load() }
 
 // Refusing reports whether the breaker is not closed, and no probe is due.
-func (s *State) Refusing() bool {
+func (s *state) Refusing() bool {
 	if s.Closed() {
 		return false
 	}
@@ -63,7 +81,8 @@ func (s *State) Refusing() bool {
 }
 
 // SetMode sets who decides the state, and returns the states before and after.
-func (s *State) SetMode(mode Mode) (from, to transport.BreakerState) {
+func (s *state) SetMode(mode Mode) (from, to transport.BreakerState) {
+	defer s.eachTenant(func(own *state) { own.SetMode(mode) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if from = s.state; mode != s.mode {
@@ -74,8 +93,9 @@ func (s *State) SetMode(mode Mode) (from, to transport.BreakerState) {
 	return from, s.state
 }
 
-// configure adopts cfg. A breaker that is not closed keeps its old numbers until it closes.
-func (s *State) configure(cfg Config) {
+// Configure adopts cfg. A breaker that is not closed keeps its old numbers until it closes.
+func (s *state) Configure(cfg Config) {
+	defer s.eachTenant(func(own *state) { own.Configure(cfg) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.outdated = s.outdated || cfg != s.cfg
@@ -86,8 +106,15 @@ func (s *State) configure(cfg Config) {
 	s.settle()
 }
 
+// eachTenant passes on a change that s has made already, so a tenant that is added meanwhile cannot miss it.
+func (s *state) eachTenant(change func(*state)) {
+	for _, own := range s.tenants.All() {
+		change(own)
+	}
+}
+
 // reset replaces the circuit with a new one for the present mode and Config.
-func (s *State) reset() {
+func (s *state) reset() {
 	s.outdated = false
 	switch {
 	case s.mode == ForcedOpen && !s.cfg.Disabled:
@@ -102,7 +129,7 @@ func (s *State) reset() {
 }
 
 // unlock publishes the circuit's state and releases s.mu. It returns the change of state to report, or nil.
-func (s *State) unlock() (change *transport.Event) {
+func (s *state) unlock() (change *transport.Event) {
 	from := s.state
 	s.settle()
 	if from != s.state {
@@ -120,7 +147,7 @@ func note(service *stack.Service, req *http.Request, change *transport.Event) {
 }
 
 // settle publishes the circuit's state, and wakes the waiting calls if that has changed.
-func (s *State) settle() {
+func (s *state) settle() {
 	state, _ := s.circuit.status()
 	if state != s.state {
 		s.state = state
@@ -141,10 +168,10 @@ func (s *State) settle() {
 	}
 }
 
-func (s *State) onlyObserves() bool { return s.cfg.ObserveOnly && s.mode != ForcedOpen }
+func (s *state) onlyObserves() bool { return s.cfg.ObserveOnly && s.mode != ForcedOpen }
 
 // wake has the calls that watch the breaker ask again.
-func (s *State) wake() {
+func (s *state) wake() {
 	if s.changed != nil {
 		close(s.changed)
 		s.changed = nil

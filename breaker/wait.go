@@ -36,7 +36,7 @@ func shortOfTime(c *stack.Call, cutoff mono.Time) bool {
 // of a line goes as the next probe. The calls that cannot be resent give way, so they have a line of their own.
 type lines struct{ usual, lastChance stack.Line }
 
-// of returns the line for c. The State's lock must be held.
+// of returns the line for c. The state's lock must be held.
 func (l *lines) of(c *stack.Call) stack.Line {
 	if l.usual == nil {
 		l.usual, l.lastChance = stack.NewLine(), stack.NewLine()
@@ -47,7 +47,7 @@ func (l *lines) of(c *stack.Call) stack.Line {
 	return l.usual
 }
 
-// hold is a denial, with all else that the call needs in order to wait outside the State's lock.
+// hold is a denial, with all else that the call needs in order to wait outside the state's lock.
 type hold struct {
 	denial
 	rule     transport.Rule

@@ -36,8 +36,7 @@ type decorator = stack.Decorator
 // Transport is a bulkhead for one dependency. It is safe for concurrent use.
 type Transport struct {
 	decorator
-	route *stack.Route
-	state *State
+	state *state
 }
 
 // Stats is a snapshot of a bulkhead.
@@ -50,8 +49,10 @@ type Stats struct {
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	cfg, d, s := config.Build(DefaultConfig(), edits), stack.Over(next), new(State)
-	return &Transport{d, stack.Alone(d, stack.Pair(Layers(cfg, s))), s}
+	t, cfg := &Transport{state: new(state)}, config.Build(DefaultConfig(), edits)
+	t.state.Configure(cfg)
+	stack.Decorate(t, next, stack.RankBulkhead, func(ch *stack.Chain) { t.state.Join(cfg, ch) })
+	return t
 }
 
 // RoundTrip sends req once a slot is free, or fails with the context's cause or
@@ -62,7 +63,7 @@ func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 // seconds, or one of unknown length that has been quiet for as long, gives its slot
 // to a waiter and stays readable.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	return t.route.RoundTrip(req)
+	return stack.RoundTrip(t, req)
 }
 
 // Stats returns the bulkhead's present load.

@@ -13,55 +13,58 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// State is one host's limits and queues, or one tenant's, which outlast any Config. Package
-// resilienthttp keeps them; a program uses [New]. The zero value is ready for [Layers] or [Share].
-type State struct {
+// state is the limits and queues of one host or route, and the package's [stack.Bulkhead].
+type state struct {
 	slots     slots
 	leases    leases
 	automatic automatic
 	// sent and ended count attempts, so their difference is the number on the wire.
 	sent, ended atomic.Int64
 
-	tenants *tenants              // of a host, once it has any
-	share   atomic.Pointer[share] // of a tenant
+	tenants tenants
 }
 
-// Layers makes s adopt cfg, and returns the layer that takes each call through
-// the limits and the layer that measures each attempt for the automatic one.
-func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts stack.AttemptLayer) {
-	if cfg.Disabled {
-		s.configure(Config{MaxConcurrent: math.MaxInt}) // so that TryAcquire always succeeds
-		return nil, nil
-	}
-	s.configure(cfg)
-	calls = occupy(cfg, &s.slots, &s.leases, &s.automatic)
-	if !cfg.isAutomatic() {
-		return calls, nil
-	}
-	return stack.Nest(s.admit(cfg), calls), s.measure
-}
+func init() { stack.Provide(func() stack.Bulkhead[Config, Stats] { return new(state) }) }
 
-// configure adopts cfg. Slots in use stay in use.
-func (s *State) configure(cfg Config) {
+// Configure adopts cfg. Slots in use stay in use.
+func (s *state) Configure(cfg Config) {
+	if cfg.Disabled { // let go the calls that wait under an earlier Config
+		cfg = Config{MaxConcurrent: math.MaxInt}
+	}
 	s.automatic.configure(cfg)
 	s.slots.resize(cfg.hardLimit(), cfg.hardRule())
 }
 
-// Stats returns the present load.
-func (s *State) Stats() Stats {
-	if share := s.share.Load(); share != nil {
-		return share.stats()
+// Join takes each call through its tenant's share, the automatic limit and the hard limit.
+func (s *state) Join(cfg Config, ch *stack.Chain) {
+	if cfg.Disabled {
+		return
 	}
+	if ch.Partition != nil {
+		fixed := cfg
+		fixed.MaxConcurrent = cfg.hardLimit() // a share is waited for as a limit that the user has set
+		ch.AddCall(stack.AtQueues, s.occupy(fixed, s.shareOf, func() int { return 0 }))
+	}
+	if cfg.isAutomatic() {
+		ch.AddCall(stack.AtQueues, s.admit(cfg))
+		ch.AddAttempt(stack.AtMeasureLoad, s.measure)
+	}
+	ch.AddCall(stack.AtQueues, s.occupy(cfg, func(*stack.Tenant) limit { return &s.slots }, func() int { return s.automatic.stats().Queued }))
+	ch.Slots = append(ch.Slots, s)
+}
+
+// Stats returns the present load.
+func (s *state) Stats() Stats {
 	s.leases.sweep() // an abandoned body must not make its host look busy for ever
 	hard, automatic := s.slots.stats(), s.automatic.stats()
-	return Stats{Slots: automatic.Slots, InFlight: hard.InFlight, Queued: hard.Queued + automatic.Queued}
+	return Stats{Slots: automatic.Slots, InFlight: hard.InFlight, Queued: hard.Queued + automatic.Queued + s.tenants.queued()}
 }
 
 // Rule returns what has set the present limit.
-func (s *State) Rule() transport.Rule { return s.automatic.rule() }
+func (s *state) Rule() transport.Rule { return s.automatic.rule() }
 
 // TryAcquire takes a slot for a hedge, if one is free and no call is waiting.
-func (s *State) TryAcquire() bool {
+func (s *state) TryAcquire() bool {
 	if !s.automatic.tryAcquire() {
 		return false
 	}
@@ -73,14 +76,14 @@ func (s *State) TryAcquire() bool {
 }
 
 // Release gives back a slot from TryAcquire.
-func (s *State) Release() {
+func (s *state) Release() {
 	s.slots.release()
 	s.automatic.release()
 }
 
 // admit returns the layer that keeps to the automatic limit. A long poll is
 // exempt, since it keeps the host no busier than an idle connection does.
-func (s *State) admit(cfg Config) stack.CallLayer {
+func (s *state) admit(cfg Config) stack.CallLayer {
 	return func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) stack.Result {
 			if c.Polls {
@@ -98,15 +101,16 @@ func (s *State) admit(cfg Config) stack.CallLayer {
 }
 
 // occupy returns the layer that runs each call in one of the slots, which then stays with the response body.
-func occupy(cfg Config, slots limit, leases *leases, beside *automatic) stack.CallLayer {
-	await := func(c *stack.Call, w *wait) bool {
+func (s *state) occupy(cfg Config, slotsOf func(*stack.Tenant) limit, queuedElsewhere func() int) stack.CallLayer {
+	leases := &s.leases
+	await := func(c *stack.Call, slots limit, w *wait) bool {
 		leases.sweep()
 		leases.addWaiters(+1)
 		defer leases.addWaiters(-1)
-		return w.acquire(*c, slots, &cfg, beside.stats().Queued)
+		return w.acquire(*c, slots, &cfg, queuedElsewhere())
 	}
 	// A failure that a layer above may repeat gets no lease, or its own retry would wait for that slot.
-	handOn := func(c *stack.Call, r *stack.Result) {
+	handOn := func(c *stack.Call, slots limit, r *stack.Result) {
 		if repeated := c.Repeater != nil && stack.MayPass(r.Class); r.Body == body.Ordinary && !repeated {
 			leases.grant(slots, c, r, r.Ended)
 		} else {
@@ -116,13 +120,14 @@ func occupy(cfg Config, slots limit, leases *leases, beside *automatic) stack.Ca
 	return func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) (r stack.Result) {
 			var w wait
-			if !slots.tryAcquire() && !await(&c, &w) {
+			slots := slotsOf(c.Tenant)
+			if !slots.tryAcquire() && !await(&c, slots, &w) {
 				return w.refuse(&c)
 			}
 			if c.Polls && body.IsRPC(c.Req) {
 				defer leases.grant(slots, &c, nil, mono.Now()).release()
 			} else {
-				defer handOn(&c, &r) // r is zero after a panic
+				defer handOn(&c, slots, &r) // r is zero after a panic
 			}
 			w.note(&c)
 			return next(c)
@@ -131,7 +136,7 @@ func occupy(cfg Config, slots limit, leases *leases, beside *automatic) stack.Ca
 }
 
 // measure tells the controller how each attempt went.
-func (s *State) measure(next stack.Sender) stack.Sender {
+func (s *state) measure(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) (r stack.Result) {
 		if a.Polls {
 			return next(a)

@@ -8,35 +8,39 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// Share returns the layer that keeps one tenant to its share of the slots that whole has under cfg.
-// Package resilienthttp uses it for Policy.Partition. Do not call it concurrently for one state.
-//
-// A tenant may hold four fifths of the slots that the others leave, and always one.
+// shareOf returns the limit that keeps a tenant to its fair share of the slots, which is at least one.
 // Of 20 slots, one flood gets 16 and two get about 9 each, so a newcomer finds room.
-func Share(cfg Config, whole, own *State) stack.CallLayer {
-	if cfg.Disabled {
-		return nil
-	}
-	if whole.tenants == nil {
-		whole.tenants = &tenants{whole: whole, waiting: map[*share]int{}}
-		whole.slots.onFreed(whole.tenants.widen)
-		whole.automatic.onRaised(whole.tenants.widen)
-	}
-	s := own.share.Load()
-	if s == nil || s.tenants != whole.tenants { // a route that a reload has put back starts afresh
-		s = &share{tenants: whole.tenants}
-		own.share.Store(s)
-	}
-	cfg.MaxConcurrent = cfg.hardLimit() // a share is waited for as a limit that the user has set
-	return occupy(cfg, s, &whole.leases, &own.automatic)
+func (s *state) shareOf(tenant *stack.Tenant) limit {
+	t := &s.tenants
+	t.started.Do(func() {
+		t.mu.Lock()
+		t.whole, t.waiting = s, map[*share]int{}
+		t.mu.Unlock()
+		s.slots.onFreed(t.widen)
+		s.automatic.onRaised(t.widen)
+	})
+	return t.shares.Of(tenant, func() *share { return &share{tenants: t} })
 }
 
 // tenants is the shares of one bulkhead. Its lock guards them too, and is taken before that of any slots or automatic.
 type tenants struct {
+	started sync.Once
+	shares  stack.PerTenant[*share]
+
 	mu      sync.Mutex
-	whole   *State
+	whole   *state
 	claimed int            // the sum over the shares
 	waiting map[*share]int // how many calls wait for each share that is full
+}
+
+// queued returns how many calls wait for their tenant's share.
+func (t *tenants) queued() (calls int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for s := range t.waiting {
+		calls += s.stats().Queued
+	}
+	return calls
 }
 
 // widen offers the slots that have come free to the tenants that wait.
@@ -115,7 +119,7 @@ func (s *share) release() {
 // fit sets the share to four fifths of what the other tenants leave.
 func (s *share) fit() {
 	left := s.tenants.unclaimed() + s.claimed
-	s.resize(max(int(0.8*float64(left)), 1), transport.RuleShare)
+	s.resize(max(int(stack.FairShare(float64(left))), 1), transport.RuleShare)
 	s.recount()
 }
 

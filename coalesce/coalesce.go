@@ -27,9 +27,9 @@ type Config struct {
 	Enabled bool
 }
 
-// State is one host's requests that can still be joined, and what it has learned of its
-// pages. Package resilienthttp keeps one for each host. The zero value is ready for [Layer].
-type State struct {
+// state is one host's requests that can still be joined, and what it has learned of its pages.
+// It is the package's [stack.Layer].
+type state struct {
 	mu      sync.Mutex
 	flights map[key]*flight
 	hints   hints
@@ -44,7 +44,8 @@ type page struct {
 // key is what calls must have in common to share a request.
 type key struct {
 	page
-	layer             *layer          // which stands for the policy
+	layer             *layer // which stands for the policy
+	tenant            *stack.Tenant
 	writes            uint64          // so that no call joins a request from before the latest write
 	varied            identity.Digest // of the headers that the page's hint names
 	patience          time.Duration
@@ -53,16 +54,16 @@ type key struct {
 	maxAttempts       int
 }
 
-// Layer returns the layer that package resilienthttp stacks, or nil if cfg is not enabled.
-func Layer(cfg Config, s *State, callers identity.Rule) stack.CallLayer {
-	if !cfg.Enabled {
-		return nil
+func init() { stack.Provide(func() stack.Layer[Config] { return new(state) }) }
+
+func (s *state) Join(cfg Config, ch *stack.Chain) {
+	if cfg.Enabled {
+		ch.AddCall(stack.AtCoalesce, func(next stack.Caller) stack.Caller { return (&layer{s, ch.Callers, next}).call })
 	}
-	return func(next stack.Caller) stack.Caller { return (&layer{s, callers, next}).call }
 }
 
 type layer struct {
-	*State
+	*state
 	callers identity.Rule
 	next    stack.Caller
 }
@@ -75,7 +76,7 @@ func (l *layer) call(c stack.Call) stack.Result {
 	if !mayJoin(c, id) {
 		return l.next(c)
 	}
-	k := key{layer: l, writes: c.Service.Writes.Load(), patience: c.Patience, resendsHangs: c.Patience > 0 && c.Automatic > 0}
+	k := key{layer: l, tenant: c.Tenant, writes: c.Service.Writes.Load(), patience: c.Patience, resendsHangs: c.Patience > 0 && c.Automatic > 0}
 	k.page = page{request: l.callers.Key(id, c.Req), conditions: id.Conditions(), replaced: c.Replaced}
 	k.attempt, k.bodyIdle, k.maxAttempts = c.Options.Attempt, c.Options.BodyIdle, c.Options.MaxAttempts
 	f, leads := l.join(c, id, k)

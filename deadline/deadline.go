@@ -19,40 +19,41 @@ import (
 type decorator = stack.Decorator
 
 // Transport tells one dependency how long its caller will wait. It is safe for concurrent use.
-type Transport struct {
-	decorator
-	route *stack.Route
-}
+type Transport struct{ decorator }
 
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. To call it is to opt in, so the edits
 // find Enabled set. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	cfg := DefaultConfig()
+	t, cfg := new(Transport), DefaultConfig()
 	cfg.Enabled = true
-	cfg, d := config.Build(cfg, edits), stack.Over(next)
-	return &Transport{d, stack.Alone(d, stack.Pair(nil, Layer(cfg)))}
+	cfg = config.Build(cfg, edits)
+	stack.Decorate(t, next, stack.RankDeadline, func(ch *stack.Chain) { stateless{}.Join(cfg, ch) })
+	return t
 }
 
 // RoundTrip sends req with the time left on its context, or as it is if that has
 // no deadline. If req has the header already, the shorter time is sent.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	return t.route.RoundTrip(req)
+	return stack.RoundTrip(t, req)
 }
 
-// Layer returns the layer that package resilienthttp stacks; a program uses [New].
-// It runs for each attempt, after every wait, so the time that it sends is current.
-func Layer(cfg Config) stack.AttemptLayer {
+// stateless is the package's [stack.Layer].
+type stateless struct{}
+
+func init() { stack.Provide(func() stack.Layer[Config] { return stateless{} }) }
+
+func (stateless) Join(cfg Config, ch *stack.Chain) {
 	if !cfg.Enabled {
-		return nil
+		return
 	}
 	name := cfg.Header.canonical()
-	return func(next stack.Sender) stack.Sender {
+	ch.AddAttempt(stack.AtDeadline, func(next stack.Sender) stack.Sender {
 		return func(a stack.Attempt) stack.Result {
 			a.Req = name.announce(a.Req)
 			return next(a)
 		}
-	}
+	})
 }
 
 // announce returns req with the time left on its context, if that has a deadline.

@@ -18,20 +18,18 @@ import (
 type decorator = stack.Decorator
 
 // Transport gives fallback answers for one dependency. It is safe for concurrent use.
-type Transport struct {
-	decorator
-	route *stack.Route
-}
+type Transport struct{ decorator }
 
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	cfg, d := config.Build(DefaultConfig(), edits), stack.Over(next)
-	return &Transport{d, stack.Alone(d, stack.Calls(Layers(cfg, new(State), stack.Opaque(stack.Base(d)))))}
+	t, s, cfg := new(Transport), new(state), config.Build(DefaultConfig(), edits)
+	stack.Decorate(t, next, stack.RankFallback, func(ch *stack.Chain) { s.Join(cfg, ch) })
+	return t
 }
 
 // RoundTrip sends req. After a failure or a refusal it returns the stale copy,
 // or else the answer of Respond, or else the original result.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	return t.route.RoundTrip(req)
+	return stack.RoundTrip(t, req)
 }

@@ -13,32 +13,25 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// State is the stale cache, which outlasts any Config. Package resilienthttp keeps
-// one for all of a client's hosts; a program uses [New]. The zero value is empty.
-type State struct{ store cache.Store }
+// state is the stale cache, and the package's [stack.Cache]. The zero value is empty.
+type state struct{ store cache.Store }
 
-// Size returns what the cache holds. The bytes include recordings and bookkeeping.
-func (s *State) Size() (bytes, entries int) { return s.store.Size() }
+func init() { stack.Provide(func() stack.Cache[Config] { return new(state) }) }
 
-// Layers returns the layer that runs cfg.Respond, and the layer below it that runs
-// the stale cache. Opaque says that the transport underneath may add credentials.
-func Layers(cfg Config, s *State, opaque bool) (respond, stale stack.CallLayer) {
+func (s *state) Size() (bytes, entries int) { return s.store.Size() }
+
+// Join adds the layer that runs cfg.Respond, and below it the layer that runs the stale cache.
+func (s *state) Join(cfg Config, ch *stack.Chain) {
+	ch.Callers = identity.Rule{Owner: cfg.Key, Opaque: ch.Opaque, Vouched: cfg.MaxStale > 0}
 	if cfg.Disabled {
-		return nil, nil
+		return
 	}
 	if cfg.Respond != nil {
-		respond = cfg.Respond.layer
+		ch.AddCall(stack.AtFallback, cfg.Respond.layer)
 	}
 	if cfg.MaxStale != 0 {
-		stale = (&keeper{cfg.MaxStale, &s.store, Callers(cfg, opaque)}).layer
+		ch.AddCall(stack.AtFallback, (&keeper{cfg.MaxStale, &s.store, ch.Callers}).layer)
 	}
-	return respond, stale
-}
-
-// Callers returns the rule by which cfg tells callers apart, which package
-// resilienthttp uses for coalescing too.
-func Callers(cfg Config, opaque bool) identity.Rule {
-	return identity.Rule{Owner: cfg.Key, Opaque: opaque, Vouched: cfg.MaxStale > 0}
 }
 
 // keeper runs the stale cache under one Config.

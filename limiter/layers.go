@@ -9,74 +9,96 @@ import (
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
-// Shared is what the limiters of one client's hosts have in common. Package
-// resilienthttp keeps one; a program uses [New]. The zero value is ready for use.
-type Shared struct {
+// shared is what the limiters of one client's hosts have in common.
+type shared struct {
 	quotas   follow.Table
 	bookings atomic.Int64 // under way
 }
 
-// State is what one host's limiter has spent and learned, which outlasts any Config.
-// Package resilienthttp keeps one for each host; a program uses [New]. The zero value
-// is ready for [Layers].
-type State struct {
-	// Shared may be set before the first call of Layers. If it is nil, the host shares nothing.
-	Shared *Shared
+// state is what the limiter of one host or route has spent and learned, and the package's [stack.Limiter].
+type state struct {
+	shared *shared
 
 	// Each part is made when a Config first needs it, and stays while later Configs
 	// do not, so switching a limit off and on refunds nothing.
 	local  *pace.State
 	fleet  *fleet.State
 	follow *follow.State
-	share  *share // of a partition
-	used   *usage // by all the partitions of a host
+	used   *usage // by all the tenants
+	shares stack.PerTenant[*share]
 }
 
-// Limit is one of the limits that each attempt must pass. Package resilienthttp gives them to [Attempts].
-type Limit = pace.Limit
+func init() { stack.Provide(func() stack.Limiter[Config] { return &state{shared: new(shared)} }) }
 
-// Attempts returns the layer that keeps attempts within all of limits at the moment
-// when they leave, or nil if there are none. A route's limits must come before its host's.
-func Attempts(limits ...Limit) stack.AttemptLayer { return pace.Attempts(limits...) }
+func (s *state) Sibling() stack.Limiter[Config] { return &state{shared: s.shared} }
 
-// Layers makes s adopt cfg, and returns its call layer and its limits on attempts. Both
-// are nil if cfg limits nothing.
-//
-// Layers built earlier over s may still be in use. They keep their MaxWait, QuotaKey
-// and Store, but their requests are counted against cfg's limits from now on. So a
-// state serves one set of limits at a time. Do not call this function concurrently for one state.
-func Layers(cfg Config, s *State) (calls stack.CallLayer, attempts []Limit) {
+// Configure adopts cfg. Chains that were joined earlier keep their MaxWait, QuotaKey
+// and Store, but their requests are counted against cfg's limits from now on.
+func (s *state) Configure(cfg Config) {
 	if cfg.Disabled {
-		return nil, nil
+		return
 	}
-	add := func(layer stack.CallLayer, limit Limit) {
-		calls, attempts = stack.Nest(calls, layer), append(attempts, limit)
-	}
-	if cfg.FollowServer { // first, so that a call whose quota is empty spends nothing of the host's limits
-		if s.follow == nil {
-			s.follow = follow.NewState(&s.shared().quotas)
-		}
-		add(follow.Layers(cfg.QuotaKey, cfg.MaxWait, s.follow))
+	if cfg.FollowServer && s.follow == nil {
+		s.follow = follow.NewState(&s.shared.quotas)
 	}
 	switch {
 	case cfg.Rate == 0 && len(cfg.Windows) == 0:
+		return
 	case cfg.Fleet.Store != nil:
 		if s.fleet == nil {
-			s.fleet = fleet.NewState(&s.shared().bookings)
+			s.fleet = fleet.NewState(&s.shared.bookings)
 		}
-		add(fleet.Layers(cfg.fleet(), s.fleet))
+		s.fleet.Set(cfg.fleet())
 	default:
 		if s.local == nil {
 			s.local = pace.NewState(nil)
 		}
-		add(pace.Layers(cfg.limits(), cfg.MaxWait, s.local))
+		s.local.Set(cfg.limits())
 	}
-	return calls, attempts
+	if s.used == nil {
+		s.used = new(usage)
+	}
+	s.used.set(cfg.limits())
+	for _, own := range s.shares.All() {
+		own.set(cfg.limits())
+	}
 }
 
-func (s *State) shared() *Shared {
-	if s.Shared == nil {
-		s.Shared = new(Shared)
+// Join adds a call layer for each of cfg's limits, and adds that limit to those on attempts.
+func (s *state) Join(cfg Config, ch *stack.Chain) {
+	if cfg.Disabled {
+		return
 	}
-	return s.Shared
+	if cfg.MaxWait > pace.DefaultMaxWait {
+		ch.LongestWait = max(ch.LongestWait, cfg.MaxWait)
+	}
+	add := func(layer stack.CallLayer, limit pace.Limit) {
+		ch.AddCall(stack.AtQueues, layer)
+		all, ok := ch.Rates.(*rates)
+		if !ok {
+			all = new(rates)
+			ch.Rates = all
+			ch.AddAttempt(stack.AtPaceAttempts, all.Pace)
+		}
+		*all = append(*all, limit)
+	}
+	limited := cfg.Rate != 0 || len(cfg.Windows) > 0
+	if limited && ch.Partition != nil {
+		add(s.shareLayers(cfg.MaxWait))
+	}
+	if cfg.FollowServer { // before the host's limits, so that a call whose quota is empty spends nothing of them
+		add(follow.Layers(cfg.QuotaKey, cfg.MaxWait, s.follow))
+	}
+	switch {
+	case !limited:
+	case cfg.Fleet.Store != nil:
+		add(fleet.Layers(cfg.fleet(), s.fleet))
+	default:
+		add(pace.Layers(cfg.MaxWait, s.local))
+	}
 }
+
+// rates is the limits that each attempt of a chain must pass, those of a route before those of its host.
+type rates []pace.Limit
+
+func (all *rates) Pace(next stack.Sender) stack.Sender { return pace.Attempts(*all...)(next) }

@@ -13,12 +13,18 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // over returns a transport with cfg's layers over s, as a swap of policy builds it.
-func over(s *State, cfg Config, base http.RoundTripper) http.RoundTripper {
-	calls, attempts := Layers(cfg, s)
-	return stack.Alone(stack.Over(base), stack.Pair(calls, Attempts(attempts...)))
+func over(s *state, cfg Config, base http.RoundTripper) http.RoundTripper {
+	if s.shared == nil {
+		s.shared = new(shared)
+	}
+	ch := &stack.Chain{Base: base, Classify: transport.Classify}
+	s.Configure(cfg)
+	s.Join(cfg, ch)
+	return stack.NewRoute(new(stack.Service), ch)
 }
 
 func answers(rt http.RoundTripper) bool {
@@ -77,7 +83,7 @@ func TestSwapKeepsWhatIsSpent(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var s State
+				var s state
 				rt := over(&s, tt.configs[0], ok)
 				for range 4 {
 					assert.True(t, answers(rt))
@@ -94,7 +100,7 @@ func TestSwapKeepsWhatIsSpent(t *testing.T) {
 
 func TestSwapGivesWaitersTheNewRateAndLeavesTheirMaxWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var s State
+		var s state
 		ok, start := stub.Status(http.StatusOK), time.Now()
 		old := over(&s, Config{Rate: 0.1, MaxWait: time.Minute}, ok)
 		assert.True(t, answers(old))
@@ -110,7 +116,7 @@ func TestSwapGivesWaitersTheNewRateAndLeavesTheirMaxWait(t *testing.T) {
 
 func TestSwapKeepsAccountsAndAdoptsQuotaKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var s State
+		var s state
 		lastOne := stub.Status(http.StatusOK, "RateLimit", "remaining=0, reset=30")
 		as := func(key string) http.RoundTripper {
 			return over(&s, Config{FollowServer: true, QuotaKey: func(*http.Request) string { return key }}, lastOne)
@@ -124,7 +130,7 @@ func TestSwapKeepsAccountsAndAdoptsQuotaKey(t *testing.T) {
 func TestSwapKeepsBookedTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
-			s     State
+			s     state
 			trips atomic.Int64
 		)
 		cfg := Config{Rate: 10, Fleet: Fleet{Store: storeFunc(func(Booking) ([]time.Duration, time.Duration, error) {
@@ -150,7 +156,7 @@ func TestSwapAsksTheStoreAboutNewLimits(t *testing.T) {
 	for name, swapAt := range map[string]time.Duration{"during a booking": time.Millisecond, "after a booking": time.Second} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var s State
+				var s state
 				daily := func(count int) http.RoundTripper {
 					return over(&s, Config{Windows: []Window{{Count: count, Per: 24 * time.Hour}}, Fleet: Fleet{Store: store}}, stub.Status(http.StatusOK))
 				}
@@ -165,9 +171,10 @@ func TestSwapAsksTheStoreAboutNewLimits(t *testing.T) {
 }
 
 func TestNoLimitsCostNothing(t *testing.T) {
-	var s State
+	var s state
+	var ch stack.Chain
 	for _, cfg := range []Config{DefaultConfig(), {Disabled: true, Rate: 1, FollowServer: true}} {
-		assert.Zero(t, testing.AllocsPerRun(10, func() { Layers(cfg, &s) }))
-		assert.Zero(t, s)
+		assert.Zero(t, testing.AllocsPerRun(10, func() { s.Configure(cfg); s.Join(cfg, &ch) }))
+		assert.Zero(t, ch)
 	}
 }

@@ -18,21 +18,19 @@ var ErrLimited = pace.ErrLimited
 type decorator = stack.Decorator
 
 // Transport limits the rate of requests to one dependency. It is safe for concurrent use.
-type Transport struct {
-	decorator
-	route *stack.Route
-}
+type Transport struct{ decorator }
 
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	cfg, d := config.Build(DefaultConfig(), edits), stack.Over(next)
-	calls, attempts := Layers(cfg, new(State))
-	return &Transport{d, stack.Alone(d, stack.Pair(calls, Attempts(attempts...)))}
+	t, s, cfg := new(Transport), &state{shared: new(shared)}, config.Build(DefaultConfig(), edits)
+	s.Configure(cfg)
+	stack.Decorate(t, next, stack.RankLimiter, func(ch *stack.Chain) { s.Join(cfg, ch) })
+	return t
 }
 
 // RoundTrip sends req when its turn comes, or fails with the context's cause or
 // a [*github.com/resilienthttp/resilienthttp/transport.RejectedError] around [ErrLimited].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	return t.route.RoundTrip(req)
+	return stack.RoundTrip(t, req)
 }

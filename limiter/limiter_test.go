@@ -238,25 +238,6 @@ func TestExtremeLimitsDoNotWrap(t *testing.T) {
 	}
 }
 
-func TestLimiterThatIsOffHasNoLayers(t *testing.T) {
-	for name, edit := range map[string]func(*limiter.Config){
-		"by default":           nil,
-		"a store and no limit": func(c *limiter.Config) { c.Fleet.Store = new(store) },
-		"disabled":             func(c *limiter.Config) { c.Disabled, c.Rate, c.FollowServer = true, 1, true },
-	} {
-		cfg := limiter.DefaultConfig()
-		if edit != nil {
-			edit(&cfg)
-		}
-		outer, inner := limiter.Layers(cfg, new(limiter.State))
-		assert.Nil(t, outer, name)
-		assert.Nil(t, inner, name)
-		outer, inner = limiter.Share(cfg, new(limiter.State), new(limiter.State))
-		assert.Nil(t, outer, name)
-		assert.Nil(t, inner, name)
-	}
-}
-
 func TestBadConfigNamesTheField(t *testing.T) {
 	for want, edit := range map[string]func(*limiter.Config){
 		"Limiter.Rate is -1, must be finite and at least 0":    rate(-1, 0),

@@ -9,32 +9,42 @@ import (
 	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
-// Share returns what keeps one partition to its share of the limits which
-// whole has under cfg. Package resilienthttp uses it for Policy.Partition. Do not
-// call it concurrently for one state.
-//
-// A partition may use four fifths of what the others leave, and always a hundredth.
-// Of 100 requests a second, one flood gets 80 and two get 44 each, so a newcomer finds room.
-func Share(cfg Config, whole, own *State) (stack.CallLayer, []Limit) {
-	if cfg.Disabled || cfg.Rate == 0 && len(cfg.Windows) == 0 {
-		return nil, nil
+// shareLayers returns what keeps each tenant to its fair share of the limits, which is at least a hundredth.
+func (s *state) shareLayers(maxWait time.Duration) (stack.CallLayer, pace.Limit) {
+	of := func(tenant *stack.Tenant) *share {
+		return s.shares.Of(tenant, func() *share {
+			own := &share{whole: s.used}
+			own.meters = pace.NewState(own.refresh)
+			s.used.mu.Lock()
+			limits := s.used.limits
+			s.used.mu.Unlock()
+			own.set(limits)
+			return own
+		})
 	}
-	if whole.used == nil {
-		whole.used = new(usage)
+	calls := func(next stack.Caller) stack.Caller {
+		return func(c stack.Call) stack.Result {
+			own := of(c.Tenant)
+			layer, _ := pace.Layers(maxWait, own.meters)
+			return own.resize(layer(next))(c)
+		}
 	}
-	if own.share == nil || own.share.whole != whole.used { // a route that a reload has put back starts afresh
-		own.share = &share{whole: whole.used}
-		own.share.meters = pace.NewState(own.share.refresh)
+	await := func(a stack.Attempt, waited time.Duration) (*pace.Holds, time.Duration, *stack.Result) {
+		_, limit := pace.Layers(maxWait, of(a.Tenant).meters)
+		return limit.Await(a, waited)
 	}
-	s := own.share
+	sending := func(next stack.Sender) stack.Sender {
+		return func(a stack.Attempt) stack.Result { return of(a.Tenant).measure(next)(a) }
+	}
+	return calls, pace.Limit{Await: await, Sending: sending, Narrow: true}
+}
+
+func (s *share) set(limits pace.Limits) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.limits = cfg.limits()
-	s.whole.set(s.limits)
-	s.used.set(s.limits)
-	calls, attempts := pace.Layers(s.limits.Part(s.fraction), cfg.MaxWait, s.meters)
-	attempts.Sending, attempts.Narrow = s.measure, true
-	return stack.Nest(s.resize, calls), []Limit{attempts}
+	s.limits = limits
+	s.used.set(limits)
+	s.meters.Set(limits.Part(s.fraction))
 }
 
 // share is one partition's part of some limits.
@@ -55,7 +65,7 @@ func (s *share) fair() float64 {
 	for i := range min(len(all), len(own)) { // they differ for a moment after a reload
 		others = max(others, all[i]-own[i])
 	}
-	return max(0.8*(1-others), 0.01)
+	return max(stack.FairShare(1-others), 0.01)
 }
 
 // refresh gives the partition's meters its share if that has moved by a twentieth, and reports whether it has.

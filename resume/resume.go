@@ -28,24 +28,25 @@ type Config struct {
 // A host's budget for resuming holds budgetSize tries, and earns one a second.
 const budgetSize = 100
 
-// State is one host's budget for downloads that keep breaking. It is apart from the retry
-// budget, so that they take nothing from other calls. The zero value is ready for [Layers].
-type State struct{ budget *rate.Limiter }
+// state is one host's budget for downloads that keep breaking, and the package's [stack.Layer].
+// It is apart from the retry budget, so that they take nothing from other calls.
+type state struct{ budget *rate.Limiter }
 
-// Layers returns the layers that package resilienthttp stacks, for one chain. A request for the rest
-// of a body starts at entry, which does nothing else. Watch lies below it. The delays are those of retries.
-func Layers(cfg Config, s *State, mayRepeat bool, baseDelay, maxDelay time.Duration) (entry, watch stack.CallLayer) {
-	if cfg.Disabled || !mayRepeat {
-		return nil, nil
+func init() {
+	stack.Provide(func() stack.Layer[Config] { return state{rate.NewLimiter(1, budgetSize)} })
+}
+
+// Join adds the place where a request for the rest of a body starts, and the layer that watches bodies.
+func (s state) Join(cfg Config, ch *stack.Chain) {
+	if cfg.Disabled || ch.Backoff == nil {
+		return
 	}
-	if s.budget == nil {
-		s.budget = rate.NewLimiter(1, budgetSize)
-	}
-	l := &layers{budget: s.budget, baseDelay: baseDelay, maxDelay: maxDelay}
-	return func(next stack.Caller) stack.Caller {
+	l := &layers{budget: s.budget, baseDelay: ch.Backoff.Base, maxDelay: ch.Backoff.Max}
+	ch.AddCall(stack.AtResumeFrom, func(next stack.Caller) stack.Caller {
 		l.entry = next
 		return next
-	}, l.watch
+	})
+	ch.AddCall(stack.AtResumeBodies, l.watch)
 }
 
 type layers struct {

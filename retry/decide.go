@@ -57,7 +57,7 @@ func (s *series) retry() (withheld transport.Reason) {
 		return transport.ReasonUnsafe
 	case s.stillDialling():
 		return s.sendAgain(0)
-	case !s.breaker.Closed():
+	case s.breakerOpen(&s.call):
 		return transport.ReasonBreakerOpen
 	case asked > s.cfg.MaxRetryAfter:
 		return transport.ReasonRetryAfter
@@ -72,7 +72,7 @@ func (s *series) retry() (withheld transport.Reason) {
 	if withheld = s.backOff(delay); withheld != "" {
 		return withheld
 	}
-	if !s.breaker.Closed() {
+	if s.breakerOpen(&s.call) {
 		return transport.ReasonBreakerOpen
 	}
 	if withheld = s.sendAgain(delay); withheld == "" {

@@ -21,13 +21,30 @@ func (l *layer) hedgeable(c *stack.Call) bool {
 // admitHedge takes a slot and pays for a hedge, or says why it cannot.
 func (l *layer) admitHedge(c *stack.Call) (withheld transport.Reason) {
 	switch {
-	case c.Service.Evidence.Host().Streak > 0 || !l.breaker.Closed():
+	case c.Service.Evidence.Host().Streak > 0 || l.breakerOpen(c):
 		return transport.ReasonFailing
-	case !l.bulkhead.TryAcquire():
+	case !acquire(l.bulkheads):
 		return transport.ReasonBulkheadFull
 	case !l.hedges.spend():
-		l.bulkhead.Release()
+		release(l.bulkheads)
 		return transport.ReasonBudget
 	}
 	return ""
+}
+
+// acquire takes a slot in each bulkhead, or in none.
+func acquire(bulkheads []stack.Slots) bool {
+	for i, b := range bulkheads {
+		if !b.TryAcquire() {
+			release(bulkheads[:i])
+			return false
+		}
+	}
+	return true
+}
+
+func release(bulkheads []stack.Slots) {
+	for _, b := range bulkheads {
+		b.Release()
+	}
 }

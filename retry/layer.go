@@ -5,31 +5,14 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
-// State is one host's retry budget, failed retries and hedging pace, which outlast any
-// Config. Package resilienthttp keeps one for each host; a program uses [New]. The zero
-// value is ready for [Layers].
-type State struct {
+// state is one host's retry budget, failed retries and hedging pace, and the package's [stack.Configurable].
+type state struct {
 	budget   budget
 	futility futility
 	hedges   *hedgePace // nil until a Config hedges
 }
 
-type (
-	// gate says whether the host's breaker lets retries pass.
-	gate interface{ Closed() bool }
-	// slots provides the bulkhead slot that a hedge needs.
-	slots interface {
-		TryAcquire() bool
-		Release()
-	}
-)
-
-// unguarded stands in for the breaker and the bulkhead of a lone decorator.
-type unguarded struct{}
-
-func (unguarded) Closed() bool     { return true }
-func (unguarded) TryAcquire() bool { return true }
-func (unguarded) Release()         {}
+func init() { stack.Provide(func() stack.Configurable[Config] { return new(state) }) }
 
 // The terms on which net/http may resend a request by itself. They are read and never written.
 var (
@@ -38,33 +21,49 @@ var (
 	plainWriteTerms = delivery.Terms{}
 )
 
-// Layers returns the adapter that turns each call into its attempts, for one chain. The retries
-// of a call with patience are made by persist instead, which goes above the breaker and the limits.
-func Layers(cfg Config, s *State, breaker gate, bulkhead slots) (persist stack.CallLayer, adapter stack.Adapter) {
+func (s *state) Configure(cfg Config) {
 	if cfg.Hedge.Enabled && s.hedges == nil {
 		s.hedges = new(hedgePace)
 	}
-	l := &layer{cfg: cfg, State: s, breaker: breaker, bulkhead: bulkhead}
+}
+
+// Join adds the adapter that turns each call into its attempts. The retries of a call
+// with patience are made by persist instead, which goes above the breaker and the limits.
+func (s *state) Join(cfg Config, ch *stack.Chain) {
+	l := &layer{cfg: cfg, state: s, breaker: ch.Closed, bulkheads: ch.Slots}
 	call := l.once
 	if !cfg.Disabled {
-		persist, call = l.persist, l.retry
+		ch.AddCall(stack.AtPersist, l.persist)
+		call = l.retry
 	}
-	return persist, func(next stack.Sender) stack.Caller {
+	ch.Adapter = func(next stack.Sender) stack.Caller {
 		l.next = next
 		return call
+	}
+	if cfg.Repeats() {
+		ch.Backoff = &stack.Backoff{Base: cfg.BaseDelay, Max: cfg.MaxDelay}
+	}
+	if cfg.MaxRetryAfter > defaultMaxRetryAfter {
+		ch.LongestWait = max(ch.LongestWait, cfg.MaxRetryAfter)
 	}
 }
 
 type layer struct {
-	*State
-	cfg      Config
-	breaker  gate
-	bulkhead slots
-	next     stack.Sender
+	*state
+	cfg       Config
+	breaker   func(*stack.Tenant) (closed bool) // nil if there is none
+	bulkheads []stack.Slots
+	next      stack.Sender
 }
+
+// breakerOpen reports whether the breaker that c has passed lets no retry through.
+func (l *layer) breakerOpen(c *stack.Call) bool { return l.breaker != nil && !l.breaker(c.Tenant) }
 
 // retry makes attempts until one has a result that stands.
 func (l *layer) retry(c stack.Call) stack.Result {
+	if r, reloaded := c.TurnBack(); reloaded {
+		return r
+	}
 	if c.Repeater != nil {
 		return c.Repeater.Attempt(c)
 	}
@@ -75,6 +74,9 @@ func (l *layer) retry(c stack.Call) stack.Result {
 // once makes a single attempt. Since no retry of ours will follow, net/http may
 // resend a request that is safe to repeat about as often as we would have.
 func (l *layer) once(c stack.Call) stack.Result {
+	if r, reloaded := c.TurnBack(); reloaded {
+		return r
+	}
 	terms := termsFor(&c, l.cfg.repeatable(&c))
 	if terms.Repeatable {
 		terms = new(*terms)

@@ -77,7 +77,7 @@ func (r *race) Ring(mono.Time) (next mono.Time) {
 func (r *race) run(s *second, a stack.Attempt) {
 	defer close(s.done)
 	defer func() { s.panicked = recover() }() // for the caller's goroutine to raise
-	defer r.bulkhead.Release()
+	defer release(r.bulkheads)
 	s.result = r.next(a)
 	// A 4xx may only mean that the host is still working on the first request.
 	good := s.result.Class == transport.Success && !mayBeCausedByRepeating(s.result.Status(), true, true)

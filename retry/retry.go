@@ -23,22 +23,20 @@ import (
 type decorator = stack.Decorator
 
 // Transport retries calls to one dependency. It is safe for concurrent use.
-type Transport struct {
-	decorator
-	route *stack.Route
-}
+type Transport struct{ decorator }
 
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	cfg, d := config.Build(DefaultConfig(), edits), stack.Over(next)
-	persist, adapter := Layers(cfg, new(State), unguarded{}, unguarded{})
-	return &Transport{d, stack.Alone(d, stack.Chain{Calls: []stack.CallLayer{persist}, Adapter: adapter})}
+	t, s, cfg := new(Transport), new(state), config.Build(DefaultConfig(), edits)
+	s.Configure(cfg)
+	stack.Decorate(t, next, stack.RankRetry, func(ch *stack.Chain) { s.Join(cfg, ch) })
+	return t
 }
 
 // RoundTrip sends req until it gets a result that is not worth retrying, or may
 // try no more. It returns the last result: a 503 stays a response, with its
 // whole body. If the context ends during a delay, it returns the context's cause.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	return t.route.RoundTrip(req)
+	return stack.RoundTrip(t, req)
 }

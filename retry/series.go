@@ -156,7 +156,7 @@ func (s *series) whyUnsent(err error) transport.Reason {
 	switch _, refused := errors.AsType[*transport.RejectedError](err); {
 	case s.call.Req.Context().Err() != nil:
 		return stopped
-	case refused && !s.breaker.Closed():
+	case refused && s.breakerOpen(&s.call):
 		return transport.ReasonBreakerOpen
 	case refused && s.call.Patience > 0 && s.call.PatienceLeft() == 0:
 		return transport.ReasonDeadline

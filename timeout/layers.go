@@ -12,20 +12,26 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// Layers returns the layers that package resilienthttp stacks; a program uses
-// [New]. They keep no state of their own, and go by the host's evidence. The
-// automatic total leaves room for longestWait.
-func Layers(cfg Config, longestWait time.Duration) (stack.CallLayer, stack.AttemptLayer) {
+// stateless is the package's [stack.Layer]. It keeps nothing, and goes by the host's evidence.
+type stateless struct{}
+
+func init() { stack.Provide(func() stack.Layer[Config] { return stateless{} }) }
+
+func (stateless) Join(cfg Config, ch *stack.Chain) {
 	if cfg.Disabled {
-		return nil, nil
+		return
 	}
-	l := &layers{cfg, longestWait}
-	return l.limitCall, l.limitAttempt
+	l := &layers{cfg: cfg}
+	ch.AddCall(stack.AtTotalTimeout, func(next stack.Caller) stack.Caller {
+		l.longestWait = ch.LongestWait // known only now that the layers below have joined
+		return l.limitCall(next)
+	})
+	ch.AddAttempt(stack.AtAttemptTimeout, l.limitAttempt)
 }
 
 type layers struct {
 	cfg         Config
-	longestWait time.Duration
+	longestWait time.Duration // for which the automatic total leaves room
 }
 
 // limitCall only sets the limits. Layers that wait keep to the deadline, and

@@ -22,6 +22,7 @@ type Origin struct {
 	Original *http.Request // the caller's own
 	Options  *Options
 	Start    mono.Time
+	Tenant   *Tenant // nil unless the policy has a Partition
 	// Patience is how long after Start the call would rather wait than fail, or 0.
 	Patience time.Duration
 	// Replaced says that the base transport has given way to a new http.DefaultTransport, which may add credentials.

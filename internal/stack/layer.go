@@ -10,8 +10,12 @@
 package stack
 
 import (
+	"net/http"
 	"slices"
 	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/identity"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 type (
@@ -34,29 +38,91 @@ func Once(next Sender) Caller {
 	return func(c Call) Result { return next(Attempt{Call: c, Number: 1}) }
 }
 
-// Chain is the layers of a route, outermost first. Those that are nil are left
-// out, and a nil Adapter is [Once].
+// The places of the call layers in a [Chain], outermost first. With the places of
+// the attempt layers below, this is the one list that gives the order of the layers.
+const (
+	AtPaceRefusals CallPlace = iota // slows only the refusals that no fallback has covered
+	AtFallback                      // covers every failure and refusal below
+	AtShed                          // a shed call goes straight to its fallback
+	AtResumeFrom                    // where a request for the rest of a body starts: it gets no fallback
+	AtTotalTimeout                  // its time includes the waits below
+	AtCoalesce                      // a call that joins another spends nothing below
+	AtResumeBodies                  // the request for the rest of a body passes the limits below
+	AtPersist                       // a call with patience passes the layers below for each attempt, so it holds no slot in between
+	AtBreaker                       // so that no call queues for a host that is down
+	AtQueues                        // the rate limit and then the bulkhead, so that waiting for a token holds no slot
+	callPlaces
+)
+
+// The places of the attempt layers, outermost first.
+const (
+	AtWatchFirst     AttemptPlace = iota // turns back a call whose breaker opened while it was queued
+	AtPaceAttempts                       // keeps retries, and calls that leave a queue together, to the rate
+	AtMeasureLoad                        // steers the bulkhead's automatic limit
+	AtBalance                            // after the waits, which are no endpoint's doing
+	AtDeadline                           // after every wait, so that the time left is current
+	AtNumber                             // tells a user's transport which attempt it is given
+	AtAttemptTimeout                     // stays with the response body
+	attemptPlaces
+)
+
+type (
+	// CallPlace is where a [CallLayer] goes.
+	CallPlace int
+	// AttemptPlace is where an [AttemptLayer] goes.
+	AttemptPlace int
+)
+
+// Chain is a route while it is being put together. Each layer package joins it in turn, outermost
+// first, and leaves in it what the later ones need. A layer that is switched off adds nothing.
 type Chain struct {
 	Pattern  string        // of the route, for its events
 	Patience time.Duration // of its calls, unless their context says otherwise
-	Calls    []CallLayer
-	Adapter  Adapter
-	Attempts []AttemptLayer
+	Base     http.RoundTripper
+	Opaque   bool // Base may add credentials; see [Opaque]
+	Classify transport.Classifier
+	// Partition, if set, acquires the tenant of a request.
+	Partition func(*http.Request) *TenantEntry
+	// Successor, if set, returns the route that must take over a request which has not been sent yet, or nil.
+	Successor func(*http.Request) *Route
+	// Adapter is [Once] if it is nil.
+	Adapter Adapter
+
+	// These are what one layer needs to know of another.
+	Callers     identity.Rule                    // how the stale cache tells callers apart
+	LongestWait time.Duration                    // the longest wait that the user has allowed beyond a default
+	Closed      func(*Tenant) bool               // whether the breaker lets retries pass
+	Slots       []Slots                          // the bulkheads, in which a hedge needs room
+	Rates       interface{ Pace(Sender) Sender } // the rate limits, to which an attempt is charged together
+	Backoff     *Backoff                         // nil unless requests may be sent again
+
+	calls    [callPlaces]CallLayer
+	attempts [attemptPlaces]AttemptLayer
 }
 
-// Calls returns the chain of the given call layers alone.
-func Calls(layers ...CallLayer) Chain { return Chain{Calls: layers} }
-
-// Pair returns the chain of one call layer and one attempt layer.
-func Pair(calls CallLayer, attempts AttemptLayer) Chain {
-	return Chain{Calls: []CallLayer{calls}, Attempts: []AttemptLayer{attempts}}
+// Slots is a bulkhead, as a hedge sees it.
+type Slots interface {
+	// TryAcquire takes a slot, if one is free and no call is waiting. Release gives it back.
+	TryAcquire() bool
+	Release()
 }
 
-func (ch Chain) around(send Sender) Caller {
+// Backoff is the bounds on the delay before a request is sent again.
+type Backoff struct{ Base, Max time.Duration }
+
+// AddCall puts layer in its place, below any that is there already.
+func (ch *Chain) AddCall(at CallPlace, layer CallLayer) { ch.calls[at] = Nest(ch.calls[at], layer) }
+
+// AddAttempt puts layer in its place, below any that is there already.
+func (ch *Chain) AddAttempt(at AttemptPlace, layer AttemptLayer) {
+	ch.attempts[at] = Nest(ch.attempts[at], layer)
+}
+
+func (ch *Chain) around(send Sender) Caller {
 	if ch.Adapter == nil {
 		ch.Adapter = Once
 	}
-	return wrap(ch.Adapter(wrap(send, ch.Attempts...)), ch.Calls...)
+	return wrap(ch.Adapter(wrap(send, ch.attempts[:]...)), ch.calls[:]...)
 }
 
 // wrap returns next inside layers, of which the first is outermost. It leaves out those that are nil.

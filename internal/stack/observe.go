@@ -24,7 +24,7 @@ func (r *Route) observed(req *http.Request, options *Options) Result {
 			own = f.BeginCall(own, e)
 		}
 	}
-	result := r.run(r.noteCall, own, options)
+	result := r.run(r.callAndNote, own, options)
 	if result.Resp != nil && result.Resp.Request == own {
 		result.Resp.Request = req
 	}

@@ -2,6 +2,7 @@ package stack
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"time"
 
@@ -15,20 +16,54 @@ import (
 // Route is one policy, compiled to a chain of layers over a service. It holds no
 // state of its own that matters, so a new Route can take its place at any time.
 type Route struct {
-	service  *Service
-	base     http.RoundTripper
-	pattern  string
-	patience time.Duration
-	// noteCall is call, and then a note of its result.
-	call, noteCall Caller
+	service   *Service
+	base      http.RoundTripper
+	pattern   string
+	patience  time.Duration
+	partition func(*http.Request) *TenantEntry
+	successor func(*http.Request) *Route
+	chain     Caller
 }
 
-// NewRoute returns the route that runs chain, sends through base and judges each result by classify.
-func NewRoute(service *Service, chain Chain, base http.RoundTripper, classify transport.Classifier) *Route {
-	w := &wire{courier: delivery.NewCourier(base), base: base, classify: classify}
-	r := &Route{service: service, base: base, pattern: chain.Pattern, patience: chain.Patience, call: chain.around(w.send)}
-	r.noteCall = r.callAndNote
-	return r
+// NewRoute returns the route that runs ch over service.
+func NewRoute(service *Service, ch *Chain) *Route {
+	w := &wire{courier: delivery.NewCourier(ch.Base), base: ch.Base, classify: ch.Classify}
+	return &Route{
+		service: service, base: ch.Base, pattern: ch.Pattern, patience: ch.Patience,
+		partition: ch.Partition, successor: ch.Successor, chain: ch.around(w.send),
+	}
+}
+
+// errReloaded sends a call back to the top of its chain; see [Call.TurnBack].
+var errReloaded = errors.New("resilienthttp: a reload has added a limit")
+
+// TurnBack is for a call that has passed its queues. It reports whether a reload has meanwhile added a limit
+// that the call has not passed. If so the call must return the result, and will start again under the new policy.
+func (c *Call) TurnBack() (r Result, yes bool) {
+	if next := c.route.successor; next == nil || c.custody.requestSent || c.Resumes != 0 || next(c.Original) == nil {
+		return Result{}, false
+	}
+	return Result{Err: errReloaded, Class: transport.Abandoned}, true
+}
+
+// call runs c down the chain, and down a later one if it is turned back.
+func (r *Route) call(c Call) Result {
+	result := r.chain(c)
+	if result.Err != errReloaded { //nolint:errorlint // nothing wraps it
+		return result
+	}
+	return cmp.Or(r.successor(c.Original), r).again(c)
+}
+
+// again starts c anew on r. Its time goes on running.
+func (r *Route) again(c Call) Result {
+	c.route = r
+	if c.Tenant = nil; r.partition != nil {
+		entry := r.partition(c.Original)
+		defer entry.Release()
+		c.Tenant = entry.Value
+	}
+	return r.call(c)
 }
 
 // RoundTrip runs one call down the chain. Whatever a layer does, panics included,
@@ -60,6 +95,11 @@ func (r *Route) run(part Caller, req *http.Request, options *Options) Result {
 	awaitsEvents := o.OnlyReads && longpoll.AcceptsEvents(req) // a write has long enough already
 	if o.Polls = o.Polls || awaitsEvents || body.IsRPC(req); !o.Polls {
 		o.Kind, o.Expected = r.service.Evidence.KindOf(req)
+	}
+	if r.partition != nil {
+		entry := r.partition(req)
+		defer entry.Release()
+		o.Tenant = entry.Value
 	}
 	returned := false
 	defer func() { o.custody.closeOrphans(req, returned) }()

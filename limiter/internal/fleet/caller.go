@@ -19,7 +19,7 @@ type Caller struct {
 // NewCaller returns a Caller that the store knows by name.
 func NewCaller(cfg Config, name string, underWay *atomic.Int64) *Caller {
 	s := NewState(underWay)
-	s.set(cfg)
+	s.Set(cfg)
 	s.share.gap = 0 // a share that opened gradually would refuse a caller's ordinary bursts
 	return &Caller{s, cfg.Store, name}
 }

@@ -30,10 +30,9 @@ type Config struct {
 	MaxWait    time.Duration
 }
 
-// Layers makes s adopt cfg's limits, and returns what keeps calls and
-// attempts within them. The Limit works only under the call layer.
+// Layers returns what keeps calls and attempts within the limits of s.
+// The Limit works only under the call layer.
 func Layers(cfg Config, s *State) (stack.CallLayer, pace.Limit) {
-	s.set(cfg)
 	l := &layers{s, cfg.Store, cfg.MaxWait}
 	return l.call, pace.Limit{Await: func(a stack.Attempt, waited time.Duration) (*pace.Holds, time.Duration, *stack.Result) {
 		return nil, 0, l.admit(&a, waited)

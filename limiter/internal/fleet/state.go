@@ -40,9 +40,9 @@ func NewState(underWay *atomic.Int64) *State {
 	return s
 }
 
-// set adopts cfg's limits, also for the requests that are already waiting. Booked
+// Set adopts cfg's limits, also for the requests that are already waiting. Booked
 // turns, the store's health and what is spent of the local share all stay.
-func (s *State) set(cfg Config) {
+func (s *State) Set(cfg Config) {
 	s.gate.Lock()
 	defer s.gate.Unlock()
 	now := time.Now()

@@ -66,9 +66,8 @@ func (m callMeter) Wait(now time.Time, nth int) time.Duration {
 
 func (m callMeter) Take(now time.Time) bool { return m.ofCalls.Take(now) }
 
-// Layers makes s adopt limits, and returns what keeps calls and attempts within them.
-func Layers(limits Limits, maxWait time.Duration, s *State) (stack.CallLayer, Limit) {
-	s.Set(limits)
+// Layers returns what keeps calls and attempts within the limits of s.
+func Layers(maxWait time.Duration, s *State) (stack.CallLayer, Limit) {
 	calls := func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) stack.Result {
 			delay, refusal := s.calls.await(c, MaxWait(&c, maxWait), s.refresh)
