@@ -50,11 +50,9 @@ func NewBase(from *http.Transport, idle int, newTimeout TimeoutFunc) http.RoundT
 	}
 	settings.OnProxyConnectResponse = reportingProxyFaults(settings.OnProxyConnectResponse)
 
-	hs := &hosts{template: template, newTimeout: newTimeout, plainIdle: cmp.Or(from.MaxIdleConnsPerHost, http.DefaultMaxIdleConnsPerHost)}
-	hs.shared = hs.newTransport(dial.Pin{})
-	b := &Base{from: from, hosts: hs}
+	b := &Base{from: from, hosts: newHosts(template, from.MaxIdleConnsPerHost, newTimeout)}
 	// net/http's queues can keep a request's context, which leads back to b. A strong pointer here would then keep b for ever.
-	runtime.AddCleanup(b, abandon, weak.Make(hs))
+	runtime.AddCleanup(b, abandon, weak.Make(b.hosts))
 	return b
 }
 
@@ -62,7 +60,7 @@ func NewBase(from *http.Transport, idle int, newTimeout TimeoutFunc) http.RoundT
 // outside any synctest bubble, from where closing a bubble's connection would crash.
 func abandon(ref weak.Pointer[hosts]) {
 	if hs := ref.Value(); hs != nil && !hs.virtual.Load() {
-		hs.closeAll(retire)
+		hs.closeAll(drain)
 	}
 }
 
@@ -74,7 +72,9 @@ func (b *Base) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	delivery.Vouch(req.Context(), nethttp.HeaderLimit(b.hosts.shared))
 	path := dial.PathOf(req.Context())
-	return b.hosts.find(req.URL, path.Pin).poolFor(req, path).roundTrip(req)
+	entry := b.hosts.acquire(req.URL, path.Pin)
+	defer entry.Release()
+	return entry.Value.poolFor(req, path).roundTrip(req)
 }
 
 // CloseIdleConnections also ends the dials that no attempt is waiting for.

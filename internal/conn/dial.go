@@ -66,7 +66,9 @@ func (hs *hosts) dialFunc(users nethttp.DialFunc, pin dial.Pin, forTLS bool) net
 		if mono.Virtual() {
 			hs.virtual.Store(true)
 		}
-		h, connect := hs.find(&url.URL{Host: target}, pin), users // the target may be a proxy
+		entry := hs.acquire(&url.URL{Host: target}, pin) // the target may be a proxy
+		defer entry.Release()
+		h, connect := entry.Value, users
 		limit, _ := dial.Timeout(ctx)
 		if limit > 0 {
 			connect = hs.withLimit(connect, limit)

@@ -57,21 +57,11 @@ type host struct {
 func newHost(hs *hosts, key hostKey) *host {
 	h := &host{hosts: hs, key: key, late: map[bool]chan dialled{false: make(chan dialled), true: make(chan dialled)}}
 	h.turns = semaphore.NewWeighted(cmp.Or(int64(max(hs.shared.MaxConnsPerHost, 0)), math.MaxInt64))
-	if h.pinned() {
-		h.pool.Store(h.newPrivatePool())
-	} else {
-		h.pool.Store(&pool{host: h, transport: hs.shared})
-	}
+	h.pool.Store(&pool{host: h, transport: hs.shared})
 	return h
 }
 
 func (h *host) pinned() bool { return h.key.pin.Addr != "" }
-
-func (h *host) newPrivatePool() *pool {
-	t := h.newTransport(h.key.pin)
-	t.IdleConnTimeout = cmp.Or(t.IdleConnTimeout, privateIdleTimeout)
-	return &pool{host: h, transport: t, made: mono.Now()}
-}
 
 // troubled reports whether the host has failed lately. It clears a time that has passed, to spare later requests the clock.
 func (h *host) troubled() bool {
@@ -81,12 +71,17 @@ func (h *host) troubled() bool {
 
 func (h *host) noteTrouble() { h.troubledUntil.Store(int64(mono.Now().Add(troubleLasts))) }
 
-// poolFor returns the pool for req. That is a new one if path suspects the HTTP/2 connection in use.
+// poolFor returns the pool for req. That is a new one if path suspects the HTTP/2
+// connection in use, and always a private one for a pinned address.
 func (h *host) poolFor(req *http.Request, path dial.Path) *pool {
 	if p := h.pool.Load(); path.Fresh && p.http2.Load() && mono.Now().Sub(p.made) >= freshFor && !h.limited() {
 		h.leavePool(p, req, nil)
 	}
-	return h.pool.Load()
+	p := h.pool.Load()
+	for ; h.pinned() && !p.private(); p = h.pool.Load() {
+		h.replace(p)
+	}
+	return p
 }
 
 // leavePool leaves all the connections of p after a failure, and shuns the address of conn. It
@@ -100,20 +95,30 @@ func (h *host) leavePool(p *pool, req *http.Request, conn net.Conn) {
 
 // renew gives the host new connections in place of those of p that could carry req. It cuts no request.
 //
-// The host does not go back to the shared transport, where a bad connection may still be open. But
-// once its trouble has passed, the private one dials and sends just as the shared one does.
+// The host does not go back to the shared transport when its trouble has passed, since a bad connection
+// may still be open there. But the private one then dials and sends just as the shared one does.
 func (h *host) renew(p *pool, req *http.Request) {
-	switch {
-	case h.limited(): // a second transport would get round MaxConnsPerHost
+	if h.limited() { // a second transport would get round MaxConnsPerHost
 		nethttp.Close(p.transport, req, mostClosed)
-	case !h.pool.CompareAndSwap(p, h.newPrivatePool()): // another request got there first
-	case p.private():
-		retire(p.transport)
-	default:
-		h.addPrivate(h)
+	} else if h.replace(p) && !p.private() {
 		nethttp.Close(h.shared, req, mostClosed)
 	}
 }
+
+// replace puts a new private pool in the place of p. It reports false if another request got there first.
+func (h *host) replace(p *pool) bool {
+	t := h.newTransport(h.key.pin)
+	t.IdleConnTimeout = cmp.Or(t.IdleConnTimeout, privateIdleTimeout)
+	if !h.pool.CompareAndSwap(p, &pool{host: h, transport: t, made: mono.Now()}) {
+		return false
+	}
+	h.private.Add(h, func() *host { return h }).Release()
+	p.retire()
+	return true
+}
+
+// share gives up the host's private pool.
+func (h *host) share() { h.pool.Swap(&pool{host: h, transport: h.shared}).retire() }
 
 // afford charges the host for so many handshakes, unless it is too far in debt.
 func (h *host) afford(handshakes int) bool {

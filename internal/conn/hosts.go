@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
@@ -11,11 +12,12 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/nethttp"
+	"github.com/resilienthttp/resilienthttp/internal/table"
 )
 
 const (
-	// mostHosts is how many hosts on the shared transport are remembered. Forgetting one closes nothing.
-	mostHosts = 1024
+	// mostHealthy is how many hosts on the shared transport are remembered. Forgetting one closes nothing.
+	mostHealthy = 1024
 	// leastPrivate is how many hosts may have a transport of their own, unless the idle limit is higher.
 	leastPrivate = 512
 )
@@ -27,17 +29,26 @@ type hosts struct {
 	plainIdle  int // how many idle connections to a host the original transport would keep
 	newTimeout TimeoutFunc
 
-	table     sync.Map    // hostKey to *host
+	all table.Table[hostKey, *host]
+	// private has the latest hosts to get a private pool. One that drops out goes back to the shared transport.
+	private   table.Table[*host, *host]
 	lateDials sync.Map    // a set of *flight
 	virtual   atomic.Bool // a connection was made in a synctest bubble
-
-	mu            sync.Mutex
-	seen, private []*host // oldest first
 }
 
 type hostKey struct {
 	hostname.Addr
 	pin dial.Pin
+}
+
+func newHosts(template *nethttp.Template, plainIdle int, newTimeout TimeoutFunc) *hosts {
+	hs := &hosts{template: template, plainIdle: cmp.Or(plainIdle, http.DefaultMaxIdleConnsPerHost), newTimeout: newTimeout}
+	hs.shared = hs.newTransport(dial.Pin{})
+	hs.private.Capacity = max(leastPrivate, hs.shared.MaxIdleConns)
+	hs.private.Evicted = func(h *host) { go h.share() } // closing may block, and the table is locked
+	hs.all.Capacity = mostHealthy + hs.private.Capacity
+	hs.all.Busy = func(h *host) bool { return h.pool.Load().private() }
+	return hs
 }
 
 // newTransport returns a transport whose dials to the name of pin, if that is set, go to its address.
@@ -53,78 +64,36 @@ func (hs *hosts) newTransport(pin dial.Pin) *http.Transport {
 // limited reports whether the user has set MaxConnsPerHost, which net/http enforces only within one transport.
 func (hs *hosts) limited() bool { return hs.shared.MaxConnsPerHost > 0 }
 
-// find returns the host of u. It ignores a pin for another name, as when a wrapper fetches a token from elsewhere.
-func (hs *hosts) find(u *url.URL, pin dial.Pin) *host {
+// acquire returns the entry of the host of u, which the caller must release. It
+// ignores a pin for another name, as when a wrapper fetches a token from elsewhere.
+func (hs *hosts) acquire(u *url.URL, pin dial.Pin) *table.Entry[hostKey, *host] {
 	var key hostKey
 	if key.Addr, _ = hostname.Of(u); pin.Name == key.Name {
 		key.pin = pin
 	}
-	if found, ok := hs.table.Load(key); ok {
-		return found.(*host)
+	if entry := hs.all.Acquire(key); entry != nil {
+		return entry
 	}
 	key.Name = strings.Clone(key.Name) // let go of the URL around it
-	h := newHost(hs, key)
-	if found, raced := hs.table.LoadOrStore(key, h); raced {
-		return found.(*host)
-	}
-	if h.pool.Load().private() {
-		hs.addPrivate(h)
-	} else if old := hs.push(&hs.seen, h, mostHosts); old != nil && !old.pool.Load().private() {
-		hs.table.CompareAndDelete(old.key, old)
-	}
-	return h
+	return hs.all.Add(key, func() *host { return newHost(hs, key) })
 }
 
-// addPrivate takes in a host that has just been given a private transport.
-func (hs *hosts) addPrivate(h *host) {
-	hs.table.Store(h.key, h) // it may have been forgotten while its request was in flight
-	if old := hs.push(&hs.private, h, max(leastPrivate, hs.shared.MaxIdleConns)); old != nil {
-		hs.forget(old)
-	}
-}
-
-// push appends h to queue. If that makes more than most, it removes the oldest and returns it.
-func (hs *hosts) push(queue *[]*host, h *host, most int) (oldest *host) {
-	hs.mu.Lock()
-	defer hs.mu.Unlock()
-	if *queue = append(*queue, h); len(*queue) > most {
-		oldest = (*queue)[0]
-		*queue = (*queue)[1:]
-	}
-	return oldest
-}
-
-func (hs *hosts) forget(h *host) {
-	hs.table.CompareAndDelete(h.key, h)
-	retire(h.pool.Load().transport)
-}
-
-// keepOnly forgets the addresses of a name that are not among pins.
+// keepOnly retires the pools of those addresses of a name that are not among pins.
 func (hs *hosts) keepOnly(name hostname.Addr, pins []dial.Pin) {
-	lost := func(h *host) bool {
-		return h.key.Addr == name && h.key.pin.Addr != "" && !slices.Contains(pins, h.key.pin)
-	}
-	hs.mu.Lock()
-	all := hs.private
-	hs.private = slices.DeleteFunc(slices.Clone(all), lost)
-	hs.mu.Unlock()
-	for _, h := range all {
-		if lost(h) {
-			hs.forget(h)
+	for _, entry := range hs.private.All() {
+		if h := entry.Value; h.key.Addr == name && h.pinned() && !slices.Contains(pins, h.key.pin) {
+			h.share()
 		}
 	}
 }
 
 // closeAll ends the late dials, and gives each transport to closeIdle.
 func (hs *hosts) closeAll(closeIdle func(*http.Transport)) {
-	hs.mu.Lock()
-	private := hs.private
-	hs.mu.Unlock()
 	for late := range hs.lateDials.Range {
 		late.(*flight).stop()
 	}
 	closeIdle(hs.shared)
-	for _, h := range private {
-		closeIdle(h.pool.Load().transport)
+	for _, entry := range hs.private.All() {
+		closeIdle(entry.Value.pool.Load().transport)
 	}
 }

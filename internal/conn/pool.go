@@ -15,7 +15,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 )
 
-// A retired transport is swept after firstSweep, and at doubling times up to
+// A transport that is drained is swept after firstSweep, and at doubling times up to
 // lastSweep. A connection that is busy for longer closes by its idle timeout.
 const (
 	firstSweep         = 100 * time.Millisecond
@@ -135,9 +135,16 @@ func (p *pool) closeIdle(req *http.Request, most int) {
 	}
 }
 
-// retire closes each connection of t once its requests have ended. net/http does not
-// say when that is, so retire keeps looking.
-func retire(t *http.Transport) {
+// retire is for a pool that has been replaced. The shared transport still serves other hosts.
+func (p *pool) retire() {
+	if p.private() {
+		drain(p.transport)
+	}
+}
+
+// drain closes each connection of t once its requests have ended. net/http does not
+// say when that is, so drain keeps looking.
+func drain(t *http.Transport) {
 	t.CloseIdleConnections()
 	for wait := firstSweep; wait < lastSweep; wait *= 2 {
 		time.AfterFunc(wait, t.CloseIdleConnections)

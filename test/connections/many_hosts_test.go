@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -43,6 +44,7 @@ func TestCrawlKeepsABoundedNumberOfConnections(t *testing.T) {
 			fail(t, rt, nth(memnet.HTTP1, i))
 			assertAnswered(t, stub.Get(t.Context(), rt, nth(memnet.HTTP1, i)))
 		}
+		synctest.Wait()
 		assert.LessOrEqual(t, open(n), 2*idle)
 		rt.CloseIdleConnections()
 		assert.Zero(t, open(n))
