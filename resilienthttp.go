@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/defaultbase"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/internal/table"
@@ -85,7 +86,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !ok {
 		return t.base.RoundTrip(req) // no host to guard: it is malformed, or for another scheme
 	}
-	if stack.CameBack(t.base, req) {
+	if defaultbase.CameBack(t.base, req) {
 		return t.base.RoundTrip(req)
 	}
 	entry := t.acquire(addr)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/defaultbase"
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
@@ -89,7 +90,7 @@ func (r *Route) Run(part Caller, req *http.Request) Result {
 
 func (r *Route) run(part Caller, req *http.Request, options *Options) Result {
 	o := &Origin{Service: r.service, Original: req, Options: options, Start: mono.Now(), route: r}
-	o.Replaced, o.OnlyReads = Replaced(r.base), IsRead(req) || options.MarkedSafe(req)
+	o.Replaced, o.OnlyReads = defaultbase.Replaced(r.base), IsRead(req) || options.MarkedSafe(req)
 	o.Patience = *cmp.Or(options.Patience, &r.patience)
 	o.PollsFor, o.Polls = longpoll.Waits(req)
 	awaitsEvents := o.OnlyReads && longpoll.AcceptsEvents(req) // a write has long enough already

@@ -71,7 +71,7 @@ type embedding struct{ *retry.Transport }
 // templated is a user's transport that happens to have a method of our base's.
 type templated struct{ *http.Transport }
 
-func (t templated) Template() *http.Transport { return t.Transport }
+func (t templated) Settings() *http.Transport { return t.Transport }
 
 func TestOpaqueTransportGetsOnlyPublicAnswersStored(t *testing.T) {
 	type roundTripper = http.RoundTripper

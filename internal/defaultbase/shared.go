@@ -1,4 +1,4 @@
-package stack
+package defaultbase
 
 import (
 	"net/http"
@@ -14,7 +14,7 @@ import (
 // http.DefaultTransport. Otherwise a program that makes a client for each request would
 // leave a connection open for each, until the next garbage collection.
 type sharedBase struct {
-	http.RoundTripper
+	base     http.RoundTripper
 	from     *http.Transport
 	settings *http.Transport // of from, when the base was made
 	idle     int
