@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
 // Config holds the limits on requests to a host. They count requests on the
@@ -52,13 +51,10 @@ type Config struct {
 	MaxWait time.Duration
 }
 
-// Window allows Count requests in any span of length Per. It never allows more.
-// It frees a request's place up to a sixtieth of Per late, so under constant
-// demand it allows at least 60/61 of the stated rate.
-type Window = pace.Window
+const defaultMaxWait = 30 * time.Second
 
 // DefaultConfig returns the Config that New starts from.
-func DefaultConfig() Config { return Config{MaxWait: pace.DefaultMaxWait} }
+func DefaultConfig() Config { return Config{MaxWait: defaultMaxWait} }
 
 // Validate reports each field that is out of range.
 func (c Config) Validate() error {
@@ -75,8 +71,12 @@ func (c Config) Validate() error {
 	return errors.Join(errs...)
 }
 
+func (c *Config) follows() bool { return !c.Disabled && c.FollowServer }
+
+func (c *Config) hasLimits() bool { return !c.Disabled && (c.Rate != 0 || len(c.Windows) > 0) }
+
 // limits returns a copy of Rate, Burst and Windows, with Burst's default filled in.
-func (c *Config) limits() pace.Limits {
+func (c *Config) limits() limitSet {
 	burst := cmp.Or(c.Burst, int(min(max(c.Rate, 1), math.MaxInt32)))
-	return pace.Limits{Rate: c.Rate, Burst: burst, Windows: slices.Clone(c.Windows)}
+	return limitSet{Rate: c.Rate, Burst: burst, Windows: slices.Clone(c.Windows)}
 }

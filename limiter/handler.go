@@ -2,7 +2,6 @@ package limiter
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -11,14 +10,11 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
-	"github.com/resilienthttp/resilienthttp/internal/recent"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/fleet"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
+	"github.com/resilienthttp/resilienthttp/internal/table"
 )
 
 // HandlerConfig holds the limits on each caller of a [Handler].
@@ -41,8 +37,8 @@ type HandlerConfig struct {
 	// reader of the store from guessing keys.
 	Name string
 
-	// MaxCallers is how many of the latest callers are sure to be remembered. Up to
-	// twice as many are. Without a store, a forgotten caller starts afresh. The default is 10,000.
+	// MaxCallers is how many of the latest callers are remembered.
+	// Without a store, a forgotten caller starts afresh. The default is 10,000.
 	MaxCallers int
 }
 
@@ -53,7 +49,7 @@ func (c HandlerConfig) limiter() *Config {
 // Validate reports each field that is out of range.
 func (c HandlerConfig) Validate() error {
 	return errors.Join(c.limiter().Validate(), config.AtLeast("MaxCallers", c.MaxCallers, 1),
-		config.Check(c.Rate != 0 || len(c.Windows) > 0, "Rate", c.Rate, "above 0 if there are no Windows"))
+		config.Check(c.limiter().hasLimits(), "Rate", c.Rate, "above 0 if there are no Windows"))
 }
 
 // Handler returns a handler that limits the rate of each caller's requests to next.
@@ -65,9 +61,10 @@ func (c HandlerConfig) Validate() error {
 // Handler panics if the edited HandlerConfig is not valid.
 func Handler(next http.Handler, edits ...func(*HandlerConfig)) http.Handler {
 	cfg := config.Build(HandlerConfig{MaxCallers: 10_000}, edits)
-	h := &handler{next: next, cfg: cfg, fleet: cfg.limiter().fleet(), grace: maxGrace}
+	h := &handler{next: next, cfg: cfg, limits: cfg.limiter().limits(), grace: maxGrace}
+	h.callers.Capacity = cfg.MaxCallers
 	if cfg.Rate > 0 { // half the gap between turns, so that requests which arrive together get no extra turn
-		h.grace = min(h.grace, h.fleet.Limits.Refill(0.5))
+		h.grace = min(h.grace, h.limits.refill(0.5))
 	}
 	for _, w := range cfg.Windows {
 		h.grace = min(h.grace, w.Per/2)
@@ -85,35 +82,30 @@ const maxGrace = 25 * time.Millisecond
 type handler struct {
 	next     http.Handler
 	cfg      HandlerConfig
-	fleet    fleet.Config  // its Limits hold with or without a store
+	limits   limitSet
 	grace    time.Duration // the longest that a request is held for its turn
 	bookings atomic.Int64
 
-	mu      sync.Mutex
-	callers recent.Map[callerID, caller]
+	callers table.Table[callerID, caller]
 }
 
 // callerID is a hash, so a long key takes no more room than a short one.
 type callerID [16]byte
 
-type caller interface {
-	Admit(ctx context.Context, grace time.Duration) pace.Verdict
-}
-
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	v := h.caller(h.cfg.Key(r)).Admit(r.Context(), h.grace)
-	announce(w.Header(), h.fleet.Limits, v.Usage)
-	if v.Admitted {
-		time.Sleep(v.Wait)
+	v := h.caller(h.cfg.Key(r)).admit(r.Context(), h.grace)
+	announce(w.Header(), h.limits, v.usage)
+	if v.admitted {
+		time.Sleep(v.wait)
 		h.next.ServeHTTP(w, r)
 		return
 	}
 	status := http.StatusTooManyRequests
-	if v.Unavailable {
+	if v.unavailable {
 		status = http.StatusServiceUnavailable
 	}
-	w.Header().Set("Retry-After", roundUp(v.Wait, time.Second))
-	w.Header().Set("Retry-After-Ms", roundUp(v.Wait, time.Millisecond))
+	w.Header().Set("Retry-After", roundUp(v.wait, time.Second))
+	w.Header().Set("Retry-After-Ms", roundUp(v.wait, time.Millisecond))
 	http.Error(w, http.StatusText(status), status)
 }
 
@@ -121,19 +113,17 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *handler) caller(key string) caller {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q%s", h.cfg.Name, key))
 	id := callerID(sum[:])
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	c, ok := h.callers.Get(id, h.cfg.MaxCallers)
-	if ok {
-		return c
-	}
-	if h.cfg.Fleet.Store == nil {
-		c = pace.NewCaller(h.fleet.Limits)
-	} else {
-		c = fleet.NewCaller(h.fleet, "caller/"+hex.EncodeToString(id[:]), &h.bookings)
-	}
-	h.callers.Put(id, c, h.cfg.MaxCallers)
-	return c
+	entry := h.callers.Add(id, func() caller {
+		if h.cfg.Fleet.Store == nil {
+			return &localCaller{meters: newMeters(h.limits)}
+		}
+		f := newFleet(&h.bookings)
+		f.set(h.limits, h.cfg.Fleet)
+		f.share.gap = 0 // a share that opened gradually would refuse a caller's ordinary bursts
+		return fleetCaller{f, "caller/" + hex.EncodeToString(id[:])}
+	})
+	defer entry.Release()
+	return entry.Value
 }
 
 // The IPv6 prefixes under which an address stands for an IPv4 caller.
@@ -171,14 +161,14 @@ func peerOf(r *http.Request) string {
 
 // announce states each limit in the IETF fields. Those count whole seconds, which is
 // too coarse to pace by, so each member also has an exact time that package quota reads.
-func announce(h http.Header, limits pace.Limits, usage []pace.Usage) {
-	for i, limit := range limits.Each()[:len(usage)] {
+func announce(h http.Header, limits limitSet, usage []Tally) {
+	for i, limit := range limits.each()[:len(usage)] {
 		used, reset := min(usage[i].Used, limit.Count), usage[i].Reset
 		name, span := fmt.Sprintf("%d-in-%v", limit.Count, limit.Per), limit.Per
 		// After an outage a window can be overfull, and the first places that it frees are no room.
 		exact := fmt.Sprintf("more=%d;more-ms=%s", max(usage[i].Freed-(usage[i].Used-used), 0), millis(reset))
 		if limit.Per == 0 {
-			name, span, exact = "rate", limits.Refill(float64(limit.Count)), "full-ms="+millis(limits.Refill(float64(used)))
+			name, span, exact = "rate", limits.refill(float64(limit.Count)), "full-ms="+millis(limits.refill(float64(used)))
 		}
 		policy := fmt.Sprintf("%q;q=%d;w=%s", name, limit.Count, roundUp(span, time.Second))
 		if span%time.Second != 0 {

@@ -1,104 +1,224 @@
 package limiter
 
 import (
-	"sync/atomic"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/fleet"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/follow"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// shared is what the limiters of one client's hosts have in common.
-type shared struct {
-	quotas   follow.Table
-	bookings atomic.Int64 // under way
+// maxRetryWait is the longest that a retry waits for a quota, since the retry holds a bulkhead slot meanwhile.
+const maxRetryWait = 10 * time.Second
+
+// errSentBack makes a call give up its bulkhead slot, and wait for a reservation again.
+var errSentBack = errors.New("limiter: the turn was lost on the way to the wire")
+
+// layer is one Config over the state of a host or a route. It is also the context key of its tickets.
+type layer struct {
+	*state
+	maxWait  time.Duration
+	quotaKey func(*http.Request) string
+	follows  bool
 }
 
-// state is what the limiter of one host or route has spent and learned, and the package's [stack.Limiter].
-type state struct {
-	shared *shared
-
-	// Each part is made when a Config first needs it, and stays while later Configs
-	// do not, so switching a limit off and on refunds nothing.
-	local  *pace.State
-	fleet  *fleet.State
-	follow *follow.State
-	used   *usage // by all the tenants
-	shares stack.PerTenant[*share]
+// waitLimit returns when the MaxWait of c ends, if it began then. Patience lengthens only the default wait.
+func (l *layer) waitLimit(c *stack.Call, began mono.Time) mono.Time {
+	if l.maxWait == defaultMaxWait {
+		return max(began.Add(l.maxWait), c.PatientUntil())
+	}
+	return began.Add(l.maxWait)
 }
 
-func init() { stack.Provide(func() stack.Limiter[Config] { return &state{shared: new(shared)} }) }
+// A ticket is one request's claims at the gates of a layer. That of a call goes
+// to its first attempt, in the request's context. A retry or a hedge has its own.
+type ticket struct {
+	*layer
+	account            *account // nil unless the layer follows the server
+	quota, share, pace claim
 
-func (s *state) Sibling() stack.Limiter[Config] { return &state{shared: s.shared} }
+	ofCall   bool
+	waited   time.Duration // by the call, for its reservations
+	sentBack bool
+}
 
-// Configure adopts cfg. Chains that were joined earlier keep their MaxWait, QuotaKey
-// and Store, but their requests are counted against cfg's limits from now on.
-func (s *state) Configure(cfg Config) {
-	if cfg.Disabled {
-		return
+func (l *layer) newTicket(c *stack.Call, a *account) *ticket {
+	t := &ticket{layer: l, account: a}
+	if a != nil {
+		t.quota.gate = &a.gate
 	}
-	if cfg.FollowServer && s.follow == nil {
-		s.follow = follow.NewState(&s.shared.quotas)
+	t.findRate(c)
+	return t
+}
+
+// findRate gives t the gates of the limits that are in force now, unless it has them.
+func (t *ticket) findRate(c *stack.Call) {
+	if rate := t.rate.Load(); rate != nil && t.pace.gate == nil {
+		t.pace.gate = rate
+		if c.Tenant != nil {
+			t.share.gate = t.tenants.gateOf(c.Tenant)
+		}
 	}
+}
+
+func (t *ticket) inFleet() bool { return t.pace.gate != nil && t.pace.gate == &t.fleet.gate }
+
+func (t *ticket) release() {
+	t.quota.release()
+	t.share.release()
+	t.pace.release()
+}
+
+func (t *ticket) sendBack() *stack.Result {
+	t.sentBack = true
+	return &stack.Result{Err: errSentBack}
+}
+
+// reserve is the call layer. It holds a call until it has a reservation at each gate.
+func (l *layer) reserve(next stack.Caller) stack.Caller {
+	return func(c stack.Call) stack.Result {
+		limit := l.waitLimit(&c, mono.Now())
+		if l.follows {
+			l.follower.awaitFirstAnswer(&c, limit)
+		}
+		for {
+			if r, again := l.reserveOnce(c, limit, next); !again {
+				return r
+			}
+		}
+	}
+}
+
+// reserveOnce makes the reservations and goes on with the call. It reports whether the attempt has sent the call back.
+func (l *layer) reserveOnce(c stack.Call, limit mono.Time, next stack.Caller) (r stack.Result, again bool) {
+	var a *account
+	if l.follows {
+		entry := l.follower.expectedAccount(ownerOf(l.follower.seed, l.quotaKey, c.Req), c.Req)
+		defer entry.Release()
+		a = entry.Value
+		a.recheck(mono.Until(min(limit, c.Deadline)))
+	}
+	t, began := l.newTicket(&c, a), mono.Now()
+	defer t.release()
+	if t.inFleet() { // a call that the local share refuses must probe too, or a spent share would outlast the outage
+		l.fleet.probe(&c)
+	}
+	// The narrowest limit comes first, so that a call which waits for it keeps no turn from other callers.
+	for _, k := range []*claim{&t.quota, &t.share, &t.pace} {
+		if refusal := k.reserve(&c, limit); refusal != nil {
+			return *refusal, false
+		}
+	}
+	t.ofCall, t.waited = true, mono.Now().Sub(began)
+	c.Req = c.Req.WithContext(context.WithValue(c.Req.Context(), l, t))
+	r = next(c)
+	if again = errors.Is(r.Err, errSentBack) && t.sentBack; again && t.inFleet() {
+		t.release()
+		l.fleet.awaitStore(&c)
+	}
+	return r, again
+}
+
+// layers is the limits that each attempt of a chain must pass, those of a route before those of its host.
+type layers []*layer
+
+// Pace is the attempt layer. It keeps attempts within all the limits at the moment when they leave.
+func (all *layers) Pace(next stack.Sender) stack.Sender {
+	return func(a stack.Attempt) stack.Result {
+		if slices.ContainsFunc(*all, func(l *layer) bool { return l.follows || l.rate.Load() != nil }) {
+			return all.send(a, next)
+		}
+		return next(a)
+	}
+}
+
+// send holds a turn at each gate, and only then charges the attempt to them all. If each charged
+// it at once, a route of 1 a second could admit requests at 0 s and 1 s, the host's limit could
+// delay the first until 0.9 s, and the two would leave 0.1 s apart.
+func (all layers) send(a stack.Attempt, next stack.Sender) (r stack.Result) {
+	tickets := make([]*ticket, 0, 2)
+	for _, l := range all {
+		t := l.ticketOf(&a)
+		defer t.release()
+		tickets = append(tickets, t)
+	}
+	if refusal := holdAll(&a, tickets); refusal != nil {
+		return *refusal
+	}
+	for _, t := range tickets {
+		t.share.charge()
+		t.pace.charge()
+		if sent := t.quota.charge(); t.account != nil {
+			defer func() { t.follower.finish(a.Req, t.account, sent, r.Resp) }() // also after a panic
+		}
+	}
+	return next(a)
+}
+
+// ticketOf returns the ticket of the call if a may use it, and otherwise a new one.
+func (l *layer) ticketOf(a *stack.Attempt) *ticket {
+	t, ok := a.Req.Context().Value(l).(*ticket)
 	switch {
-	case cfg.Rate == 0 && len(cfg.Windows) == 0:
-		return
-	case cfg.Fleet.Store != nil:
-		if s.fleet == nil {
-			s.fleet = fleet.NewState(&s.shared.bookings)
-		}
-		s.fleet.Set(cfg.fleet())
-	default:
-		if s.local == nil {
-			s.local = pace.NewState(nil)
-		}
-		s.local.Set(cfg.limits())
+	case !ok: // a reload has set the limit since the call began
+		return l.newTicket(&a.Call, nil)
+	case a.Extra:
+		return l.newTicket(&a.Call, t.account)
 	}
-	if s.used == nil {
-		s.used = new(usage)
-	}
-	s.used.set(cfg.limits())
-	for _, own := range s.shares.All() {
-		own.set(cfg.limits())
+	t.findRate(&a.Call)
+	return t
+}
+
+// holdAll returns nil once a holds a turn at each gate of its tickets. It waits at quotas and shares first,
+// so that it holds no turn meanwhile which another caller could use. The price is that an attempt
+// which waits for a slow route keeps a turn from its own tenant's other routes.
+func holdAll(a *stack.Attempt, tickets []*ticket) (refusal *stack.Result) {
+	began := mono.Now()
+	for {
+		for _, hold := range []func(*ticket, *stack.Attempt, mono.Time) *stack.Result{(*ticket).holdQuota, (*ticket).holdShare, (*ticket).holdPace} {
+			for _, t := range tickets {
+				if refusal := hold(t, a, began); refusal != nil {
+					return refusal
+				}
+			}
+		}
+		// The server may have asked for a pause since. Other turns stand even if their limit has
+		// been lowered, as a tenant's share often is, because a fleet's turn is spent by now.
+		if !slices.ContainsFunc(tickets, func(t *ticket) bool { return t.account != nil && !t.account.hasRoom() }) {
+			return nil
+		}
+		for _, t := range tickets {
+			t.release()
+		}
 	}
 }
 
-// Join adds a call layer for each of cfg's limits, and adds that limit to those on attempts.
-func (s *state) Join(cfg Config, ch *stack.Chain) {
-	if cfg.Disabled {
-		return
+func (t *ticket) holdQuota(a *stack.Attempt, began mono.Time) (refusal *stack.Result) {
+	if t.account == nil {
+		return nil
 	}
-	if cfg.MaxWait > pace.DefaultMaxWait {
-		ch.LongestWait = max(ch.LongestWait, cfg.MaxWait)
-	}
-	add := func(layer stack.CallLayer, limit pace.Limit) {
-		ch.AddCall(stack.AtQueues, layer)
-		all, ok := ch.Rates.(*rates)
-		if !ok {
-			all = new(rates)
-			ch.Rates = all
-			ch.AddAttempt(stack.AtPaceAttempts, all.Pace)
-		}
-		*all = append(*all, limit)
-	}
-	limited := cfg.Rate != 0 || len(cfg.Windows) > 0
-	if limited && ch.Partition != nil {
-		add(s.shareLayers(cfg.MaxWait))
-	}
-	if cfg.FollowServer { // before the host's limits, so that a call whose quota is empty spends nothing of them
-		add(follow.Layers(cfg.QuotaKey, cfg.MaxWait, s.follow))
-	}
+	t.account.pauseUntil(t.follower.globalPause(t.account.key.owner))
 	switch {
-	case !limited:
-	case cfg.Fleet.Store != nil:
-		add(fleet.Layers(cfg.fleet(), s.fleet))
-	default:
-		add(pace.Layers(cfg.MaxWait, s.local))
+	case a.Extra && !a.Beside: // a retry
+		return t.quota.hold(&a.Call, began.Add(min(t.maxWait, maxRetryWait)))
+	case t.quota.holdNow(a.Beside): // a hedge gets only room that no call is waiting for
+		return nil
+	case a.Beside:
+		return &stack.Result{Err: &transport.RejectedError{Err: ErrLimited}}
 	}
+	return t.sendBack() // a first attempt that has lost its turn waits without a slot
 }
 
-// rates is the limits that each attempt of a chain must pass, those of a route before those of its host.
-type rates []pace.Limit
+func (t *ticket) holdShare(a *stack.Attempt, began mono.Time) (refusal *stack.Result) {
+	return t.share.hold(&a.Call, t.waitLimit(&a.Call, began))
+}
 
-func (all *rates) Pace(next stack.Sender) stack.Sender { return pace.Attempts(*all...)(next) }
+func (t *ticket) holdPace(a *stack.Attempt, began mono.Time) (refusal *stack.Result) {
+	if t.inFleet() { // a reservation there is only a forecast, so both waits are parts of one
+		return t.fleet.hold(t, &a.Call, t.waitLimit(&a.Call, began.Add(-t.waited)))
+	}
+	return t.pace.hold(&a.Call, t.waitLimit(&a.Call, began))
+}

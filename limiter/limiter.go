@@ -5,15 +5,15 @@
 package limiter
 
 import (
+	"errors"
 	"net/http"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
 // ErrLimited is the cause of a refusal by a limiter.
-var ErrLimited = pace.ErrLimited
+var ErrLimited = errors.New("limiter: over the rate limit")
 
 type decorator = stack.Decorator
 
@@ -23,7 +23,7 @@ type Transport struct{ decorator }
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	t, s, cfg := new(Transport), &state{shared: new(shared)}, config.Build(DefaultConfig(), edits)
+	t, s, cfg := new(Transport), newState(), config.Build(DefaultConfig(), edits)
 	s.Configure(cfg)
 	stack.Decorate(t, next, stack.RankLimiter, func(ch *stack.Chain) { s.Join(cfg, ch) })
 	return t

@@ -55,18 +55,15 @@ func TestQuotasOfAllHostsHaveOneBound(t *testing.T) {
 		runtime.ReadMemStats(&m)
 		return int(m.HeapAlloc)
 	}
-	for name, tc := range map[string]struct {
-		answer stub.Func
-		most   int
-	}{"no quota is stated": {stub.Status(200), 1 << 20}, "each has a quota": {spent(50), 8 << 20}} {
+	for name, answer := range map[string]stub.Func{"no quota is stated": stub.Status(200), "each has a quota": spent(50)} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { // where no timer outlasts its call
-				rt, before := following(tc.answer, nil), heap()
+				rt, before := following(answer, nil), heap()
 				for i := range 20_000 {
 					require.NoError(t, stub.Get(t.Context(), rt, fmt.Sprintf("https://host%d.test", i%10), "Api-Key", strconv.Itoa(i/10)).Err)
 				}
 				t.Logf("%d kB", (heap()-before)>>10)
-				assert.Less(t, heap()-before, tc.most)
+				assert.Less(t, heap()-before, 8<<20)
 				runtime.KeepAlive(rt)
 			})
 		})

@@ -6,146 +6,105 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/stack"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// shareLayers returns what keeps each tenant to its fair share of the limits, which is at least a hundredth.
-func (s *state) shareLayers(maxWait time.Duration) (stack.CallLayer, pace.Limit) {
-	of := func(tenant *stack.Tenant) *share {
-		return s.shares.Of(tenant, func() *share {
-			own := &share{whole: s.used}
-			own.meters = pace.NewState(own.refresh)
-			s.used.mu.Lock()
-			limits := s.used.limits
-			s.used.mu.Unlock()
-			own.set(limits)
-			return own
-		})
+// tenants shares the limits of a host or a route between its tenants.
+type tenants struct {
+	mu     sync.Mutex // the lock of all the shares' gates
+	all    usage
+	shares stack.PerTenant[*share]
+}
+
+// set adopts limits, also for the requests that are already waiting.
+func (t *tenants) set(limits limitSet) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.all.set(time.Now(), limits)
+	for _, s := range t.shares.All() {
+		s.resize()
 	}
-	calls := func(next stack.Caller) stack.Caller {
-		return func(c stack.Call) stack.Result {
-			own := of(c.Tenant)
-			layer, _ := pace.Layers(maxWait, own.meters)
-			return own.resize(layer(next))(c)
+}
+
+// gateOf returns the gate of the tenant's share.
+func (t *tenants) gateOf(tenant *stack.Tenant) *gate {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return &t.shares.Of(tenant, func() *share {
+		s := &share{all: &t.all}
+		s.gate = newGate(s, transport.ReasonRateLimited)
+		s.mu, s.unused = &t.mu, s.own.takeToken
+		s.resize()
+		return s
+	}).gate
+}
+
+// share is the [meter] that keeps one tenant to its [stack.FairShare] of each limit.
+type share struct {
+	gate
+	own usage // its limits are the share of a tenant that is alone
+	all *usage
+}
+
+func (s *share) resize() {
+	s.own.set(time.Now(), s.all.part(stack.FairShare(1)))
+	s.wake()
+}
+
+// wait implements [meter]. Nobody knows what the other tenants will send, so it supposes that they
+// send nothing. A share therefore widens as their requests grow old, and no call is refused on a guess.
+func (s *share) wait(now time.Time, nth int) time.Duration {
+	// excess returns how many requests too many the tenant would have. It may always have one.
+	excess := func(limit, all, own float64) int {
+		return int(own) + nth - int(max(stack.FairShare(limit-math.Round(all-own)), 1))
+	}
+	wait := s.own.wait(now, nth)
+	if s.all.Rate > 0 {
+		s.fade(now)
+		if n := excess(s.all.capacity(), s.all.recent, s.own.recent); n > 0 {
+			wait = max(wait, s.own.refill(float64(n)), minShareWait)
 		}
 	}
-	await := func(a stack.Attempt, waited time.Duration) (*pace.Holds, time.Duration, *stack.Result) {
-		_, limit := pace.Layers(maxWait, of(a.Tenant).meters)
-		return limit.Await(a, waited)
+	for i := range s.all.windows {
+		all, own := &s.all.windows[i], &s.own.windows[i]
+		if n := excess(float64(all.Count), float64(all.count(now)), float64(own.count(now))); n > 0 {
+			wait = max(wait, all.wait(now, max(all.Count-all.used, 0)+n)) // until n requests have left the window
+		}
 	}
-	sending := func(next stack.Sender) stack.Sender {
-		return func(a stack.Attempt) stack.Result { return of(a.Tenant).measure(next)(a) }
-	}
-	return calls, pace.Limit{Await: await, Sending: sending, Narrow: true}
+	return wait
 }
 
-func (s *share) set(limits pace.Limits) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.limits = limits
-	s.used.set(limits)
-	s.meters.Set(limits.Part(s.fraction))
-}
-
-// share is one partition's part of some limits.
-type share struct {
-	used   usage
-	whole  *usage
-	meters *pace.State
-
-	mu       sync.Mutex
-	limits   pace.Limits // of the whole
-	fraction float64     // of the limits, as last given to the meters; 0 until the first call
-}
-
-// fair returns the part of the limits that the partition may use now.
-func (s *share) fair() float64 {
-	var others float64
-	all, own := s.whole.spent(), s.used.spent()
-	for i := range min(len(all), len(own)) { // they differ for a moment after a reload
-		others = max(others, all[i]-own[i])
-	}
-	return max(stack.FairShare(1-others), 0.01)
-}
-
-// refresh gives the partition's meters its share if that has moved by a twentieth, and reports whether it has.
-func (s *share) refresh() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	fair := s.fair()
-	moved := math.Abs(fair-s.fraction) > s.fraction/20
-	if moved {
-		s.fraction = fair
-		s.meters.Set(s.limits.Part(fair))
-	}
-	return moved
-}
-
-func (s *share) resize(next stack.Caller) stack.Caller {
-	return func(c stack.Call) stack.Result {
-		s.refresh()
-		return next(c)
+// take implements [meter].
+func (s *share) take(now time.Time) {
+	s.fade(now)
+	for _, u := range []*usage{&s.own, s.all} {
+		u.take(now)
+		u.recent++
 	}
 }
 
-func (s *share) measure(next stack.Sender) stack.Sender {
-	return func(a stack.Attempt) stack.Result {
-		s.mu.Lock() // or fair could see a request in one count only, and take it for another partition's
-		s.whole.add()
-		s.used.add()
-		s.mu.Unlock()
-		return next(a)
+// fade brings the counts of recent requests up to now.
+func (s *share) fade(now time.Time) {
+	for _, u := range []*usage{&s.own, s.all} {
+		u.recent *= math.Exp(-now.Sub(u.faded).Seconds() * s.all.Rate / s.all.capacity())
+		u.faded = now
 	}
 }
 
-// minSample keeps one request from looking like a flood: at 1 a second, it is a tenth of the Rate and not all of it.
-const minSample = 10
+const (
+	// minCapacity keeps one request from looking like a flood: at 1 a second, it is a tenth of the Rate and not all of it.
+	minCapacity = 10
+	// minShareWait keeps many waiting tenants from each waking for every token.
+	minShareWait = 10 * time.Millisecond
+)
 
-// usage counts recent requests against a set of limits.
+// usage is what one tenant has spent of some limits, or what all have.
 type usage struct {
-	mu      sync.Mutex
-	limits  pace.Limits
-	windows pace.Meters
-	// fading is the part of the Rate in use: a moving average over the longest of a second,
-	// the time in which the bucket fills, and the time for minSample requests.
-	fading float64
+	meters
+	// recent is a count of requests that fades with time. It settles at capacity if the whole Rate is in use.
+	recent float64
 	faded  time.Time
 }
 
-func (u *usage) set(limits pace.Limits) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.limits = limits
-	u.windows.Set(time.Now(), pace.Limits{Windows: limits.Windows})
-}
-
-// add counts a request.
-func (u *usage) add() {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.windows.Record(u.fade(1))
-}
-
-// spent returns the part of the Rate that is in use, and then of each window.
-func (u *usage) spent() []float64 {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	now := u.fade(0)
-	parts := []float64{u.fading}
-	for i, w := range u.windows.Usage(now) {
-		parts = append(parts, float64(w.Used)/float64(u.limits.Windows[i].Count))
-	}
-	return parts
-}
-
-// fade brings fading up to now, and adds so many requests.
-func (u *usage) fade(requests float64) (now time.Time) {
-	now = time.Now()
-	if rate := u.limits.Rate; rate > 0 {
-		full := max(float64(u.limits.Burst), rate, minSample)
-		u.fading, u.faded = u.fading*math.Exp(-now.Sub(u.faded).Seconds()*rate/full)+requests/full, now
-	} else {
-		u.fading = 0
-	}
-	return now
-}
+// capacity returns the number of recent requests that stands for the whole Rate.
+func (u *usage) capacity() float64 { return max(float64(u.Burst), u.Rate, minCapacity) }

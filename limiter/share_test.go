@@ -3,6 +3,7 @@ package limiter_test
 import (
 	"context"
 	"net/http"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -95,10 +96,67 @@ func TestTenantGetsFourFifthsOfWhatOthersLeave(t *testing.T) {
 	}
 }
 
-func TestTenantAlwaysGetsAHundredth(t *testing.T) {
+func TestEachTenantGetsATurnWhileTheHostHasOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rt := resilienthttp.New(stub.Status(200), byTenant(windows(hourly(1000)...)))
-		assert.Equal(t, []int{800, 159, 32, 9}, []int{callsAs(rt, "a", 800), callsAs(rt, "b", 200), callsAs(rt, "c", 50), callsAs(rt, "d", 50)})
+		rt := resilienthttp.New(stub.Status(200), byTenant(windows(hourly(100)...)))
+		var got []int
+		for _, tenant := range []string{"a", "b", "c", "d", "e"} {
+			got = append(got, callsAs(rt, tenant, 100))
+		}
+		assert.Equal(t, []int{80, 16, 3, 1, 0}, got)
+	})
+}
+
+func TestManyTenantsUseTheWholeRate(t *testing.T) {
+	for _, tenants := range []int{10, 100} {
+		synctest.Test(t, func(t *testing.T) {
+			host, start := stub.NewHost(stub.Status(200)), time.Now()
+			rt := resilienthttp.New(host, byTenant(rate(100, 0)))
+			results := stub.Together(500, func(i int) stub.Result { return callAs(rt, strconv.Itoa(i*tenants/500)) })
+			assert.Equal(t, 500, count(results, answered))
+			assert.InDelta(t, 4, time.Since(start).Seconds(), 0.5, "100 go at once, and then 100 a second")
+			assertWithinRate(t, host.Seen(), 100, 100)
+		})
+	}
+}
+
+func TestShareOfARateWidensWhenAnotherTenantLeaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host, start := stub.NewHost(stub.Status(200)), time.Now()
+		rt := resilienthttp.New(host, byTenant(rate(100, 0)))
+		go callsAs(rt, "leaves", 250)
+		require.Equal(t, 1000, callsAs(rt, "stays", 1000))
+		sentIn := func(second time.Duration) int {
+			return len(only(host.Seen(), func(s stub.Seen) bool {
+				return s.Header.Get("X-Tenant") == "stays" && s.At.Sub(start)/time.Second == second
+			}))
+		}
+		assert.InDelta(t, 44, sentIn(3), 5)
+		assert.InDelta(t, 80, sentIn(10), 2)
+	})
+}
+
+func TestTenantThatWaitsForASlotKeepsNoTokenFromOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow := stub.After(20*time.Second, stub.Status(200))
+		host := stub.NewHost(slow, slow, slow, slow, stub.Status(200))
+		rt := resilienthttp.New(host, byTenant(rate(10, 1)), resilienthttp.WithDefault(func(p *policy) {
+			p.Bulkhead.Disabled, p.Bulkhead.MaxConcurrent = false, 5
+		}))
+		go callsAs(rt, "a", 10) // four get a slot, and the fifth waits with the only token
+		time.Sleep(2 * time.Second)
+		assert.Zero(t, callAs(rt, "b").Took)
+		time.Sleep(time.Minute)
+	})
+}
+
+func TestWaitingTenantGetsTheRoomThatAReloadAdds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		allow := func(n int) resilienthttp.Option { return byTenant(windows(per(n, 20*time.Second)...)) }
+		rt, start := resilienthttp.New(stub.Status(200), allow(5)), time.Now()
+		time.AfterFunc(time.Second, func() { assert.NoError(t, rt.Reload(allow(10))) })
+		assert.Equal(t, 8, callsAs(rt, "a", 8))
+		assert.Equal(t, time.Second, time.Since(start))
 	})
 }
 

@@ -1,10 +1,17 @@
 package limiter
 
 import (
-	"cmp"
-
-	"github.com/resilienthttp/resilienthttp/limiter/internal/fleet"
+	"context"
+	"errors"
+	"time"
 )
+
+// MaxAhead is the furthest ahead that a turn is booked.
+const MaxAhead = time.Minute
+
+// ErrDenied is what a [Store] wraps if its credentials are wrong or lack a
+// permission, so that metrics and logs tell that from an outage.
+var ErrDenied = errors.New("limiter: the store denied access")
 
 // Fleet makes Rate, Burst and Windows hold for all the replicas of a program together.
 type Fleet struct {
@@ -21,28 +28,47 @@ type Fleet struct {
 	Strict bool
 }
 
-// A Store counts the requests of a fleet. It has one method, which is called from many goroutines:
-//
-//	Book(ctx context.Context, b Booking) (turns []time.Duration, next time.Duration, err error)
-//
-// Book takes up to b.Count turns to send a request, in one atomic step and
-// behind all turns taken before. It returns the time from now until each, in
-// order, and until the first that is still free. It must return when ctx ends.
-type Store = fleet.Store
+// A Store counts the requests of a fleet. It is called from many goroutines.
+type Store interface {
+	// Book takes up to b.Count turns to send a request, in one atomic step and
+	// behind all turns taken before. It returns the time from now until each, in
+	// order, and until the first that is still free. It must return when ctx ends.
+	Book(ctx context.Context, b Booking) (turns []time.Duration, next time.Duration, err error)
+}
 
-// Booking asks a [Store] for Count turns under a Host's Rate, Burst and Windows, none further off than Within.
-type Booking = fleet.Booking
+// Booking asks a [Store] for turns.
+type Booking struct {
+	// Host is the host's name, with its port unless that is 80 or 443. For a
+	// caller of a [Handler], it is "caller/" and a hash.
+	Host string
+	// Rate, Burst and Windows are the host's limits, as in [Config]. Burst is at
+	// least 1. Windows must not be changed.
+	Rate    float64
+	Burst   int
+	Windows []Window
+	// Count is how many turns are wanted, and Within how far off one may be.
+	// Count may be 0, and Within is at most [MaxAhead].
+	Count  int
+	Within time.Duration
+	// Tallies is empty, or has one entry for Rate, if that is set, and then one for each window.
+	Tallies []Tally
+}
 
-// Tally is what a replica and a [Store] tell each other about one limit, in a Booking's Tallies.
-type Tally = fleet.Tally
+// Tally is what a replica and a [Store] tell each other about one limit. A store may
+// ignore it. Replicas then know less in an outage, and [Handler] states no quota.
+type Tally struct {
+	// Per is the window's span, or 0 for the rate.
+	Per time.Duration
+	// Before it books, the store raises its count to AtLeast, which the replica has reason
+	// to believe is spent. Then it adds Unbooked: requests sent while it was failing.
+	Unbooked, AtLeast int
 
-// MaxAhead is the furthest ahead that a turn is booked: one minute.
-const MaxAhead = fleet.MaxAhead
-
-// ErrDenied is what a [Store] wraps if its credentials are wrong or lack a
-// permission, so that metrics and logs tell that from an outage.
-var ErrDenied = fleet.ErrDenied
-
-func (c *Config) fleet() fleet.Config {
-	return fleet.Config{Limits: c.limits(), Store: c.Fleet.Store, LocalShare: cmp.Or(c.Fleet.LocalShare, 0.25), Strict: c.Fleet.Strict, MaxWait: c.MaxWait}
+	// After it books, the store sets Filled and the fields below, in place.
+	Filled bool
+	// Used is the requests in the window, or the tokens missing from the bucket,
+	// rounded up. It includes turns that are booked ahead.
+	Used int
+	// Reset is the time until Used next falls, and Freed by how much.
+	Reset time.Duration
+	Freed int
 }

@@ -200,7 +200,7 @@ func TestFloodedRouteLeavesTheHostItsSlotsAndItsRate(t *testing.T) {
 func TestCallWaitsForRetriesOnlyWhileTheyAreInLine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(stub.Status(503))
-		rt := whole(host, nil, rate(0.125, 3))
+		rt := whole(host, nil, rate(0.125, 3), maxWait(time.Minute))
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(2*time.Second, cancel)
 		go stub.Together(3, func(int) stub.Result { return stub.Get(ctx, rt, stub.URL) }) // their retries would go at 8, 16 and 24 s
@@ -226,7 +226,7 @@ func TestWaitingRetryGetsTheTurnThatAnotherGivesUp(t *testing.T) {
 func TestCallBehindRetriesGetsATurnThatTheyGiveUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(stub.Status(200), stub.Status(200), stub.After(time.Second, stub.Status(503)), stub.Status(503), stub.Status(503), stub.Status(200))
-		rt := resilienthttp.New(host, limited(windows(per(5, 10*time.Second)...)), onRoute(func(c *limiter.Config) { c.Rate, c.Burst, c.Windows = 0.05, 5, nil }))
+		rt := resilienthttp.New(host, limited(windows(per(5, 10*time.Second)...), maxWait(time.Minute)), onRoute(func(c *limiter.Config) { c.Rate, c.Burst, c.Windows = 0.05, 5, nil }))
 		work(rt, 1, 2)
 		go stub.Get(t.Context(), rt, routeURL) // its retry waits in the route's line
 		synctest.Wait()

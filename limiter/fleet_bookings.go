@@ -1,9 +1,7 @@
-package fleet
+package limiter
 
 import (
 	"time"
-
-	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
 const (
@@ -19,7 +17,7 @@ const (
 // With the forecast, the replica can refuse calls without asking the store.
 type bookings struct {
 	// bestCase is the limits with nothing ever spent. No turn can come sooner than it says.
-	bestCase *pace.Meters
+	bestCase meters
 	// rest is the least time between bookings once the store has run out of turns.
 	// Half the bucket refills in that time at most, so no token is lost: at 1,000
 	// a second with a burst of 10, rest is 5 ms.
@@ -44,18 +42,18 @@ type forecast struct {
 
 // set adopts limits. It drops the forecast, which was for the old limits: "no turn
 // for 20 hours" may be untrue once a daily window has been raised.
-func (b *bookings) set(limits pace.Limits, localShare float64) {
-	b.bestCase, b.forecast = pace.NewMeters(limits), forecast{}
-	b.rest, b.keep, b.minGap, b.maxGap = maxRest, maxKeep, 0, pace.Forever
+func (b *bookings) set(limits limitSet, localShare float64) {
+	b.bestCase, b.forecast = newMeters(limits), forecast{}
+	b.rest, b.keep, b.minGap, b.maxGap = maxRest, maxKeep, 0, forever
 	if limits.Rate > 0 {
-		b.minGap = limits.Refill(1)
-		b.rest = max(min(maxRest, limits.Refill(float64(limits.Burst)/2)), time.Millisecond)
+		b.minGap = limits.refill(1)
+		b.rest = max(min(maxRest, limits.refill(float64(limits.Burst)/2)), time.Millisecond)
 	}
 	for _, w := range limits.Windows {
 		b.keep = min(b.keep, w.Per/60)
 		// A window can free many places at once, so a wait of 50 s for one turn does
 		// not mean 50 s more for the next. Expect at least the local share of the rate.
-		b.maxGap = pace.Clamp(float64(b.minGap) / localShare)
+		b.maxGap = clamp(float64(b.minGap) / localShare)
 	}
 }
 
@@ -71,21 +69,12 @@ func (b *bookings) wait(now time.Time, nth int) time.Duration {
 	if nth <= len(b.turns) {
 		return max(b.turns[nth-1].Sub(now), 0)
 	}
-	wait := b.bestCase.Wait(now, nth)
+	wait := b.bestCase.wait(now, nth)
 	// The forecast is out of date once its first turn is more than a round trip in the past.
 	if first := b.forecast.nextFree.Sub(now); first > -storeTimeout {
-		wait = max(wait, pace.Clamp(float64(first)+float64(nth-len(b.turns)-1)*float64(b.forecast.gap)))
+		wait = max(wait, clamp(float64(first)+float64(nth-len(b.turns)-1)*float64(b.forecast.gap)))
 	}
 	return wait
-}
-
-// take uses the first booked turn, and reports false if there is none.
-func (b *bookings) take() bool {
-	if len(b.turns) == 0 {
-		return false
-	}
-	b.turns = b.turns[1:]
-	return true
 }
 
 // wanted returns how many turns to book now, for attempts that will wait no longer than within.

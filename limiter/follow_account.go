@@ -1,11 +1,14 @@
-package follow
+package limiter
 
 import (
+	"math"
+	"net/http"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/quota"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -16,29 +19,48 @@ const (
 	soon = 10 * time.Millisecond
 )
 
-// account is what is known of one owner's quota in one scope. It is the
-// [pace.Meter] behind its own gate, whose lock guards every field below the gate.
-type account struct {
-	key   accountKey
-	users int // calls that hold the account; guarded by the Table's lock
+// report is what one response says of a quota. A 5xx is neither accepted nor refused.
+type report struct {
+	sent       time.Time // when the request was sent
+	statements []quota.Statement
+	accepted   bool // the quota let the request in
+	refused    bool // the quota kept the request out
+	retryAfter time.Duration
+}
 
-	gate       pace.Gate
-	holds      pace.Holds   // turns of attempts that are waiting for other limits
+func newReport(resp *http.Response, sent time.Time) *report {
+	r := &report{sent: sent}
+	if age, _ := header.Amount(header.Get(resp.Header, "Age"), time.Second); age == 0 { // a cache's figures are old
+		r.statements = quota.Read(resp.Header)
+	}
+	_, r.refused = quota.Refusal(resp)
+	if wait, _ := header.RetryAfter(resp.Header); r.refused && wait <= quota.Longest {
+		r.retryAfter = wait
+	}
+	r.accepted = !r.refused && resp.StatusCode < http.StatusInternalServerError
+	return r
+}
+
+// account is what is known of one owner's quota in one scope. It is the [meter]
+// behind its own gate, whose lock guards every field below the gate.
+type account struct {
+	key accountKey
+
+	gate
 	allowances []*allowance // oldest first
 	pause      pause
-	inFlight   inFlight
+	inFlight   moments   // when each unanswered request was sent
 	checkedAt  time.Time // when the server last spoke of the quota
 }
 
 func newAccount(key accountKey) *account {
 	a := &account{key: key}
-	a.holds = pace.Holds{Limit: a, Queue: &a.gate.Attempts, Wake: a.gate.Wake, Revocable: true}
-	a.gate.Init(transport.ReasonQuota, &a.holds)
+	a.gate = newGate(a, transport.ReasonQuota)
 	return a
 }
 
-// Wait implements [pace.Meter].
-func (a *account) Wait(now time.Time, nth int) time.Duration {
+// wait implements [meter].
+func (a *account) wait(now time.Time, nth int) time.Duration {
 	longest := a.pause.wait(now, nth, a.inFlight)
 	for _, l := range a.allowances {
 		longest = max(longest, l.wait(now, nth, a.inFlight))
@@ -46,54 +68,55 @@ func (a *account) Wait(now time.Time, nth int) time.Duration {
 	return longest
 }
 
-// Take implements [pace.Meter]. The request counts as in flight until finish.
-func (a *account) Take(now time.Time) bool {
+// take implements [meter]. The request counts as in flight until finish.
+func (a *account) take(now time.Time) {
 	a.inFlight = append(a.inFlight, now)
 	for _, l := range a.allowances {
-		l.mirror.meters.Record(now)
+		l.mirror.meters.record(now)
 	}
-	return true
+}
+
+// hasRoom reports whether a request may go now.
+func (a *account) hasRoom() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.wait(time.Now(), 1) == 0
 }
 
 // pauseUntil extends the account's pause, for a refusal that another account met.
 func (a *account) pauseUntil(until time.Time) {
-	a.gate.Lock()
-	defer a.gate.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	if now := time.Now(); until.After(now) && until.After(a.pause.until) {
 		a.pause.until, a.checkedAt = until, now
 	}
-}
-
-// informed reports whether the server has said anything that is worth keeping.
-func (a *account) informed() bool {
-	a.gate.Lock()
-	defer a.gate.Unlock()
-	return len(a.allowances) > 0 || !a.pause.until.IsZero()
 }
 
 // recheck ends a wait that is longer than maxWait, if the server has not confirmed
 // the wait for trustFor. So a mistaken "Retry-After: 80000" refuses calls for a
 // minute, and not for 22 hours.
 func (a *account) recheck(maxWait time.Duration) {
-	a.gate.Lock()
-	defer a.gate.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	now := time.Now()
-	if now.Sub(a.checkedAt) < trustFor || a.Wait(now, 1) <= max(maxWait, 0) {
+	if now.Sub(a.checkedAt) < trustFor || a.wait(now, 1) <= max(maxWait, 0) {
 		return
 	}
-	a.pause.cutShort(now)
+	if a.pause.until.After(now) {
+		a.pause.until = now
+	}
 	for _, l := range a.allowances {
 		l.cutShort(now)
 	}
-	a.gate.Wake()
+	a.wake()
 }
 
 // finish takes the request sent at that time out of flight, if this account has
 // such a request, and learns from r unless r is nil.
 func (a *account) finish(sent time.Time, r *report) {
-	a.gate.Lock()
-	defer a.gate.Unlock()
-	defer a.gate.Wake()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	defer a.wake()
 	a.inFlight = a.inFlight.without(sent)
 	if r == nil {
 		return
@@ -121,7 +144,7 @@ func (a *account) allowance(name string) *allowance {
 	if len(a.allowances) == quota.MaxStatements {
 		a.allowances = slices.Delete(a.allowances, 0, 1)
 	}
-	l := newAllowance(name)
+	l := &allowance{name: strings.Clone(name), remaining: math.Inf(1)}
 	a.allowances = append(a.allowances, l)
 	return l
 }

@@ -1,20 +1,18 @@
-package fleet
+package limiter
 
 import (
 	"math"
 	"time"
-
-	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
 const (
-	// openOver is the longest time over which a share is opened up. See share.gap.
+	// openOver is the longest time over which a share is opened up. See localShare.gap.
 	openOver = 30 * time.Second
-	// halfLife is the time in which a rise of a count is half forgotten. See share.learn.
+	// halfLife is the time in which a rise of a count is half forgotten. See localShare.learn.
 	halfLife = 3 * time.Second
 )
 
-// share is what a replica allows itself while it cannot rely on the store. With a
+// localShare is what a replica allows itself while it cannot rely on the store. With a
 // part of 1/4 and a limit of 1,000 an hour, a request must pass three checks:
 //
 //   - The replica has sent fewer than 250 in the last hour, booked or not.
@@ -23,10 +21,10 @@ const (
 //
 // The first two bound the excess whatever the others do. The third allows for what the others
 // have spent, as far as this replica has heard of it.
-type share struct {
+type localShare struct {
 	part   float64
-	limits pace.Limits // the fleet's
-	own    pace.Meters // part of each limit, charged with every request
+	limits limitSet // the fleet's
+	own    meters   // part of each limit, charged with every request
 	// gap is the time of outage that earns one request. It makes the whole share
 	// available evenly, over the limit's span or over openOver, whichever is less.
 	gap time.Duration
@@ -36,8 +34,8 @@ type share struct {
 	// replicas have reported what they sent. The first outage then still counts, beside the last.
 	first, last outage
 
-	unbooked   *pace.Meters // the requests sent without a turn that the store has yet to count
-	unreported int          // the number of those requests, less any that a booking is reporting now
+	unbooked   meters // the requests sent without a turn that the store has yet to count
+	unreported int    // the number of those requests, less any that a booking is reporting now
 }
 
 // knowledge is the store's latest answer, and how much the others have lately added between two answers.
@@ -54,24 +52,24 @@ type outage struct {
 }
 
 // set adopts limits, and keeps what has been sent.
-func (s *share) set(now time.Time, limits pace.Limits, part float64) {
+func (s *localShare) set(now time.Time, limits limitSet, part float64) {
 	s.limits, s.part, s.gap = limits, part, 0
-	own := limits.Part(part)
+	own := limits.part(part)
 	if own.Rate > 0 {
-		s.gap = min(own.Refill(1), openOver/time.Duration(own.Burst))
+		s.gap = min(own.refill(1), openOver/time.Duration(own.Burst))
 	}
 	for i, w := range limits.Windows {
 		// A part of less than one request gets a longer span: a quarter of 2 a minute is 1 in two minutes.
-		own.Windows[i].Per = pace.Clamp(float64(w.Per) / min(float64(w.Count)*part, 1))
+		own.Windows[i].Per = clamp(float64(w.Per) / min(float64(w.Count)*part, 1))
 		s.gap = max(s.gap, min(own.Windows[i].Per, openOver)/time.Duration(own.Windows[i].Count))
 	}
-	s.own.Set(now, own)
-	s.unbooked.Set(now, limits)
+	s.own.set(now, own)
+	s.unbooked.set(now, limits)
 }
 
 // learn notes an answer. A count is out of date as soon as another replica books, so the
 // replica expects it to rise again, by twice its largest recent rise: after 700 and then 720, to 760.
-func (s *share) learn(a *answer) {
+func (s *localShare) learn(a *answer) {
 	if !a.supersedes(&s.latest.answer) {
 		return
 	}
@@ -86,16 +84,16 @@ func (s *share) learn(a *answer) {
 }
 
 // begin notes that the store failed at that time.
-func (s *share) begin(at time.Time, settled bool) {
+func (s *localShare) begin(at time.Time, settled bool) {
 	if s.last = (outage{knowledge: s.latest, began: at}); settled {
 		s.first = s.last
 	}
 }
 
 // wait returns the time until the nth request from now passes all three checks.
-func (s *share) wait(now time.Time, nth int) time.Duration {
-	wait := max(s.own.Wait(now, nth), pace.Clamp(float64(s.first.sent+nth-1)*float64(s.gap))-now.Sub(s.first.began))
-	for _, limit := range s.limits.Each() {
+func (s *localShare) wait(now time.Time, nth int) time.Duration {
+	wait := max(s.own.wait(now, nth), clamp(float64(s.first.sent+nth-1)*float64(s.gap))-now.Sub(s.first.began))
+	for _, limit := range s.limits.each() {
 		for _, o := range []*outage{&s.first, &s.last} {
 			wait = max(wait, s.roomAfter(o, limit, nth)-now.Sub(o.began))
 		}
@@ -105,7 +103,7 @@ func (s *share) wait(now time.Time, nth int) time.Duration {
 
 // roomAfter returns how long after o began a limit has room for the nth request from now. It
 // assumes that each other replica sends as many requests in the outage as this one does.
-func (s *share) roomAfter(o *outage, limit pace.Window, nth int) time.Duration {
+func (s *localShare) roomAfter(o *outage, limit Window, nth int) time.Duration {
 	expected := float64(o.tally(limit.Per).Used) + math.Round(2*o.rise[limit.Per])
 	excess := expected + float64(o.sent+nth)/s.part - float64(limit.Count)
 	ahead := min(o.next, MaxAhead) // how far ahead the fleet had booked turns
@@ -113,29 +111,29 @@ func (s *share) roomAfter(o *outage, limit pace.Window, nth int) time.Duration {
 	case excess <= 1e-6:
 		return 0
 	case limit.Per == 0:
-		return s.limits.Refill(excess)
+		return s.limits.refill(excess)
 	case o.began.Sub(o.came)-ahead >= limit.Per: // all that the store counted has left the window
 		return 0
 	}
-	return pace.Clamp(float64(limit.Per) + float64(ahead))
+	return clamp(float64(limit.Per) + float64(ahead))
 }
 
 // record counts a request.
-func (s *share) record(now time.Time, booked bool) {
-	s.own.Record(now)
+func (s *localShare) record(now time.Time, booked bool) {
+	s.own.record(now)
 	s.first.sent++
 	s.last.sent++
 	if !booked {
-		s.unbooked.Record(now)
+		s.unbooked.record(now)
 		s.unreported++
 	}
 }
 
 // tallies returns what a booking tells the store of each limit. If unreported is
 // above 0, the booking reports that many unbooked requests, as far as a limit still counts them.
-func (s *share) tallies(now time.Time, unreported int, settling bool) (all []Tally) {
-	unbooked := s.unbooked.Usage(now)
-	for i, limit := range s.limits.Each() {
+func (s *localShare) tallies(now time.Time, unreported int, settling bool) (all []Tally) {
+	unbooked := s.unbooked.usage(now)
+	for i, limit := range s.limits.each() {
 		t := Tally{Per: limit.Per}
 		if unreported > 0 {
 			t.Unbooked = unbooked[i].Used

@@ -1,13 +1,11 @@
-package follow
+package limiter
 
 import (
 	"cmp"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/quota"
-	"github.com/resilienthttp/resilienthttp/limiter/internal/pace"
 )
 
 const (
@@ -42,21 +40,17 @@ type allowance struct {
 	mirror     mirror
 }
 
-func newAllowance(name string) *allowance {
-	return &allowance{name: strings.Clone(name), remaining: math.Inf(1)}
-}
-
 // wait returns the time until the nth request from now may go.
-func (l *allowance) wait(now time.Time, nth int, f inFlight) time.Duration {
+func (l *allowance) wait(now time.Time, nth int, f moments) time.Duration {
 	l.refill(now, f)
-	room := l.remaining - f.since(l.counted)
+	room := l.remaining - float64(f.since(l.counted))
 	switch missing := float64(nth) - room; {
 	case missing <= 1e-6: // the server's figure comes first, since the mirror also counts requests that never arrived
 		return 0
 	case l.mirror.trusted:
-		return l.mirror.meters.Wait(now, nth)
+		return l.mirror.meters.wait(now, nth)
 	case l.steady:
-		return max(pace.Clamp(missing*l.interval()), time.Microsecond)
+		return max(clamp(missing*l.interval()), time.Microsecond)
 	}
 	untilReset := l.reset.Sub(now)
 	if untilReset <= 0 {
@@ -67,14 +61,14 @@ func (l *allowance) wait(now time.Time, nth int, f inFlight) time.Duration {
 	}
 	// With a size of 50 and no room, the 120th request goes two whole windows after the reset.
 	ahead := float64(nth-1) - math.Floor(max(room, 0))
-	return untilReset + pace.Clamp(math.Floor(ahead/l.size)*float64(l.window))
+	return untilReset + clamp(math.Floor(ahead/l.size)*float64(l.window))
 }
 
 // interval returns the nanoseconds in which room for one request comes back, on average.
 func (l *allowance) interval() float64 { return float64(l.window) / l.size }
 
 // refill adds to remaining what has come back by now.
-func (l *allowance) refill(now time.Time, f inFlight) {
+func (l *allowance) refill(now time.Time, f moments) {
 	interval := l.interval()
 	if !l.steady {
 		if now.Before(l.reset) || l.size == 0 || l.mirror.trusted {
@@ -85,13 +79,13 @@ func (l *allowance) refill(now time.Time, f inFlight) {
 		if l.refilledAt.IsZero() {
 			// The reset has just passed. Let at least one request go to ask, and
 			// give its answer up to a second before the next request follows.
-			l.remaining, l.counted = max(l.remaining+l.freed-f.since(l.counted), 1), l.reset
+			l.remaining, l.counted = max(l.remaining+l.freed-float64(f.since(l.counted)), 1), l.reset
 			patience := min(l.window/2, time.Second)
 			l.refilledAt = l.reset.Add(max(patience-time.Duration(interval), 0))
 		}
 	}
 	if now.After(l.refilledAt) {
-		l.remaining = min(l.remaining+float64(now.Sub(l.refilledAt))/interval, max(l.remaining, l.size+f.since(l.counted)))
+		l.remaining = min(l.remaining+float64(now.Sub(l.refilledAt))/interval, max(l.remaining, l.size+float64(f.since(l.counted))))
 		l.refilledAt = now
 	}
 }
@@ -105,7 +99,7 @@ func (l *allowance) cutShort(now time.Time) {
 }
 
 // update learns from s, which is r's statement about this limit.
-func (l *allowance) update(now time.Time, s quota.Statement, r *report, f inFlight) {
+func (l *allowance) update(now time.Time, s quota.Statement, r *report, f moments) {
 	s.Reset = cmp.Or(s.Reset, time.Second) // "0" means under a second; if no reset is stated, ask again in a second
 	// newest says that the server surely counted this request after all others that have been answered.
 	newest := !r.sent.Before(l.answeredAt) || r.sent.Sub(l.newestSent) > reorder
@@ -153,7 +147,7 @@ func (l *allowance) measure(s quota.Statement) {
 	l.size = max(l.size, s.Limit, s.Remaining, 1)
 	switch {
 	case s.Steady: // if 25 of 100 are spent and come back in 15 s, all 100 come back in 60 s
-		l.window = max(pace.Clamp(float64(s.Reset)*l.size/(s.Limit-s.Remaining)), 1)
+		l.window = max(clamp(float64(s.Reset)*l.size/(s.Limit-s.Remaining)), 1)
 	case s.Window > 0:
 		l.window = s.Window
 	default:

@@ -1,11 +1,10 @@
-package pace
+package limiter
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
-// Window allows Count requests in any span of length Per.
+// Window allows Count requests in any span of length Per. It never allows more.
+// It frees a request's place up to a sixtieth of Per late, so under constant
+// demand it allows at least 60/61 of the stated rate.
 type Window struct {
 	Count int
 	Per   time.Duration
@@ -24,7 +23,7 @@ const windowParts = 60
 type slidingWindow struct {
 	Window
 	groups []group // oldest first
-	used   int     // the sum of the groups' counts; above Count after Record, or if Count was lowered
+	used   int     // the sum of the groups' counts; it can be above Count, as when Count was lowered
 }
 
 type group struct {
@@ -35,43 +34,30 @@ type group struct {
 // wait returns the time until the nth request from now fits. With a Count of 10,
 // the 23rd request goes two whole spans after the 3rd.
 func (w *slidingWindow) wait(now time.Time, nth int) time.Duration {
-	w.expire(now)
 	spans, place := (nth-1)/w.Count, (nth-1)%w.Count+1
 	var wait time.Duration
-	for i, free := 0, w.Count-w.used; free < place; i++ {
+	for i, free := 0, w.Count-w.count(now); free < place; i++ {
 		free += w.groups[i].count
 		wait = w.Per - now.Sub(w.groups[i].last)
 	}
-	return Clamp(float64(wait) + float64(spans)*float64(w.Per))
+	return clamp(float64(wait) + float64(spans)*float64(w.Per))
 }
 
 func (w *slidingWindow) take(now time.Time) {
-	w.expire(now)
+	w.used = w.count(now) + 1
 	if n := len(w.groups); n == 0 || now.Sub(w.groups[n-1].first) > w.Per/windowParts {
 		w.groups = append(w.groups, group{first: now})
 	}
 	latest := &w.groups[len(w.groups)-1]
 	latest.last = now
 	latest.count++
-	w.used++
 }
 
-// forget takes out one request that was counted at that time, unless its group has expired.
-func (w *slidingWindow) forget(counted time.Time) {
-	for i, g := range slices.Backward(w.groups) {
-		if !g.first.After(counted) && g.count > 0 {
-			w.groups[i].count--
-			w.used--
-			return
-		}
+// count drops the groups that have left the window, and returns the requests that are still in it.
+func (w *slidingWindow) count(now time.Time) int {
+	for len(w.groups) > 0 && now.Sub(w.groups[0].last) >= w.Per {
+		w.used -= w.groups[0].count
+		w.groups = w.groups[1:]
 	}
-}
-
-// expire drops the groups that have left the window.
-func (w *slidingWindow) expire(now time.Time) {
-	gone := 0
-	for ; gone < len(w.groups) && now.Sub(w.groups[gone].last) >= w.Per; gone++ {
-		w.used -= w.groups[gone].count
-	}
-	w.groups = slices.Delete(w.groups, 0, gone)
+	return w.used
 }

@@ -1,4 +1,4 @@
-package follow
+package limiter
 
 import "time"
 
@@ -16,7 +16,7 @@ type pause struct {
 }
 
 // wait returns the time until the nth request from now may go.
-func (p *pause) wait(now time.Time, nth int, f inFlight) time.Duration {
+func (p *pause) wait(now time.Time, nth int, f moments) time.Duration {
 	if left := p.until.Sub(now); left > 0 {
 		return left
 	}
@@ -25,17 +25,10 @@ func (p *pause) wait(now time.Time, nth int, f inFlight) time.Duration {
 	}
 	// The room for requests in flight is what is left of the guess. Beyond the guess, it
 	// starts at 1 and grows by 1 for each request that is accepted.
-	if room := max(p.before-p.after, 1, p.after-p.before); float64(nth)+f.since(p.until) > float64(room) {
+	if room := max(p.before-p.after, 1, p.after-p.before); nth+f.since(p.until) > room {
 		return soon
 	}
 	return 0
-}
-
-// cutShort ends the pause now.
-func (p *pause) cutShort(now time.Time) {
-	if p.until.After(now) {
-		p.until = now
-	}
 }
 
 // update learns from r. A straggler is a request sent before the latest pause ended,

@@ -1,0 +1,106 @@
+package limiter
+
+import (
+	"hash/maphash"
+	"sync/atomic"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
+)
+
+// shared is what the limiters of one client's hosts have in common.
+type shared struct {
+	quotas   *quotaTables
+	bookings atomic.Int64 // under way
+}
+
+// state is what the limiter of one host or route has spent and learned, and the package's [stack.Limiter].
+type state struct {
+	*shared
+	// rate is the gate of local or of fleet, whichever is in force, or nil if there is no Rate and no window.
+	rate atomic.Pointer[gate]
+
+	// Each part is made when a Config first needs it, and stays while later Configs
+	// do not, so switching a limit off and on refunds nothing.
+	local    *local
+	fleet    *fleet
+	follower *follower
+	tenants  *tenants
+}
+
+func init() { stack.Provide(func() stack.Limiter[Config] { return newState() }) }
+
+func newState() *state { return &state{shared: &shared{quotas: newQuotaTables()}} }
+
+// Sibling implements [stack.Limiter].
+func (s *state) Sibling() stack.Limiter[Config] { return &state{shared: s.shared} }
+
+// Configure adopts cfg. Chains that were joined earlier keep their MaxWait and
+// QuotaKey, but their requests are counted against cfg's limits from now on.
+func (s *state) Configure(cfg Config) {
+	if cfg.follows() && s.follower == nil {
+		s.follower = &follower{quotaTables: s.quotas, seed: maphash.MakeSeed(), answered: make(chan struct{})}
+	}
+	if !cfg.hasLimits() {
+		s.rate.Store(nil)
+		return
+	}
+	if s.local == nil {
+		s.local, s.fleet, s.tenants = newLocal(), newFleet(&s.bookings), new(tenants)
+	}
+	s.tenants.set(cfg.limits())
+	if cfg.Fleet.Store != nil {
+		s.fleet.set(cfg.limits(), cfg.Fleet)
+		s.rate.Store(&s.fleet.gate)
+	} else {
+		s.local.adopt(cfg.limits())
+		s.rate.Store(&s.local.gate)
+	}
+}
+
+// Join implements [stack.Layer]. Even if cfg limits nothing, attempts look
+// whether a reload has set a limit since, so that it holds for their retries too.
+func (s *state) Join(cfg Config, ch *stack.Chain) {
+	if cfg.Disabled {
+		return
+	}
+	if cfg.MaxWait > defaultMaxWait {
+		ch.LongestWait = max(ch.LongestWait, cfg.MaxWait)
+	}
+	l := &layer{state: s, maxWait: cfg.MaxWait, quotaKey: cfg.QuotaKey, follows: cfg.follows()}
+	if cfg.follows() || cfg.hasLimits() {
+		ch.AddCall(stack.AtQueues, l.reserve)
+	}
+	all, ok := ch.Rates.(*layers)
+	if !ok {
+		all = new(layers)
+		ch.Rates = all
+		ch.AddAttempt(stack.AtPaceAttempts, all.Pace)
+	}
+	*all = append(*all, l)
+}
+
+// local is limits that this process alone counts.
+type local struct {
+	gate
+	meters meters
+}
+
+func newLocal() *local {
+	l := new(local)
+	l.gate = newGate(&l.meters, transport.ReasonRateLimited)
+	// Each waiter would otherwise take the same token at once, only to be refused by the same full bulkhead.
+	l.unused = l.meters.takeToken
+	return l
+}
+
+// adopt sets the limits, also for the requests that are already waiting.
+func (l *local) adopt(limits limitSet) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.meters.set(time.Now(), limits)
+	// A call that is stuck in a bulkhead's queue must not keep its token from the callers who have a free slot.
+	l.lapse = limits.refill(float64(limits.Burst))
+	l.wake()
+}
