@@ -94,8 +94,8 @@ func (l *layer) call(c stack.Call) stack.Result {
 // call that has ended already, since its leaving would close the flight to others.
 func mayJoin(c stack.Call, id *identity.Identity) bool {
 	return c.Resumes == 0 && !c.Polls && !longpoll.Watches(c.Req) && c.Req.Context().Err() == nil &&
-		id.Values("Upgrade") == nil && id.Values("Cache-Control") == nil && id.Values("Pragma") == nil &&
-		!header.IsStream(http.Header{"Content-Type": id.Values("Accept")})
+		header.Values(c.Req.Header, "Upgrade") == nil && id.Values("Cache-Control") == nil && id.Values("Pragma") == nil &&
+		!header.IsStream(http.Header{"Content-Type": header.Values(c.Req.Header, "Accept")})
 }
 
 // join adds c to the flight for k, and reports whether c has to start it. It returns nil if c

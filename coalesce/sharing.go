@@ -64,20 +64,10 @@ func (f *flight) headersAllowSharing(id *identity.Identity) bool {
 		return false
 	case len(header.Cookies(resp)) > 0, header.Has(resp.Header["Vary"], "*"):
 		return false
-	case r.Class == transport.Success && forbidsReuse(resp.Header): // error pages say so too, but hold no value made for one caller
+	case r.Class == transport.Success && header.ParseCacheControl(resp.Header["Cache-Control"]).ForbidsReuse: // error pages say so too, but hold no value made for one caller
 		return false
 	}
 	return f.callers.Shares(id, resp, f.key.replaced)
-}
-
-// forbidsReuse reports whether a response says that it may answer no other request (RFC 9111, 5.2.2).
-func forbidsReuse(h http.Header) (forbids bool) {
-	for _, line := range h["Cache-Control"] {
-		header.EachDirective(line, func(name, _ string) {
-			forbids = forbids || header.Is(name, "no-store") || header.Is(name, "no-cache")
-		})
-	}
-	return forbids
 }
 
 // remember records o for the flight's page, and brings a remembered Vary up to date.

@@ -10,6 +10,7 @@ package fallback
 
 import (
 	"net/http"
+	"strings"
 
 	"github.com/resilienthttp/resilienthttp/internal/config"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -23,7 +24,7 @@ type Transport struct{ decorator }
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	t, s, cfg := new(Transport), new(state), config.Build(DefaultConfig(), edits)
+	t, s, cfg := new(Transport), new(store), config.Build(DefaultConfig(), edits)
 	stack.Decorate(t, next, stack.RankFallback, func(ch *stack.Chain) { s.Join(cfg, ch) })
 	return t
 }
@@ -32,4 +33,28 @@ func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 // or else the answer of Respond, or else the original result.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return stack.RoundTrip(t, req)
+}
+
+// Our answers end their Cache-Status (RFC 9211) with one of these.
+const (
+	staleMark   = "resilienthttp; "
+	respondMark = "resilienthttp-respond"
+)
+
+// IsStale reports whether resp is a stored copy served in place of a failure.
+// Its Age header says how old it is.
+func IsStale(resp *http.Response) bool { return strings.HasPrefix(lastMark(resp), staleMark) }
+
+// IsFallback reports whether resp is not the host's own answer: it is stale, or comes from Respond.
+func IsFallback(resp *http.Response) bool {
+	mark := lastMark(resp)
+	return mark == respondMark || strings.HasPrefix(mark, staleMark)
+}
+
+func lastMark(resp *http.Response) string {
+	if resp == nil || len(resp.Header["Cache-Status"]) == 0 {
+		return ""
+	}
+	members := resp.Header["Cache-Status"]
+	return members[len(members)-1]
 }

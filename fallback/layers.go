@@ -1,10 +1,11 @@
 package fallback
 
 import (
+	"hash/maphash"
 	"net/http"
+	"strings"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/fallback/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
@@ -13,15 +14,10 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// state is the stale cache, and the package's [stack.Cache]. The zero value is empty.
-type state struct{ store cache.Store }
-
-func init() { stack.Provide(func() stack.Cache[Config] { return new(state) }) }
-
-func (s *state) Size() (bytes, entries int) { return s.store.Size() }
+func init() { stack.Provide(func() stack.Cache[Config] { return new(store) }) }
 
 // Join adds the layer that runs cfg.Respond, and below it the layer that runs the stale cache.
-func (s *state) Join(cfg Config, ch *stack.Chain) {
+func (s *store) Join(cfg Config, ch *stack.Chain) {
 	ch.Callers = identity.Rule{Owner: cfg.Key, Opaque: ch.Opaque, Vouched: cfg.MaxStale > 0}
 	if cfg.Disabled {
 		return
@@ -30,14 +26,14 @@ func (s *state) Join(cfg Config, ch *stack.Chain) {
 		ch.AddCall(stack.AtFallback, cfg.Respond.layer)
 	}
 	if cfg.MaxStale != 0 {
-		ch.AddCall(stack.AtFallback, (&keeper{cfg.MaxStale, &s.store, ch.Callers}).layer)
+		ch.AddCall(stack.AtFallback, (&keeper{cfg.MaxStale, s, ch.Callers}).layer)
 	}
 }
 
 // keeper runs the stale cache under one Config.
 type keeper struct {
 	maxStale time.Duration
-	store    *cache.Store
+	store    *store
 	callers  identity.Rule
 }
 
@@ -53,23 +49,16 @@ func (k *keeper) layer(next stack.Caller) stack.Caller {
 	}
 }
 
-func placeOf(c *stack.Call) cache.Place {
-	u := c.Req.URL
-	if c.Service.Name != "" {
-		return cache.PlaceOf(c.Service.Name, 0, u.Path)
+func placeOf(c *stack.Call) place {
+	host := maphash.String(seed, c.Service.Name)
+	if c.Service.Name == "" { // a decorator on its own has one service for all hosts
+		addr, _ := hostname.Of(c.Req.URL)
+		host = maphash.String(seed, addr.Name)
+		if addr.Port != 80 && addr.Port != 443 { // a write by https outdates what was read by http
+			host += uint64(addr.Port)
+		}
 	}
-	addr, _ := hostname.Of(u)
-	if addr.Port == 80 || addr.Port == 443 {
-		addr.Port = 0 // a write by https outdates what was read by http
-	}
-	return cache.PlaceOf(addr.Name, addr.Port, u.Path)
-}
-
-// noteNotStored reports why the answer to req was not kept, if there is a reason.
-func noteNotStored(service *stack.Service, req *http.Request, why transport.Reason) {
-	if why != "" {
-		service.Note(req, transport.Event{Kind: transport.KindNotStored, Reason: why})
-	}
+	return place{host: host}.at(c.Req.URL.Path)
 }
 
 // needsAnswer reports whether a call has ended in a way that a fallback may cover.
@@ -84,4 +73,23 @@ func substitute(failed stack.Result, answer *http.Response, kind stack.Substitut
 	body.Discard(failed.Resp)
 	failed.Resp, failed.Err, failed.Body, failed.Substitute = answer, nil, body.Untouchable, kind
 	return failed
+}
+
+// isHealthCheck reports whether path asks if the host is up. A checker must see the outage.
+func isHealthCheck(path string) bool {
+	path = strings.TrimRight(path, "/")
+	for _, last := range [...]bool{true, false} { // the last segment, and the one before it
+		slash := strings.LastIndexByte(path, '/')
+		segment, _, _ := strings.Cut(strings.Trim(path[slash+1:], "_"), ".")
+		switch strings.ToLower(segment) {
+		case "health", "healthz", "healthcheck", "health-check", "health_check", "readyz", "livez":
+			return true
+		case "healthy", "ready", "readiness", "live", "liveness", "alive", "startup", "ping", "heartbeat", "up":
+			if last {
+				return true
+			}
+		}
+		path = path[:max(slash, 0)]
+	}
+	return false
 }

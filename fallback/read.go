@@ -3,7 +3,10 @@ package fallback
 import (
 	"net/http"
 
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/identity"
+	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -14,34 +17,33 @@ import (
 // Identifying the caller is the costly part. It is best done before the request is
 // sent, since a transport underneath may change that in place. But by default most
 // paths never have an entry, and for those it is put off until an answer needs it.
-func (k *keeper) read(c stack.Call, next stack.Caller) (r stack.Result) {
+func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 	var (
-		req       = c.Req
 		id        *identity.Identity
 		outdates  bool // the answer has shown the stored one to be out of date
 		notStored transport.Reason
 	)
-	fetch, hasEntries := k.store.Begin(placeOf(&c), req.URL.RawQuery)
+	f, hasEntries := k.store.begin(placeOf(&c), c.Req.URL.RawQuery)
 	defer func() {
-		if fetch != nil {
-			fetch.End(outdates)
+		if f != nil {
+			f.end(outdates)
 		}
-		noteNotStored(c.Service, c.Original, notStored)
+		noteNotStored(c.Origin, notStored)
 	}()
 	identify := func() {
-		id = identity.Of(req)
-		fetch.SetKey(k.callers.Key(id, req))
+		id = identity.Of(c.Req)
+		f.setKey(k.callers.Key(id, c.Req))
 	}
 	if hasEntries || k.maxStale != AsServerAllows || k.callers.Owner != nil {
 		identify()
 	}
 	if c.Fallback == nil && !c.Options.NoFallback {
-		c.Fallback = fetch
+		c.Fallback = f
 	}
 
-	r = next(c)
+	r := next(c)
 	outdates = r.Resp != nil && r.Class == transport.Success && !IsFallback(r.Resp)
-	whole := outdates && r.Resp.StatusCode == http.StatusOK && stack.IsGet(req)
+	whole := outdates && r.Resp.StatusCode == http.StatusOK && stack.IsGet(c.Req)
 	wanted := whole && (k.maxStale != AsServerAllows || offersReuse(r.Resp.Header))
 	if id == nil {
 		// A failure is worth a look, since another call may have stored an answer meanwhile.
@@ -50,17 +52,45 @@ func (k *keeper) read(c stack.Call, next stack.Caller) (r stack.Result) {
 		}
 		identify()
 	}
-	switch old, stored := fetch.Lookup(); {
+	switch old := f.lookup(); {
 	case wanted:
-		if notStored = k.record(&c, fetch, id, &old, &r); notStored == "" {
-			fetch = nil // the body ends it
+		a := newAnswer(&r, id, k.maxStale)
+		if notStored = k.obstacle(&c, id, &r, a); notStored == "" {
+			record(c.Origin, f, r.Resp, a, old)
+			f = nil // the body ends it
 		}
-	case stored && outdates:
-		outdates = whole || !confirms(r.Resp, id, old.Header)
-	case stored && needsAnswer(c, &r) && stack.IsGet(req):
-		if stale := staleAnswer(&old, id, &r, k.maxStale); stale != nil {
-			return substitute(r, complete(*stale, req), stack.Stale)
-		}
+	case old == nil:
+	case outdates:
+		outdates = whole || !old.confirmedBy(r.Resp, id)
+	case needsAnswer(c, &r) && stack.IsGet(c.Req) && old.covers(id, &r, k.maxStale):
+		return substitute(r, complete(old.response(&r), c.Req), stack.Stale)
 	}
 	return r
+}
+
+// obstacle says why a, which came in r for the request id, may not be stored. It is empty if it may.
+func (k *keeper) obstacle(c *stack.Call, id *identity.Identity, r *stack.Result, a *answer) transport.Reason {
+	switch {
+	case !k.callers.Shares(id, r.Resp, c.Replaced):
+		return transport.ReasonCredentials
+	case c.Polls, longpoll.Watches(c.Req): // its answer means "this still holds now", which no copy can say
+		return transport.ReasonLongPoll
+	case isHealthCheck(c.Req.URL.Path):
+		return transport.ReasonHealthCheck
+	case a.ForbidsReuse, a.expires <= a.received, header.Has(header.Values(a.header, "Vary"), "*"),
+		header.ParseCacheControl(id.Values("Cache-Control")).NoStore:
+		return transport.ReasonForbidden
+	case r.Resp.ContentLength > maxBody:
+		return transport.ReasonTooLarge
+	case r.Body == body.Stream:
+		return transport.ReasonStream
+	}
+	return ""
+}
+
+// noteNotStored reports why the answer to a call was not kept, if there is a reason.
+func noteNotStored(call *stack.Origin, why transport.Reason) {
+	if why != "" {
+		call.Service.Note(call.Original, transport.Event{Kind: transport.KindNotStored, Reason: why})
+	}
 }

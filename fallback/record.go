@@ -4,16 +4,14 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/fallback/internal/cache"
 	"github.com/resilienthttp/resilienthttp/internal/body"
-	"github.com/resilienthttp/resilienthttp/internal/header"
-	"github.com/resilienthttp/resilienthttp/internal/identity"
-	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -26,56 +24,57 @@ const (
 	tailWait  = 25 * time.Millisecond
 )
 
-// record arranges for a 200 to take the place of old once the caller has read it,
-// or says why it cannot. Unless it gives a reason, it sees to the end of fetch.
-func (k *keeper) record(c *stack.Call, fetch *cache.Fetch, id *identity.Identity, old *cache.Entry, answer *stack.Result) (notStored transport.Reason) {
-	resp := answer.Resp
-	e := cache.Entry{Header: old.Header, Received: answer.Ended, Took: answer.Took, Uncompressed: resp.Uncompressed}
-	sameHeader := sameFields(resp.Header, old.Header)
-	if !sameHeader {
-		e.Header = flatten(resp.Header)
+// What the bookkeeping for an entry, a tag and a header line costs, rounded up.
+const (
+	entryOverhead = 1024
+	tagOverhead   = 160
+	lineOverhead  = 96
+)
+
+// recorder is a response body that stores itself. It is more than a [stack.Hook],
+// because its Close may read on, and so must keep out the caller's Reads.
+type recorder struct {
+	call     *stack.Origin
+	resp     *http.Response
+	rc       io.ReadCloser
+	length   int // 0 or less if unknown
+	answer   *answer
+	overhead int
+
+	mu    sync.Mutex // held through a Read
+	fetch *fetch     // nil once the recording has ended
+	// While the body is the one stored before, the recording is a slice of that one, which has
+	// oldLength bytes. So an answer that has not changed is not copied.
+	unchanged bool
+	oldLength int
+}
+
+// record arranges for a, which resp has brought, to take the place of old once the caller
+// has read it. Old may be nil. The body of resp then sees to the end of f.
+func record(call *stack.Origin, f *fetch, resp *http.Response, a, old *answer) {
+	r := &recorder{call: call, resp: resp, rc: resp.Body, length: int(resp.ContentLength), answer: a, fetch: f}
+	if old != nil && maps.EqualFunc(old.header, resp.Header, slices.Equal) {
+		a.header = old.header
+	} else {
+		a.header = resp.Header.Clone()
 	}
-	terms := readTerms(e.Header)
-	e.Vary, e.Conditions, e.Expires = id.Varied(terms.vary), id.Conditions(), terms.expiry(&e, k.maxStale)
-	first := old.Body == nil // if not, an equal request has passed the checks of its URL
-	switch {
-	case !k.callers.Shares(id, resp, c.Replaced):
-		return transport.ReasonCredentials
-	case first && (c.Polls || longpoll.Watches(c.Req)): // its answer means "this still holds now", which no copy can say
-		return transport.ReasonLongPoll
-	case first && isHealthCheck(c.Req.URL.Path):
-		return transport.ReasonHealthCheck
-	case terms.forbids, e.Expires <= e.Received, header.Has(terms.vary, "*"), parseCacheControl(id.Values("Cache-Control")).noStore:
-		return transport.ReasonForbidden
-	case resp.ContentLength > cache.MaxEntryBytes:
-		return transport.ReasonTooLarge
-	case answer.Body == body.Stream:
-		return transport.ReasonStream
+	r.overhead = entryOverhead + tagOverhead*(1+strings.Count(f.path, "/"))
+	for name, values := range a.header {
+		for _, value := range values {
+			r.overhead += lineOverhead + len(name) + len(value)
+		}
 	}
-	if !first && (resp.ContentLength <= 0 || int(resp.ContentLength) == len(*old.Body)) && (sameHeader || !otherVersion(e.Header, old.Header)) {
-		e.Body = old.Body // likely to come again
+	var content []byte
+	if old != nil && (r.length <= 0 || r.length == len(old.body)) && !old.contradicts(a.header) {
+		content = old.body[:0]
+		r.unchanged, r.oldLength = true, len(old.body)
 	}
-	fetch.Record(&e, int(resp.ContentLength), first && id.IsOneOff())
-	r := &recorder{service: c.Service, req: c.Original, resp: resp, rc: resp.Body, left: resp.ContentLength, sized: resp.ContentLength > 0, fetch: fetch}
+	f.hold(content, r.overhead) // if it cannot, the first Read says why
 	if resp.Body == http.NoBody {
-		noteNotStored(r.service, r.req, r.add(nil, io.EOF))
+		noteNotStored(call, r.add(nil, io.EOF))
 	} else {
 		resp.Body = r
 	}
-	return ""
-}
-
-// recorder is a response body that stores itself.
-type recorder struct {
-	service *stack.Service
-	req     *http.Request
-	resp    *http.Response
-	rc      io.ReadCloser
-	sized   bool
-
-	mu    sync.Mutex   // held through a Read
-	fetch *cache.Fetch // nil once the recording has ended
-	left  int64        // how many bytes of a sized body are still to come
 }
 
 func (r *recorder) Read(p []byte) (int, error) {
@@ -83,7 +82,7 @@ func (r *recorder) Read(p []byte) (int, error) {
 	r.mu.Lock()
 	defer func() {
 		r.mu.Unlock()
-		noteNotStored(r.service, r.req, notStored)
+		noteNotStored(r.call, notStored)
 	}()
 	n, err := r.rc.Read(p)
 	if r.fetch != nil {
@@ -93,22 +92,45 @@ func (r *recorder) Read(p []byte) (int, error) {
 }
 
 // add records the result of a Read. If that ends the recording, it stores the body or says why not.
-func (r *recorder) add(p []byte, err error) (notStored transport.Reason) {
-	r.left -= int64(len(p))
-	switch notStored = r.fetch.Append(p); {
+func (r *recorder) add(p []byte, err error) transport.Reason {
+	got, notStored := r.extend(p)
+	switch sized := r.length > 0; {
 	case notStored != "":
-	case err == nil && (!r.sized || r.left > 0):
+	case err == nil && (!sized || got < r.length):
 		return ""
-	case err != nil && err != io.EOF, r.sized && r.left != 0: //nolint:errorlint // a Reader returns EOF itself
+	case err != nil && err != io.EOF, sized && got != r.length: //nolint:errorlint // a Reader returns EOF itself
 		notStored = transport.ReasonIncomplete
 	case len(r.resp.Trailer) > 0:
 		notStored = transport.ReasonStream
 	default:
-		notStored = r.fetch.Commit()
+		notStored = r.fetch.commit(r.answer)
 	}
-	r.fetch.End(notStored != "" && notStored != transport.ReasonIncomplete) // half an answer is no reason to lose a whole one
-	r.fetch = nil
+	r.end(notStored != "" && notStored != transport.ReasonIncomplete) // half an answer is no reason to lose a whole one
 	return notStored
+}
+
+// end lets go of the answer too, or a caller who keeps the response would keep that in memory.
+func (r *recorder) end(outdates bool) {
+	r.fetch.end(outdates)
+	r.fetch, r.answer = nil, nil
+}
+
+// extend adds p to the recording and returns its new length, or says why it cannot.
+func (r *recorder) extend(p []byte) (int, transport.Reason) {
+	content, stopped := r.fetch.held()
+	got := len(content) + len(p)
+	switch {
+	case stopped != "":
+		return 0, stopped
+	case got > maxBody:
+		return 0, transport.ReasonTooLarge
+	case r.unchanged && bytes.HasPrefix(content[len(content):r.oldLength], p):
+		return got, r.fetch.hold(content[:got], r.overhead)
+	case r.unchanged:
+		content, r.unchanged = slices.Clip(content), false // so that append copies it
+	}
+	content = slices.Grow(content, max(r.length, got)-len(content))
+	return got, r.fetch.hold(append(content, p...), r.overhead)
 }
 
 // Close does not wait for a Read in progress, which will fail and finish the recording.
@@ -120,7 +142,7 @@ func (r *recorder) Close() error {
 		}
 		r.mu.Unlock()
 	}
-	defer noteNotStored(r.service, r.req, notStored)
+	defer noteNotStored(r.call, notStored)
 	return rc.Close()
 }
 
@@ -129,7 +151,7 @@ func (r *recorder) Close() error {
 // It returns the body to close.
 func (r *recorder) finishEarly() (io.ReadCloser, transport.Reason) {
 	rc := r.rc
-	content, unchanged := r.fetch.Recorded()
+	content, _ := r.fetch.held()
 	if content = bytes.TrimSpace(content); len(content) > 0 && strings.IndexByte(jsonEnds, content[len(content)-1]) >= 0 {
 		tail := body.Prefetch(context.Background(), rc, tailBytes, tailWait)
 		if rest, ended := tail.Rest(); ended {
@@ -137,7 +159,6 @@ func (r *recorder) finishEarly() (io.ReadCloser, transport.Reason) {
 		}
 		rc = tail
 	}
-	r.fetch.End(!unchanged)
-	r.fetch = nil
+	r.end(!r.unchanged)
 	return rc, transport.ReasonIncomplete
 }

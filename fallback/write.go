@@ -16,7 +16,7 @@ import (
 // The paths below go too, as /users/7/keys does with a DELETE of /users/7. A POST
 // spares them, since it usually adds to a collection and leaves its members alone.
 func (k *keeper) write(c stack.Call, next stack.Caller) (r stack.Result) {
-	req, at, target := c.Req, placeOf(&c), *c.Req.URL // a transport underneath may change the URL in place
+	req, written, target := c.Req, placeOf(&c), *c.Req.URL // a transport underneath may change the URL in place
 
 	r.MayHaveArrived = true // which stays after a panic, whose outcome is unknown
 	defer func() {
@@ -25,13 +25,13 @@ func (k *keeper) write(c stack.Call, next stack.Caller) (r stack.Result) {
 		if !r.MayHaveArrived || declined {
 			return
 		}
-		k.store.Outdate(at, req.Method != http.MethodPost)
+		k.store.outdate(written, req.Method != http.MethodPost)
 		if resp == nil {
 			return
 		}
 		header.Each(resp.Header, []string{"Location", "Content-Location"}, func(location string) {
 			if path, ok := pathOnSameHost(target, req.Host, location); ok {
-				k.store.Outdate(at.At(path), false)
+				k.store.outdate(written.at(path), false)
 			}
 		})
 	}()

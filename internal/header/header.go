@@ -82,14 +82,16 @@ func Has(values []string, want string) bool {
 	return false
 }
 
-// EachDirective calls visit with each directive in a line of Cache-Control. It takes
-// a semicolon for a comma, which is a common slip. A comma inside quotes splits too,
-// so a broken quote can never hide a prohibition.
-func EachDirective(line string, visit func(name, value string)) {
-	for directive := range strings.SplitSeq(strings.ReplaceAll(line, ";", ","), ",") {
-		names, value, _ := strings.Cut(directive, "=")
-		for name := range strings.FieldsSeq(names) {
-			visit(name, strings.Trim(strings.TrimSpace(value), `"`))
+// Pairs yields each name=value of a list, with its name trimmed. A semicolon separates too.
+func Pairs(list, separator string) iter.Seq2[string, string] {
+	return func(yield func(name, value string) bool) {
+		for rest := strings.ReplaceAll(list, ";", separator); rest != ""; {
+			var pair string
+			pair, rest, _ = strings.Cut(rest, separator)
+			name, value, _ := strings.Cut(pair, "=")
+			if !yield(strings.TrimSpace(name), value) {
+				return
+			}
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"crypto/sha256"
 	"net/http"
 
 	"github.com/resilienthttp/resilienthttp/internal/header"
@@ -16,10 +17,11 @@ type Rule struct {
 
 // Key returns the key of req, whose identity is id.
 func (r *Rule) Key(id *Identity, req *http.Request) Digest {
-	if r.Owner == nil {
-		return id.key("")
+	var owner string
+	if r.Owner != nil {
+		owner = r.Owner(req)
 	}
-	return id.key(r.Owner(req))
+	return sha256.Sum256(appendParts(make([]byte, 0, usualText), owner, id.keyed))
 }
 
 // Shares reports whether resp, which came for the request id, may go to whoever sends
@@ -31,16 +33,7 @@ func (r *Rule) Shares(id *Identity, resp *http.Response, replaced bool) bool {
 	case resp == nil:
 		return r.Vouched
 	}
-	return (r.Vouched || isPublic(resp.Header)) && id.describes(resp.Request)
-}
-
-// isPublic reports whether the header of a response offers it to any caller.
-func isPublic(h http.Header) bool {
-	var public, private bool
-	for _, line := range h["Cache-Control"] {
-		header.EachDirective(line, func(name, _ string) {
-			public, private = public || header.Is(name, "public"), private || header.Is(name, "private")
-		})
-	}
-	return public && !private
+	control := header.ParseCacheControl(resp.Header["Cache-Control"])
+	public := control.Public && !control.Private
+	return (r.Vouched || public) && resp.Request.URL != nil && id.describes(resp.Request)
 }

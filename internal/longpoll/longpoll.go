@@ -4,7 +4,6 @@
 package longpoll
 
 import (
-	"iter"
 	"net/http"
 	"strings"
 	"time"
@@ -25,13 +24,13 @@ func Waits(req *http.Request) (longest time.Duration, asks bool) {
 			longest, asks = max(longest, p.duration), true
 		}
 	}
-	for name, value := range pairs(req.URL.RawQuery, "&") {
+	for name, value := range header.Pairs(req.URL.RawQuery, "&") {
 		note(readParam(name, value))
 	}
 	// Two look-ups cost less than a search of the header for any letter case.
 	for _, key := range [...]string{"Prefer", "prefer"} {
 		for _, line := range req.Header[key] {
-			for name, value := range pairs(line, ",") {
+			for name, value := range header.Pairs(line, ",") {
 				if header.Is(name, "wait") {
 					note(readParam(name, value))
 				}
@@ -57,7 +56,7 @@ func AcceptsEvents(req *http.Request) bool {
 // ?watch=true, ?follow=1, ?stream, ?feed=continuous or a path segment "watch".
 // The body of its answer may rightly stay quiet for any length of time.
 func Watches(req *http.Request) bool {
-	for name, value := range pairs(req.URL.RawQuery, "&") {
+	for name, value := range header.Pairs(req.URL.RawQuery, "&") {
 		if readParam(name, value).watches {
 			return true
 		}
@@ -68,18 +67,4 @@ func Watches(req *http.Request) bool {
 		}
 	}
 	return false
-}
-
-// pairs yields each name=value of a list. A semicolon separates too.
-func pairs(list, separator string) iter.Seq2[string, string] {
-	return func(yield func(name, value string) bool) {
-		for rest := strings.ReplaceAll(list, ";", separator); rest != ""; {
-			var pair string
-			pair, rest, _ = strings.Cut(rest, separator)
-			name, value, _ := strings.Cut(pair, "=")
-			if !yield(strings.TrimSpace(name), value) {
-				return
-			}
-		}
-	}
 }

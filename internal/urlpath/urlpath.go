@@ -1,10 +1,7 @@
 // Package urlpath tells the ids in a URL's path from the names.
 package urlpath
 
-import (
-	"iter"
-	"strings"
-)
+import "iter"
 
 // ID stands for any segment that is taken for an id.
 const ID = "*"
@@ -32,10 +29,4 @@ func Shape(path string) iter.Seq[string] {
 			}
 		}
 	}
-}
-
-// Within reports whether path is parent or lies under it. Parent has no trailing slash.
-func Within(path, parent string) bool {
-	rest, ok := strings.CutPrefix(path, parent)
-	return ok && (rest == "" || rest[0] == '/')
 }

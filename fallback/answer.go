@@ -1,0 +1,189 @@
+package fallback
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/identity"
+	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
+)
+
+// maxPastLifetime is the longest that an answer is served past its freshness
+// lifetime on the server's word alone.
+const maxPastLifetime = 5 * time.Minute
+
+// terms is what the header of a 200 says about reusing it. One client may serve
+// many users, so it is read as RFC 9111 has it for a shared cache.
+type terms struct {
+	header.CacheControl
+	lifetime time.Duration // of its freshness; 0 unless stated
+}
+
+func readTerms(h http.Header) terms {
+	t := terms{CacheControl: header.ParseCacheControl(header.Values(h, "Cache-Control"))}
+	if t.SharedMaxAge != header.Unlimited && !t.Private {
+		t.lifetime = t.SharedMaxAge
+	} else if t.MaxAge != header.Unlimited {
+		t.lifetime = t.MaxAge
+	} else if expires, ok := header.Date(header.Get(h, "Expires")); ok {
+		t.lifetime = header.Until(expires, h)
+	}
+	// A private answer is not meant for the shared caches that s-maxage addresses, so there that can only shorten it.
+	t.lifetime = min(t.lifetime, t.SharedMaxAge)
+	return t
+}
+
+// offersReuse reports whether the server has said that an answer with header h may be reused.
+func offersReuse(h http.Header) bool {
+	return (h["Cache-Control"] != nil || h["Expires"] != nil) && readTerms(h).offeredAge() > 0
+}
+
+// allowedAge returns the age from which the server forbids serving the answer.
+func (t terms) allowedAge() time.Duration {
+	if t.MustRevalidate {
+		return t.lifetime
+	}
+	return t.lifetime + t.StaleIfError
+}
+
+// offeredAge returns the age up to which the answer is served under AsServerAllows.
+// With max-age=60 that is 120 s, and with stale-if-error=30 beside it 90 s.
+func (t terms) offeredAge() time.Duration {
+	past := t.StaleIfError
+	if past == header.Unlimited {
+		past = t.lifetime
+	}
+	return min(t.lifetime+min(past, maxPastLifetime), t.allowedAge())
+}
+
+// answer is a 200 to a GET. It does not change once it is stored.
+type answer struct {
+	terms
+	header       http.Header
+	body         []byte
+	uncompressed bool
+	// Of its request, varied covers the headers that Vary names, and conditions those that made it conditional.
+	varied, conditions identity.Digest
+	// Its age counts from generated. Received is when its headers came.
+	generated, received, expires mono.Time
+}
+
+// newAnswer returns r, the answer to the request id, as it is to be stored. It has no body yet.
+func newAnswer(r *stack.Result, id *identity.Identity, maxStale time.Duration) *answer {
+	h := r.Resp.Header
+	a := &answer{terms: readTerms(h), header: h, uncompressed: r.Resp.Uncompressed, received: r.Ended}
+	a.varied, a.conditions = id.Varied(header.Values(h, "Vary")), id.Conditions()
+
+	// RFC 9111 (4.2.3) takes the greatest age that any header shows.
+	age := r.Took
+	for member := range header.List(header.Values(h, "Age")) {
+		stated, _ := header.Amount(strings.Trim(member, `"`), time.Second)
+		age = max(age, stated+r.Took)
+	}
+	if date, ok := header.Date(header.Get(h, "Date")); ok {
+		byDate := min(time.Since(date), header.Unlimited/2) + mono.Until(r.Ended)
+		age = max(age, byDate.Truncate(time.Second)) // Date has no fractions
+	}
+	a.generated = r.Ended.Add(-age)
+	a.expires = a.expiry(maxStale)
+	return a
+}
+
+// expiry returns when a can no longer be served under maxStale.
+func (a *answer) expiry(maxStale time.Duration) mono.Time {
+	if maxStale == AsServerAllows {
+		return a.generated.Add(a.offeredAge())
+	}
+	return min(a.received.Add(maxStale), a.generated.Add(a.allowedAge()))
+}
+
+// covers reports whether a may be served now for the request id, which has failed.
+// It goes by maxStale, since a reload may have changed that after a was stored.
+func (a *answer) covers(id *identity.Identity, failed *stack.Result, maxStale time.Duration) bool {
+	now, asked := mono.Now(), header.ParseCacheControl(id.Values("Cache-Control"))
+	age := now.Sub(a.generated)
+	staleFor := age - a.lifetime // negative while it is fresh
+	hasLeave := maxStale != AsServerAllows || a.StaleIfError != header.Unlimited
+	hostFails := stack.Blames(failed.Class) || failed.HostDown
+	switch conditions := id.Conditions(); {
+	case now >= a.expiry(maxStale):
+	case staleFor >= 0 && !hasLeave && !hostFails: // RFC 9111, 4.2.4
+	case asked.ForbidsReuse, header.Has(id.Values("Pragma"), "no-cache"):
+	case age >= asked.MaxAge, staleFor >= min(asked.StaleIfError, asked.MaxStale), -staleFor < asked.MinFresh:
+	case id.Varied(header.Values(a.header, "Vary")) != a.varied:
+	case conditions != identity.Digest{} && conditions != a.conditions: // its sender may hold a newer version than ours
+	default:
+		return true
+	}
+	return false
+}
+
+// response returns a marked copy of a, to stand in for a failure.
+func (a *answer) response(failed *stack.Result) http.Response {
+	forwarding := "fwd=stale; fwd-status=" + strconv.Itoa(failed.Status())
+	if failed.Sends == 0 {
+		forwarding = "hit"
+	} else if failed.Resp == nil {
+		forwarding = "fwd=stale; detail=no-response"
+	}
+	h, age := http.Header{}, mono.Now().Sub(a.generated)
+	for name, values := range a.header {
+		if name = http.CanonicalHeaderKey(name); !isMomentary(name) && !header.Has(a.header["Connection"], name) {
+			h[name] = append(h[name], values...)
+		}
+	}
+	h.Set("Age", strconv.FormatInt(int64(age/time.Second), 10))
+	h.Add("Cache-Status", fmt.Sprintf("%s%s; ttl=%d", staleMark, forwarding, (a.lifetime-age)/time.Second))
+	content := io.NopCloser(bytes.NewReader(a.body))
+	return http.Response{Header: h, Body: content, ContentLength: int64(len(a.body)), Uncompressed: a.uncompressed}
+}
+
+// isMomentary reports whether a header was true only of the original exchange.
+func isMomentary(name string) bool {
+	switch name {
+	case "Set-Cookie", "Set-Cookie2", "Retry-After", "Retry-After-Ms", "Connection", "Keep-Alive", "Te", "Trailer",
+		"Transfer-Encoding", "Upgrade", "Proxy-Connection", "Proxy-Authenticate", "Proxy-Authentication-Info":
+		return true
+	}
+	return strings.Contains(name, "Ratelimit") || strings.Contains(name, "Rate-Limit") || strings.HasSuffix(name, "-Call-Limit")
+}
+
+// confirmedBy reports whether resp, which is no whole answer to the request id, leaves a standing.
+// A 304, a 206 or a 200 to a HEAD does, unless it is about another version or forbids reuse.
+func (a *answer) confirmedBy(resp *http.Response, id *identity.Identity) bool {
+	switch resp.StatusCode {
+	case http.StatusNotModified:
+		// The 304 is about the caller's own copy, which may be newer than ours.
+		theirs := slices.Collect(header.List(id.Values("If-None-Match")))
+		isOurs := func(tag string) bool { return sameValidator(tag, header.Get(a.header, "Etag")) }
+		if len(theirs) > 0 && !slices.ContainsFunc(theirs, isOurs) {
+			return false
+		}
+	case http.StatusOK, http.StatusPartialContent:
+	default:
+		return false
+	}
+	return !readTerms(resp.Header).ForbidsReuse && !a.contradicts(resp.Header)
+}
+
+// contradicts reports whether the validators in h are those of another version.
+func (a *answer) contradicts(h http.Header) bool {
+	for _, name := range [...]string{"Etag", "Last-Modified"} {
+		if ours, theirs := header.Get(a.header, name), header.Get(h, name); ours != "" && theirs != "" {
+			return !sameValidator(ours, theirs)
+		}
+	}
+	return false
+}
+
+func sameValidator(a, b string) bool {
+	return strings.TrimPrefix(a, "W/") == strings.TrimPrefix(b, "W/")
+}
