@@ -28,17 +28,18 @@ type fetch struct {
 
 // origin says what a fetch asked for, for whom, and when.
 type origin struct {
-	host, url uint64 // hashes
-	order     uint64 // higher for a fetch that began later
-	key       identity.Digest
-	keyed     bool // until it has a key, a fetch may be any caller's
+	host  uint64 // a hash
+	url   tag
+	order uint64 // higher for a fetch that began later
+	key   identity.Digest
+	keyed bool // until it has a key, a fetch may be any caller's
 }
 
 // begin starts a fetch of p with that query. It reports whether anything is stored
 // at p, for any query or caller.
 func (s *store) begin(p place, query string) (f *fetch, hasEntries bool) {
 	at := p.tagAt()
-	f = &fetch{store: s, path: p.path, origin: origin{host: p.host, url: 31*uint64(at) + maphash.String(seed, query)}}
+	f = &fetch{store: s, path: p.path, origin: origin{host: p.host, url: 31*at + tag(maphash.String(seed, query))}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.begun++
@@ -100,7 +101,7 @@ func (f *fetch) commit(a *answer) transport.Reason {
 		return f.stopped
 	case e == nil:
 		defer s.removeExpired(a.received)
-		e = s.add(f.key, place{f.host, f.path})
+		e = s.add(f)
 	case e.order > f.order:
 		return transport.ReasonSuperseded
 	}
@@ -124,8 +125,8 @@ func (f *fetch) end(outdates bool) {
 	if e := s.entries[f.key]; e != nil && (!f.recorded || e.order < f.order) {
 		s.remove(e)
 	}
-	if !f.keyed && len(s.entries) > 0 { // the path had no entries when f began, and may have some now
-		s.removeURL(place{f.host, f.path}, f.url)
+	if !f.keyed { // the path had no entries when f began, and may have some now
+		s.removeAll(f.url)
 	}
 }
 
@@ -162,22 +163,8 @@ func (s *store) overtake(newer *origin) {
 	}
 }
 
-// removeURL drops every caller's entry for one URL at p.
-func (s *store) removeURL(p place, url uint64) {
-	entries := s.tagged[p.tagAt()]
-	if entries == nil {
-		return
-	}
-	for next := entries.Front(); next != nil; {
-		e := next.Value.(*entry)
-		if next = next.Next(); e.url == url {
-			s.remove(e)
-		}
-	}
-}
-
 func (s *store) fetchesOn(host uint64) [][]*fetch { return s.fetches[host%uint64(len(s.fetches))][:] }
 
 func (s *store) fetchesOf(o *origin) *[]*fetch {
-	return &s.fetchesOn(o.host)[o.url%uint64(len(s.fetches[0]))]
+	return &s.fetchesOn(o.host)[o.url%tag(len(s.fetches[0]))]
 }

@@ -58,7 +58,7 @@ func record(call *stack.Origin, f *fetch, resp *http.Response, a, old *answer) {
 	} else {
 		a.header = resp.Header.Clone()
 	}
-	r.overhead = entryOverhead + tagOverhead*(1+strings.Count(f.path, "/"))
+	r.overhead = entryOverhead + tagOverhead*(2+strings.Count(f.path, "/"))
 	for name, values := range a.header {
 		for _, value := range values {
 			r.overhead += lineOverhead + len(name) + len(value)

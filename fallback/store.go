@@ -103,8 +103,8 @@ func (p place) at(path string) place {
 
 func (p place) parent() place { return p.at(p.path[:strings.LastIndexByte(p.path, '/')+1]) }
 
-// tag names entries that a write drops together: those at a place, or those under it.
-// An entry for /users/7 is at /users/7, under /users and under the root.
+// tag names entries that are dropped together: those of a URL, those at a place, or those under
+// it. An entry for /users/7?full has the tag of that URL, and is at /users/7, under /users and under the root.
 type tag uint64
 
 // seed is read and never written.
@@ -152,13 +152,14 @@ func within(path, parent string) bool {
 
 func (s *store) bytes() int { return s.recordings.bytes + s.askedOnce.bytes + s.askedAgain.bytes }
 
-// add returns a new, empty entry.
-func (s *store) add(key identity.Digest, p place) *entry {
+// add returns a new, empty entry for what f has asked for.
+func (s *store) add(f *fetch) *entry {
 	if s.entries == nil {
 		s.entries, s.tagged = map[identity.Digest]*entry{}, map[tag]*list.List{}
 	}
-	e := new(entry)
-	s.entries[key] = e
+	e, p := new(entry), place{f.host, f.path}
+	s.entries[f.key] = e
+	s.tag(e, f.url)
 	s.tag(e, p.tagAt())
 	for p.path != "" {
 		p = p.parent()

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"io"
 	"net/http"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -72,7 +71,11 @@ func (t *Tail) wrap(o *Origin, r *Result) *Tail {
 
 // OnEnd adds a hook that gives back something which the body holds. It runs before the
 // hooks of [Call.Audit], since those tell observers, who may call the client again.
-func (t *Tail) OnEnd(h Hook) { t.hooks = slices.Insert(t.hooks, 0, h) }
+func (t *Tail) OnEnd(h Hook) {
+	t.hooks = append(t.hooks, nil) // slices.Insert would allocate
+	copy(t.hooks[1:], t.hooks)
+	t.hooks[0] = h
+}
 
 // OnNextRead has f called once, when the next Read begins.
 func (t *Tail) OnNextRead(f func()) { t.onRead.Store(&f) }
