@@ -94,7 +94,7 @@ func (a *automatic) fail(f failedRequest) {
 	down := now.Sub(ongoing.since)
 	if !ongoing.open && down >= max(leastSpan, leastLatencies*f.quickest) && a.stopped(now) {
 		ongoing.open = true
-		ongoing.nextProbe = now.Add(probeInterval(down))
+		ongoing.nextProbe = now.Add(probes.Interval(down))
 	}
 }
 

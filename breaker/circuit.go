@@ -24,10 +24,13 @@ type ticket interface{ record(o outcome) }
 
 // denial says that a call may not pass now. The call may wait, and ask again.
 type denial struct {
-	at        mono.Time  // when the circuit decided
 	nextProbe mono.Time  // when the call could go as a probe
 	probing   bool       // a probe in flight, or an operator, may close the breaker before then
 	line      stack.Line // where the call waits, if it has MaxWait or patience
+
+	// These are zero unless the circuit is automatic; see [outage.delays].
+	waitUntil mono.Time // until then, the call waits even with no MaxWait or patience
+	notBefore mono.Time // the earliest that the caller should get the refusal
 }
 
 // outcome is what a call says of its host, and when.
@@ -55,7 +58,7 @@ func (f *forced) admit(c stack.Call, _ bool, _ mono.Time) (ticket, *denial) {
 	if f.state == transport.BreakerClosed {
 		return nil, nil
 	}
-	return nil, &denial{at: mono.Now(), nextProbe: mono.Never, probing: true, line: f.lines.of(&c)}
+	return nil, &denial{nextProbe: mono.Never, probing: true, line: f.lines.of(&c)}
 }
 
 func (f *forced) status() (transport.BreakerState, mono.Time) { return f.state, mono.Never }

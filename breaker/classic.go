@@ -53,7 +53,7 @@ func newClassic(cfg Config) *classic {
 		MaxRequests: uint32(cfg.Probes),
 		// gobreaker's Timeout is fixed, so it is the shortest cooldown, and admit waits out the rest of
 		// a longer one. gobreaker turns half-open only after Timeout, not at it, and takes 0 for a minute.
-		Timeout:       max(cmp.Or(cfg.Cooldown, soonestProbe)-time.Nanosecond, time.Nanosecond),
+		Timeout:       max(cmp.Or(cfg.Cooldown, probes.Soonest)-time.Nanosecond, time.Nanosecond),
 		ReadyToTrip:   k.shouldOpen,
 		IsExcluded:    func(err error) bool { return errors.Is(err, errNeither) },
 		OnStateChange: func(_ string, _, to gobreaker.State) { k.enter(to) },
@@ -74,7 +74,7 @@ func (k *classic) enter(state gobreaker.State) {
 		if k.state == gobreaker.StateHalfOpen {
 			k.why = transport.Rule{Name: transport.RuleProbeFailed}
 		}
-		k.cooldown = cmp.Or(k.cfg.Cooldown, probeInterval(now.Sub(k.lastSuccess)))
+		k.cooldown = cmp.Or(k.cfg.Cooldown, probes.Interval(now.Sub(k.lastSuccess)))
 	}
 	k.state, k.entered = state, now
 	k.probes = nil
@@ -117,7 +117,7 @@ func (k *classic) admit(c stack.Call, _ bool, _ mono.Time) (ticket, *denial) {
 			return probe, nil
 		}
 	}
-	return nil, &denial{at: now, nextProbe: turn, probing: state == transport.BreakerHalfOpen, line: k.lines.of(&c)}
+	return nil, &denial{nextProbe: turn, probing: state == transport.BreakerHalfOpen, line: k.lines.of(&c)}
 }
 
 // closedPeriod is the ticket of all the calls that are admitted between a closing and the next opening.

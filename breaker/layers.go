@@ -46,9 +46,12 @@ func (l *layers) of(tenant *stack.Tenant) *layers {
 
 // admission is what a call has been given by the breaker.
 type admission struct {
-	ticket ticket           // nil if the call's outcome counts for nothing
-	probe  bool             // the breaker was not closed when it let the call pass
-	change *transport.Event // the change of state that admitting the call made, to report after the call's wait
+	ticket ticket // nil if the call's outcome counts for nothing
+	probe  bool   // the breaker was not closed when it let the call pass
+	// event is to be reported after the call's wait: the change of state that admitting it
+	// made, or the refusal that it has been spared because the breaker only observes.
+	event     *transport.Event
+	notBefore mono.Time // of its latest denial
 }
 
 // admit runs a call if the breaker lets it pass, and counts its outcome.
@@ -57,12 +60,13 @@ func (l *layers) admit(next stack.Caller) stack.Caller {
 		l := l.of(c.Tenant)
 		var a admission
 		defer l.count(&c, &a, &r) // r is zero after a panic
-		if held := l.ask(&c, false, &a); held != nil {
-			if refusal := l.await(&c, held, &a); refusal.Err != nil {
-				return refusal
-			}
+		if refusal := c.Await(transport.ReasonBreakerOpen, func(again bool) stack.Ruling { return l.ask(&c, again, &a) }); refusal != nil {
+			refusal.HostDown, refusal.NotBefore = errors.Is(refusal.Err, ErrOpen), a.notBefore
+			return *refusal
 		}
-		note(c.Service, c.Original, a.change)
+		if a.event != nil {
+			c.Note(*a.event)
+		}
 		c.Probe = a.probe
 		return next(c)
 	}
@@ -114,27 +118,31 @@ func (l *layers) countFirst(a *stack.Attempt, r *stack.Result) {
 	}
 }
 
-// ask puts c to the circuit. If c may pass now, ask fills in a and returns nil.
-func (l *layers) ask(c *stack.Call, again bool, a *admission) *hold {
+// ask puts c to the circuit, and fills in a.
+func (l *layers) ask(c *stack.Call, again bool, a *admission) stack.Ruling {
 	s, waitsUntil := l.state, l.waitsUntil(c)
 	s.mu.Lock()
-	defer func() { a.change = s.unlock() }()
+	var now mono.Time
+	if s.state != transport.BreakerClosed { // a healthy call reads no clock
+		now = mono.Now()
+	}
 	ticket, denied := s.circuit.admit(*c, again, waitsUntil)
 	if denied == nil {
 		a.ticket, a.probe = ticket, s.state != transport.BreakerClosed
-		return nil
+		a.event = s.unlock()
+		return stack.Ruling{}
+	}
+	defer s.mu.Unlock()
+	if s.onlyObserves() {
+		a.event = &transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen, Rule: s.circuit.rule()}
+		return stack.Ruling{}
 	}
 	if s.changed == nil {
 		s.changed = make(chan struct{})
 	}
-	held := &hold{denial: *denied, rule: s.circuit.rule(), observed: s.onlyObserves(), changed: s.changed}
-	if waitsUntil == 0 { // c waits for a moment at most, and so joins no line
-		held.line = nil
-	}
-	if ongoing := s.outage.Load(); ongoing != nil {
-		held.waitUntil, held.notBefore = ongoing.delays(c)
-	}
-	return held
+	r := l.ruling(c, denied, waitsUntil, now)
+	r.Rule, r.News, a.notBefore = s.circuit.rule(), s.changed, denied.notBefore
+	return r
 }
 
 // record gives the outcome of a call to its ticket.

@@ -3,7 +3,6 @@ package breaker
 import (
 	"cmp"
 	"container/list"
-	"math/rand/v2"
 	"net/http"
 	"time"
 
@@ -12,12 +11,11 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
-// A probe goes every fortieth of the outage so far, within these bounds: every 3 s after 2
-// minutes. A probe also follows every refusalsPerProbe refusals. So a short outage ends
-// promptly, a long outage is hardly probed, and a busy client loses few calls once the host is back.
+// probes go every fortieth of the outage so far: every 3 s after 2 minutes.
+var probes = stack.ProbeSchedule{Divisor: 40, Soonest: 100 * time.Millisecond, Latest: 30 * time.Second}
+
 const (
-	soonestProbe     = 100 * time.Millisecond
-	latestProbe      = 30 * time.Second
+	// A probe also follows so many refusals, so a busy client loses few calls once the host is back.
 	refusalsPerProbe = 50
 	// A refused path that has gone this many probe intervals with no probe of its own gets a probe out of turn.
 	turnsMissed = 8
@@ -35,16 +33,6 @@ const batchProbe = 250 * time.Millisecond
 
 // longestWork is how long an attempt with no answer counts as a sign that the host is working on it.
 const longestWork = 30 * time.Second
-
-// probeDivisor is how many times longer than the interval between probes an outage has lasted.
-const probeDivisor = 40
-
-// probeInterval returns the time until the next probe of a host that has been down for so long.
-// Up to a quarter is taken off at random, which keeps a fleet from probing in step.
-func probeInterval(down time.Duration) time.Duration {
-	interval := float64(min(down/probeDivisor, latestProbe)) * (1 - rand.Float64()/4)
-	return max(time.Duration(interval), soonestProbe)
-}
 
 // outage is the failures since the last success, and the rules for an open breaker.
 type outage struct {
@@ -102,7 +90,9 @@ func (o *outage) admit(c *stack.Call, again bool, waitsUntil mono.Time) (probe b
 	if o.plain500 && now < waitsUntil {
 		o.nextProbe = min(o.nextProbe, now.Add(batchProbe))
 	}
-	return false, &denial{at: now, nextProbe: turnToProbe(c, o.nextProbe), probing: o.probing, line: part.lines.of(c)}
+	denied = &denial{nextProbe: turnToProbe(c, o.nextProbe), probing: o.probing, line: part.lines.of(c)}
+	denied.waitUntil, denied.notBefore = o.delays(c)
+	return false, denied
 }
 
 // probeIsDue reports whether c should go as a probe. A part of the host that has long had no
@@ -115,9 +105,9 @@ func (o *outage) probeIsDue(c *stack.Call, part *suspect, now mono.Time) bool {
 		unprobed = now.Sub(part.probed)
 	}
 	if turn := turnToProbe(c, o.nextProbe); turn != o.nextProbe { // c lets other calls go first
-		return now >= turn || unprobed >= 2*latestProbe
+		return now >= turn || unprobed >= 2*probes.Latest
 	}
-	return now >= o.nextProbe || o.refusals >= refusalsPerProbe || unprobed >= turnsMissed*probeInterval(now.Sub(o.since))
+	return now >= o.nextProbe || o.refusals >= refusalsPerProbe || unprobed >= turnsMissed*probes.Interval(now.Sub(o.since))
 }
 
 // probe notes that a call for the given part of the host, which may be nil, goes as a probe.
@@ -126,7 +116,7 @@ func (o *outage) probe(part *suspect, now mono.Time) {
 		part.probed = now
 	}
 	o.probing, o.refusals = true, 0
-	o.lastProbe, o.nextProbe = now, now.Add(probeInterval(now.Sub(o.since)))
+	o.lastProbe, o.nextProbe = now, now.Add(probes.Interval(now.Sub(o.since)))
 }
 
 // mayBeWorking reports whether an attempt has been in flight for twice as long as the slowest failure. If

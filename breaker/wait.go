@@ -7,7 +7,6 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/internal/timelimit"
-	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // giveWay is how long a call that would make a poor probe waits for another call to take the probe.
@@ -47,65 +46,22 @@ func (l *lines) of(c *stack.Call) stack.Line {
 	return l.usual
 }
 
-// hold is a denial, with all else that the call needs in order to wait outside the state's lock.
-type hold struct {
-	denial
-	rule     transport.Rule
-	observed bool            // the denial is only to be reported
-	changed  <-chan struct{} // closed when the call should ask again
-
-	// These are zero unless there is an outage; see [outage.delays].
-	waitUntil mono.Time // until then, the call waits even with no MaxWait or patience
-	notBefore mono.Time // the earliest that the caller should get the refusal
-}
-
-// await returns a zero Result once c may pass, or its refusal if it may not wait that long.
-func (l *layers) await(c *stack.Call, held *hold, a *admission) stack.Result {
-	waitedFor := held.rule
-	since, held := l.wait(c, held, a)
-	c.Waited(since, transport.ReasonBreakerOpen, waitedFor)
-	switch {
-	case held == nil:
-	case held.observed:
-		c.Note(transport.Event{Kind: transport.KindWouldRefuse, Reason: transport.ReasonBreakerOpen, Rule: held.rule})
-	case c.Req.Context().Err() != nil:
-		return c.Stopped()
-	default:
-		refusal := c.Refuse(ErrOpen, transport.ReasonBreakerOpen, held.rule, held.retryAfter())
-		refusal.HostDown, refusal.NotBefore = true, held.notBefore
-		return refusal
+// ruling turns a denial into what the call does about it. Now is from before the circuit decided.
+func (l *layers) ruling(c *stack.Call, d *denial, waitsUntil, now mono.Time) stack.Ruling {
+	r := stack.Ruling{Cause: ErrOpen, Until: max(d.waitUntil, waitsUntil)}
+	if d.nextProbe != mono.Never {
+		r.RetryAfter = mono.Until(d.nextProbe)
 	}
-	return stack.Result{}
-}
-
-// wait asks again whenever there is news for c, until c may pass or may wait no longer. It
-// returns when c began to wait, if it did, and its last hold, which is nil if it may pass.
-func (l *layers) wait(c *stack.Call, held *hold, a *admission) (since mono.Time, last *hold) {
-	var heads stack.Line // the line in which c is first, or nil
-	defer func() { heads.Leave() }()
-	for ; held != nil && !held.observed; held = l.ask(c, true, a) {
-		now := held.at // by a later clock reading, c could sleep through a probe that has come due since
-		until := l.waitEnds(c, held)
-		if until <= now {
-			break
-		}
-		since = cmp.Or(since, now)
-		switch {
-		case held.line != heads: // only the first call in a line watches the breaker
-			heads.Leave()
-			if heads = nil; held.line.Join(c, until.Sub(now)) {
-				heads = held.line
-			}
-		case held.nextProbe > now:
-			c.Sleep(min(until, held.nextProbe).Sub(now), held.changed)
-		default: // a probe is due already, but the circuit has no place for it
-			c.Sleep(until.Sub(now), held.changed)
-		}
-		if c.Req.Context().Err() != nil {
-			break
-		}
+	if d.nextProbe > now { // otherwise a probe is due already, but the circuit has no place for it
+		r.Again = d.nextProbe
 	}
-	return since, held
+	if waitsUntil != 0 { // otherwise c waits for a moment at most
+		r.Line = d.line
+	}
+	if cannotEndInTime := d.nextProbe > waitsUntil && !d.probing; l.cfg.MaxWait > 0 && cannotEndInTime {
+		r.Until = d.waitUntil
+	}
+	return r
 }
 
 // waitsUntil returns until when MaxWait, or else its patience, lets c wait. It is zero if c has neither.
@@ -114,22 +70,6 @@ func (l *layers) waitsUntil(c *stack.Call) mono.Time {
 		return c.PatientUntil()
 	}
 	return c.Cutoff(c.Start.Add(l.cfg.MaxWait))
-}
-
-// waitEnds returns until when c waits after a denial. A wait under MaxWait that cannot end in time is not begun.
-func (l *layers) waitEnds(c *stack.Call, held *hold) mono.Time {
-	until := l.waitsUntil(c)
-	if l.cfg.MaxWait > 0 && held.nextProbe > until && !held.probing {
-		return held.waitUntil
-	}
-	return max(held.waitUntil, until)
-}
-
-func (d *denial) retryAfter() time.Duration {
-	if d.nextProbe == mono.Never {
-		return 0
-	}
-	return mono.Until(d.nextProbe)
 }
 
 // paceRefusals keeps back a refusal that no fallback has covered, for as long as [outage.delays] has asked.

@@ -23,22 +23,12 @@ type automatic struct {
 	awaiting int         // calls that have been let in and have no headers yet, also during a backoff or a wait for a slot
 	backlog  list.List   // of *waiter, oldest first
 	reviewer *time.Timer // runs only while calls wait
-	raised   func()      // if set, it is called with no lock held when the controller has raised the limit
+	raised   func()      // called with no lock held whenever the controller may have raised the limit
 }
 
-func (a *automatic) onRaised(raised func()) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.raised = raised
-}
-
-// unlockAndTell is given the limit as it was when the lock was taken.
-func (a *automatic) unlockAndTell(before int) {
-	raised, limit := a.raised, a.control.limit
+func (a *automatic) unlockAndTell() {
 	a.mu.Unlock()
-	if raised != nil && limit > before {
-		raised()
-	}
+	a.raised()
 }
 
 func (a *automatic) configure(cfg Config) {
@@ -68,7 +58,7 @@ func (a *automatic) release() {
 // observe lets the controller move the limit, and admits the waiters that then have room.
 func (a *automatic) observe(s sample) {
 	a.mu.Lock()
-	defer a.unlockAndTell(a.control.limit)
+	defer a.unlockAndTell()
 	if !a.cfg.isAutomatic() { // the attempt began before a reload
 		return
 	}

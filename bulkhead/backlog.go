@@ -30,7 +30,7 @@ func (a *automatic) acquire(c *stack.Call, places int, until mono.Time) (got, wa
 func (a *automatic) join(c *stack.Call, places int, until mono.Time) (w *waiter, got bool) {
 	cutoff, slowest := c.Cutoff(mono.Never), c.Latency().Slowest
 	a.mu.Lock()
-	defer a.unlockAndTell(a.control.limit)
+	defer a.unlockAndTell()
 	now := mono.Now()
 	a.control.expire(now)
 	a.dispatch()
@@ -72,7 +72,7 @@ func (a *automatic) leave(w *waiter) (got bool) {
 // that very call. A silent host gets that waiter as a probe.
 func (a *automatic) review() {
 	a.mu.Lock()
-	defer a.unlockAndTell(a.control.limit)
+	defer a.unlockAndTell()
 	if a.backlog.Len() == 0 {
 		return
 	}

@@ -49,7 +49,7 @@ type Stats struct {
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	t, cfg := &Transport{state: new(state)}, config.Build(DefaultConfig(), edits)
+	t, cfg := &Transport{state: newState()}, config.Build(DefaultConfig(), edits)
 	t.state.Configure(cfg)
 	stack.Decorate(t, next, stack.RankBulkhead, func(ch *stack.Chain) { t.state.Join(cfg, ch) })
 	return t

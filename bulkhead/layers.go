@@ -24,7 +24,14 @@ type state struct {
 	tenants tenants
 }
 
-func init() { stack.Provide(func() stack.Bulkhead[Config, Stats] { return new(state) }) }
+func init() { stack.Provide(func() stack.Bulkhead[Config, Stats] { return newState() }) }
+
+func newState() *state {
+	s := new(state)
+	s.tenants.whole, s.tenants.waiting = s, map[*share]int{}
+	s.slots.freed, s.automatic.raised = s.tenants.widen, s.tenants.widen
+	return s
+}
 
 // Configure adopts cfg. Slots in use stay in use.
 func (s *state) Configure(cfg Config) {
@@ -89,12 +96,12 @@ func (s *state) admit(cfg Config) stack.CallLayer {
 			if c.Polls {
 				return next(c)
 			}
-			var w wait
-			if !s.automatic.tryAcquire() && !w.acquire(c, &s.automatic, &cfg, s.slots.stats().Queued) {
-				return w.refuse(&c)
+			if !s.automatic.tryAcquire() {
+				if refusal := await(c, &s.automatic, &cfg, s.slots.stats().Queued); refusal != nil {
+					return *refusal
+				}
 			}
 			defer s.automatic.release()
-			w.note(&c)
 			return next(c)
 		}
 	}
@@ -103,11 +110,11 @@ func (s *state) admit(cfg Config) stack.CallLayer {
 // occupy returns the layer that runs each call in one of the slots, which then stays with the response body.
 func (s *state) occupy(cfg Config, slotsOf func(*stack.Tenant) limit, queuedElsewhere func() int) stack.CallLayer {
 	leases := &s.leases
-	await := func(c *stack.Call, slots limit, w *wait) bool {
+	awaitSlot := func(c *stack.Call, slots limit) *stack.Result {
 		leases.sweep()
 		leases.addWaiters(+1)
 		defer leases.addWaiters(-1)
-		return w.acquire(*c, slots, &cfg, queuedElsewhere())
+		return await(*c, slots, &cfg, queuedElsewhere())
 	}
 	// A failure that a layer above may repeat gets no lease, or its own retry would wait for that slot.
 	handOn := func(c *stack.Call, slots limit, r *stack.Result) {
@@ -119,17 +126,17 @@ func (s *state) occupy(cfg Config, slotsOf func(*stack.Tenant) limit, queuedElse
 	}
 	return func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) (r stack.Result) {
-			var w wait
 			slots := slotsOf(c.Tenant)
-			if !slots.tryAcquire() && !await(&c, slots, &w) {
-				return w.refuse(&c)
+			if !slots.tryAcquire() {
+				if refusal := awaitSlot(&c, slots); refusal != nil {
+					return *refusal
+				}
 			}
 			if c.Polls && body.IsRPC(c.Req) {
 				defer leases.grant(slots, &c, nil, mono.Now()).release()
 			} else {
 				defer handOn(&c, slots, &r) // r is zero after a panic
 			}
-			w.note(&c)
 			return next(c)
 		}
 	}

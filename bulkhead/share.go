@@ -2,6 +2,7 @@ package bulkhead
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -11,24 +12,16 @@ import (
 // shareOf returns the limit that keeps a tenant to its fair share of the slots, which is at least one.
 // Of 20 slots, one flood gets 16 and two get about 9 each, so a newcomer finds room.
 func (s *state) shareOf(tenant *stack.Tenant) limit {
-	t := &s.tenants
-	t.started.Do(func() {
-		t.mu.Lock()
-		t.whole, t.waiting = s, map[*share]int{}
-		t.mu.Unlock()
-		s.slots.onFreed(t.widen)
-		s.automatic.onRaised(t.widen)
-	})
-	return t.shares.Of(tenant, func() *share { return &share{tenants: t} })
+	return s.tenants.shares.Of(tenant, func() *share { return &share{tenants: &s.tenants} })
 }
 
 // tenants is the shares of one bulkhead. Its lock guards them too, and is taken before that of any slots or automatic.
 type tenants struct {
-	started sync.Once
-	shares  stack.PerTenant[*share]
+	whole    *state
+	anyWaits atomic.Bool // so that a bulkhead with no tenants takes no lock
+	shares   stack.PerTenant[*share]
 
 	mu      sync.Mutex
-	whole   *state
 	claimed int            // the sum over the shares
 	waiting map[*share]int // how many calls wait for each share that is full
 }
@@ -45,6 +38,9 @@ func (t *tenants) queued() (calls int) {
 
 // widen offers the slots that have come free to the tenants that wait.
 func (t *tenants) widen() {
+	if !t.anyWaits.Load() {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for s := range t.waiting {
@@ -102,6 +98,7 @@ func (s *share) addWaiters(n int) {
 	if t.waiting[s] += n; t.waiting[s] == 0 {
 		delete(t.waiting, s)
 	}
+	t.anyWaits.Store(len(t.waiting) > 0)
 	s.fit()
 }
 

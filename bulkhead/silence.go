@@ -4,17 +4,19 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
 const (
 	// A host that has answered nothing for longestSilence gets no more calls once silentCeiling are in flight.
 	longestSilence = 30 * time.Second
 	silentCeiling  = 1024
-	// It still gets a probe every thirtieth of the silence so far: every 4 s after 2 minutes.
-	probesPerSilence = 30
 	// silentWait is how long a call waits for a slot at such a host, since a probe may be about to find it back.
 	silentWait = time.Second
 )
+
+// silentProbes are what such a host still gets: one every 4 s after 2 minutes of silence.
+var silentProbes = stack.ProbeSchedule{Divisor: 30, Soonest: time.Second, Latest: time.Minute}
 
 // silence bounds the calls that pile up at a host which hangs, under an automatic limit.
 type silence struct {
@@ -38,6 +40,6 @@ func (s *silence) probe(now mono.Time) bool {
 	if now < s.nextProbe {
 		return false
 	}
-	s.nextProbe = now.Add(now.Sub(s.since) / probesPerSilence)
+	s.nextProbe = now.Add(silentProbes.Interval(now.Sub(s.since)))
 	return true
 }

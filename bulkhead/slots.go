@@ -107,17 +107,10 @@ func (s *slots) release() {
 	}
 }
 
-func (s *slots) onFreed(freed func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.freed = freed
-}
-
 func (s *slots) unlockAndTell() {
-	freed := s.freed
 	s.mu.Unlock()
-	if freed != nil {
-		freed()
+	if s.freed != nil {
+		s.freed()
 	}
 }
 

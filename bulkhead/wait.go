@@ -21,18 +21,12 @@ type limit interface {
 	rule() transport.Rule
 }
 
-// wait is when a call began to wait, if it did, and the limit that it met.
-type wait struct {
-	since mono.Time
-	rule  transport.Rule
-}
-
-// acquire is for a call that has found no room under l. It waits for as long as room would still be
-// of use, and reports whether c has got it. Elsewhere is how many calls wait for the bulkhead's other limit.
+// await is for a call that has found no room under l. It waits for as long as room would still be of use, and
+// returns nil once c has got it. Elsewhere is how many calls wait for the bulkhead's other limit.
 //
 // Under MaxConcurrent a call leaves once a usual answer would come too late. Otherwise it stays
 // until its last moment, since a refusal that is quicker than a timeout only speeds up a loop of workers.
-func (w *wait) acquire(c stack.Call, l limit, cfg *Config, elsewhere int) bool {
+func await(c stack.Call, l limit, cfg *Config, elsewhere int) (refusal *stack.Result) {
 	fixed := cfg.MaxConcurrent > 0
 	until := c.LastMoment()
 	if fixed {
@@ -42,37 +36,27 @@ func (w *wait) acquire(c stack.Call, l limit, cfg *Config, elsewhere int) bool {
 	if c.PatienceLeft() > 0 {
 		places = math.MaxInt
 	}
-	began := mono.Now()
-	w.rule = l.rule()
+
+	began, rule := mono.Now(), l.rule()
 	got, waited := l.acquire(&c, places, until)
-	if !waited {
-		if cfg.MaxQueue > 0 {
-			w.rule = transport.Rule{Name: transport.RuleMaxQueue, Count: cfg.MaxQueue}
+	var used bool
+	defer func() { // an observer may panic
+		if got && !used {
+			l.release()
 		}
-		return got
+	}()
+	if waited {
+		c.Waited(began, transport.ReasonBulkheadFull, rule)
+	} else if cfg.MaxQueue > 0 {
+		rule = transport.Rule{Name: transport.RuleMaxQueue, Count: cfg.MaxQueue}
 	}
-	w.since = began
-	tooLate := fixed && mono.Now() >= c.Cutoff(mono.Never) // the host has slowed meanwhile
-	if got && (tooLate || c.Req.Context().Err() != nil) {
-		l.release()
-		return false
+	tooLate := waited && fixed && mono.Now() >= c.Cutoff(mono.Never) // the host has slowed meanwhile
+	if used = got && !tooLate && c.Req.Context().Err() == nil; used {
+		return nil
 	}
-	return got
-}
-
-// note reports the wait, if there was one. An observer may panic, so any release must have been deferred.
-func (w *wait) note(c *stack.Call) {
-	if w.since != 0 {
-		c.Waited(w.since, transport.ReasonBulkheadFull, w.rule)
-	}
-}
-
-// refuse returns the result of a call that has got no room.
-func (w *wait) refuse(c *stack.Call) stack.Result {
-	w.note(c)
-	r := c.GiveUp(ErrFull, transport.ReasonBulkheadFull, w.rule, c.Latency().Usual)
-	r.HostDown = w.rule.Name == transport.RuleSilence
-	return r
+	r := c.GiveUp(ErrFull, transport.ReasonBulkheadFull, rule, c.Latency().Usual)
+	r.HostDown = rule.Name == transport.RuleSilence
+	return &r
 }
 
 // withPatience returns when c stops waiting, if a call with no patience would stop at until.

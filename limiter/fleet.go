@@ -136,20 +136,16 @@ func (f *fleet) hold(t *ticket, c *stack.Call, limit mono.Time) (refusal *stack.
 // awaitStore waits while the store of a strict fleet fails, until the patience or the
 // context of c ends. The first of the waiting calls probes the store.
 func (f *fleet) awaitStore(c *stack.Call) {
-	down := func() bool {
-		h, strict := f.report(c, false)
-		return strict && h.fault != "" && c.PatienceLeft() > 0
-	}
-	if !down() {
-		return
-	}
-	defer c.Waited(mono.Now(), transport.ReasonFleetDown, transport.Rule{Name: transport.RuleStrict})
-	if f.outage.Join(c, c.PatienceLeft()) {
-		defer f.outage.Leave()
-		for down() && c.Sleep(min(fetchEvery, c.PatienceLeft()), nil) {
+	c.Wait(transport.ReasonFleetDown, func(again bool) stack.Ruling {
+		if again {
 			f.probe(c)
 		}
-	}
+		if h, strict := f.report(c, false); !strict || h.fault == "" {
+			return stack.Ruling{}
+		}
+		rule := transport.Rule{Name: transport.RuleStrict}
+		return stack.Ruling{Cause: ErrLimited, Rule: rule, Until: c.PatientUntil(), Again: mono.Now().Add(fetchEvery), Line: f.outage}
+	})
 }
 
 // report counts c if it was refused, and tells the observer if the store's health has

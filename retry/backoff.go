@@ -2,7 +2,11 @@ package retry
 
 import (
 	"math/rand/v2"
+	"net/http"
 	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/header"
+	"github.com/resilienthttp/resilienthttp/internal/quota"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
@@ -91,4 +95,16 @@ func (s *series) awaitUpload(until mono.Time) (withheld transport.Reason) {
 		return transport.ReasonBody
 	}
 	return ""
+}
+
+// askedWait returns how long resp, which may be nil, asks the client to wait before it tries again.
+func askedWait(resp *http.Response) time.Duration {
+	if resp == nil {
+		return 0
+	}
+	if wait, refused := quota.Refusal(resp); refused {
+		return wait
+	}
+	wait, _ := header.RetryAfter(resp.Header)
+	return wait
 }

@@ -7,12 +7,14 @@ import (
 
 // state is one host's retry budget, failed retries and hedging pace, and the package's [stack.Configurable].
 type state struct {
-	budget   budget
+	budget   *budget
 	futility futility
 	hedges   *hedgePace // nil until a Config hedges
 }
 
-func init() { stack.Provide(func() stack.Configurable[Config] { return new(state) }) }
+func init() { stack.Provide(func() stack.Configurable[Config] { return newState() }) }
+
+func newState() *state { return &state{budget: newBudget()} }
 
 // The terms on which net/http may resend a request by itself. They are read and never written.
 var (

@@ -133,23 +133,18 @@ func (p *patient) timeToTell() time.Duration {
 	return delay
 }
 
+// errUnaffordable keeps a call waiting for the budget. No caller sees it.
+var errUnaffordable = errors.New("retry: the budget is spent")
+
 // awaitBudget waits until the next attempt may go. It reports false if the patience or the context ends first.
 func (p *patient) awaitBudget() bool {
-	if p.affordable() {
-		return true
-	}
-	c, line := &p.call, p.budget.waiting()
-	defer c.Waited(mono.Now(), transport.ReasonBudget, transport.Rule{})
-	if left := c.PatienceLeft(); left == 0 || !line.Join(c, left) {
-		return false
-	}
-	defer line.Leave()
-	for !p.affordable() {
-		if left := c.PatienceLeft(); left == 0 || !c.Sleep(min(budgetPoll, left), nil) {
-			return false
+	last := p.call.Wait(transport.ReasonBudget, func(bool) stack.Ruling {
+		if p.affordable() {
+			return stack.Ruling{}
 		}
-	}
-	return true
+		return stack.Ruling{Cause: errUnaffordable, Until: p.call.PatientUntil(), Again: mono.Now().Add(budgetPoll), Line: p.budget.line}
+	})
+	return last.Cause == nil
 }
 
 // affordable pays for the next attempt, unless something else bounds it. After a failure, an

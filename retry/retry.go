@@ -1,16 +1,32 @@
-// Package retry sends a failed request again when that is safe, after a random
-// delay and within a budget. It can also hedge a slow request with a second one.
+// Package retry sends a failed request again when that is safe, after a random delay and within
+// a budget. A call is one RoundTrip, and an attempt is each request that is sent for it.
 //
-// A request is safe to resend if it only reads, has an Idempotency-Key, is marked
-// safe, is covered by [Config.Idempotent], or provably never left. A PUT or DELETE
-// is also resent when the host says to come back, by a 429 or by a 503 with Retry-After.
-// A body is replayed through Request.GetBody and is never buffered.
+// # After a failure
 //
-// Two rules keep retries from becoming a storm. Each host has a budget, which only failed
-// retries spend. And once eight retries of one kind of request have failed although
-// the host is up, only one call in twenty of that kind is retried.
+// A failure that may pass, such as a lost connection, a 503 or a 429, is retried unless one of these holds:
 //
-// A call with patience goes past MaxAttempts while the host is down or throttling, and waits for the budget.
+//  1. The call has made [Config.MaxAttempts].
+//  2. Its body cannot be sent again. A body is replayed through Request.GetBody and is never buffered.
+//  3. It is not safe to resend. It is safe if it only reads, has an Idempotency-Key, is marked safe, is
+//     covered by [Config.Idempotent], or provably never left. A PUT or DELETE is also safe when
+//     the host says to come back, by a 429 or by a 503 with Retry-After.
+//  4. The host's breaker is open, or its Retry-After is too long to wait for.
+//  5. Retries are futile: eight in a row for that kind of request have failed although the host is up.
+//     Only one such call in twenty is then retried, until a retry succeeds.
+//  6. The host's budget is spent. A retry that fails costs 1, and successes and time earn that back.
+//
+// The caller then gets the last result, unless the repeating may have caused it. If a DELETE times
+// out and its retry gets a 404, the caller gets the timeout.
+//
+// # Patience
+//
+// A call with patience waits for the breaker and the budget, and goes past MaxAttempts while the host is down
+// or throttling. It gives up early only if the fault seems to lie with the request: that gets a plain 500,
+// or fails while other calls succeed.
+//
+// # Hedging
+//
+// With [HedgeConfig.Enabled], a slow read is joined by a second request, and the first good answer wins.
 package retry
 
 import (
@@ -28,7 +44,7 @@ type Transport struct{ decorator }
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	t, s, cfg := new(Transport), new(state), config.Build(DefaultConfig(), edits)
+	t, s, cfg := new(Transport), newState(), config.Build(DefaultConfig(), edits)
 	s.Configure(cfg)
 	stack.Decorate(t, next, stack.RankRetry, func(ch *stack.Chain) { s.Join(cfg, ch) })
 	return t

@@ -99,13 +99,3 @@ func (w *wire) followed(a *Attempt, req *http.Request, began mono.Time, r *Resul
 		f.ObserveContext(req.Context(), e)
 	}
 }
-
-// Waited notes a wait that began at the given time, or does nothing if that is zero.
-func (c *Call) Waited(since mono.Time, what transport.Reason, why transport.Rule) {
-	if since == 0 {
-		return
-	}
-	if waited := mono.Now().Sub(since); waited > 0 {
-		c.Note(transport.Event{Kind: transport.KindWait, Reason: what, Rule: why, Duration: waited})
-	}
-}

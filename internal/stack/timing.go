@@ -2,11 +2,10 @@ package stack
 
 import (
 	"cmp"
-	"context"
+	"math/rand/v2"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
-	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // Due returns the time by which c's waits are planned. That is its deadline, except for a
@@ -57,51 +56,17 @@ func (c *Call) Cutoff(limit mono.Time) mono.Time {
 // refused, with the reason, before its deadline turns that into a timeout.
 func (c *Call) LastMoment() mono.Time { return c.Due().Add(-c.Allowed() / 20) }
 
-// Sleep waits for d, or until wake is closed. It reports false if c's context ended first.
-func (c *Call) Sleep(d time.Duration, wake <-chan struct{}) bool {
-	ctx := c.Req.Context()
-	// In a synctest bubble a timer that is already due runs on the goroutine that
-	// waits for it, and two of those at once can crash the race detector.
-	if d <= 0 {
-		return ctx.Err() == nil
-	}
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-wake:
-	case <-ctx.Done():
-		return false
-	}
-	return true
+// ProbeSchedule says how often to try something that has stopped working. The interval grows with
+// the outage, so that a short outage ends promptly and a long outage is hardly probed.
+type ProbeSchedule struct {
+	// Divisor is how many times longer than the interval the outage has lasted. With 1, each interval doubles the last.
+	Divisor         int
+	Soonest, Latest time.Duration
 }
 
-// Stopped returns the result of a call whose context has ended or whose deadline has passed.
-func (c *Call) Stopped() Result {
-	ctx := c.Req.Context()
-	switch cause := context.Cause(ctx); {
-	case Canceled(ctx):
-		return Result{Err: cause, Class: transport.Abandoned}
-	case cause != nil:
-		return Result{Err: cause}
-	case c.Total > 0:
-		return Result{Err: c.Service.Timeout(c.Req, "Timeout.Total", c.Total)}
-	}
-	return Result{Err: context.DeadlineExceeded} // the context's timer is about to fire
-}
-
-// GiveUp returns the result of a call that has waited in vain: why it was stopped,
-// if it was, and otherwise a refusal.
-func (c *Call) GiveUp(cause error, why transport.Reason, rule transport.Rule, retryAfter time.Duration) Result {
-	if c.Req.Context().Err() != nil || mono.Now() >= c.Deadline {
-		return c.Stopped()
-	}
-	return c.Refuse(cause, why, rule, retryAfter)
-}
-
-// Refuse notes a local refusal, and returns its result.
-func (c *Call) Refuse(cause error, why transport.Reason, rule transport.Rule, retryAfter time.Duration) Result {
-	retryAfter = max(retryAfter, 0)
-	c.Note(transport.Event{Kind: transport.KindRefusal, Reason: why, Rule: rule, Duration: retryAfter})
-	return Result{Err: &transport.RejectedError{Host: c.Service.NameFor(c.Req), RetryAfter: retryAfter, Err: cause, Rule: rule}}
+// Interval returns the time until the next probe of an outage that has lasted so long.
+// Up to a quarter is taken off at random, which keeps a fleet from probing in step.
+func (s ProbeSchedule) Interval(down time.Duration) time.Duration {
+	interval := min(down/time.Duration(s.Divisor), s.Latest)
+	return max(interval-rand.N(max(interval/4, 1)), s.Soonest)
 }
