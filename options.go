@@ -1,26 +1,21 @@
 package resilienthttp
 
 import (
-	"errors"
 	"log/slog"
 
+	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // Option configures a [Transport].
 type Option func(*options)
 
+// options is what the Options have said. Its rules have only their patterns and edits until newRules completes them.
 type options struct {
-	defaults  []func(*Policy)
-	hosts     []hostEdit
+	rules
+	tables    map[routeSource]routeTable
 	observers observers
-	err       error
-}
-
-type hostEdit struct {
-	pattern string
-	edit    func(*Policy)
-	routes  []routeEdit
+	errs      []error
 }
 
 type routeEdit struct {
@@ -29,9 +24,21 @@ type routeEdit struct {
 }
 
 func collect(opts []Option) *options {
-	o := new(options)
+	others := new(rule)
+	o := &options{tables: map[routeSource]routeTable{}}
+	o.rules = rules{others: others, all: []*rule{others}, byPattern: map[hostname.Pattern]*rule{}}
 	WithOptions(opts...)(o)
 	return o
+}
+
+// host returns the rule for a host pattern. For a bad one it notes the error, and returns a rule that nothing uses.
+func (o *options) host(text string) *rule {
+	pattern, err := parsePattern(text)
+	if err != nil {
+		o.errs = append(o.errs, err)
+		return new(rule)
+	}
+	return o.ensure(pattern)
 }
 
 // WithOptions returns opts as one Option.
@@ -48,13 +55,13 @@ func WithOptions(opts ...Option) Option {
 // WithError makes [Validate], [New] and [Transport.Reload] fail with err, unless it
 // is nil. It lets a source of policies that cannot be read show as a failed reload.
 func WithError(err error) Option {
-	return func(o *options) { o.err = errors.Join(o.err, err) }
+	return func(o *options) { o.errs = append(o.errs, err) }
 }
 
 // WithDefault edits the policy of every host. All such edits run, in order,
 // before those of [WithHost].
 func WithDefault(edit func(*Policy)) Option {
-	return func(o *options) { o.defaults = withEdit(o.defaults, edit) }
+	return func(o *options) { o.others.addEdit(edit) }
 }
 
 // WithHost edits the policy of the hosts that match pattern: "name", "name:port"
@@ -66,7 +73,7 @@ func WithDefault(edit func(*Policy)) Option {
 // and port, under a wildcard too. A nil edit only names the host, which keeps the
 // policy and the routes that it would have had.
 func WithHost(pattern string, edit func(*Policy)) Option {
-	return func(o *options) { o.hosts = append(o.hosts, hostEdit{pattern: pattern, edit: edit}) }
+	return func(o *options) { o.host(pattern).addEdit(edit) }
 }
 
 // WithRoute edits the policy of some requests to the hosts of a [WithHost] pattern.
@@ -78,7 +85,8 @@ func WithHost(pattern string, edit func(*Policy)) Option {
 // A nil edit only names the route, for metrics.
 func WithRoute(host, route string, edit func(*Policy)) Option {
 	return func(o *options) {
-		o.hosts = append(o.hosts, hostEdit{pattern: host, routes: []routeEdit{{route, edit}}})
+		r := o.host(host)
+		r.given = append(r.given, routeEdit{route, edit})
 	}
 }
 

@@ -58,7 +58,7 @@ func New(next http.RoundTripper, opts ...Option) *Transport {
 	}
 	if next == nil {
 		idle := stack.IdleConns
-		for _, r := range rules.withRoutes() {
+		for _, r := range rules.all {
 			idle = max(idle, r.policy.Bulkhead.MaxConcurrent)
 		}
 		next = stack.DefaultBase(idle)

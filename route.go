@@ -1,13 +1,12 @@
 package resilienthttp
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"net/http"
 	"reflect"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/balance"
@@ -19,13 +18,14 @@ import (
 
 // plan is a host's rule, compiled over its service. A reload replaces it whole.
 type plan struct {
-	*route                         // for the calls that match no other
-	routes []atomic.Pointer[route] // by index, each compiled when it is first called; the first is the one above
+	*route          // for the calls that match no other
+	called sync.Map // *rule to *route; each of the host's routes is compiled when it is first called
 }
 
 // route is one rule, with the state that its calls use.
 type route struct {
-	*rule
+	*rule         // has its policy
+	label   *rule // has its name; it differs only for a route with no edit
 	plan    *plan
 	breaker stack.Breaker[breaker.Config, breaker.Mode]
 	balance stack.Balancer[balance.Config]
@@ -61,22 +61,21 @@ func (t *Transport) adopt(s *service, host *rule) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := &host.policy
-	r := &route{rule: host, breaker: s.breaker, balance: s.balance, limits: []limits{{s.scope, p.Limiter, p.Bulkhead}}}
-	r.plan = &plan{route: r, routes: make([]atomic.Pointer[route], len(host.routes)+1)}
+	r := &route{rule: host, label: host, breaker: s.breaker, balance: s.balance, limits: []limits{{s.scope, p.Limiter, p.Bulkhead}}}
+	r.plan = &plan{route: r}
 	s.breaker.Configure(p.Breaker)
 	s.balance.Configure(p.Balance, t.base)
 	s.retry.Configure(p.Retry)
 	r.limits[0].configure()
 	r.chain = t.compile(s, r)
-	r.plan.routes[0].Store(r)
 
 	before := s.routes
 	if s.mode != breaker.ForcedOpen { // or calls that wait at a removed route's breaker would not hear of its release
 		s.routes = nil
 	}
-	for _, rule := range host.routes {
-		if state := before[rule.scope]; state != nil { // calls may be waiting at its limits
-			s.keep(rule.scope, state)
+	for key, state := range before {
+		if rule := host.routes.all.Covering(state.pattern); rule != nil && rule.route.Key() == key { // calls may be waiting at its limits
+			s.keep(key, state)
 			t.routeOf(s, r.plan, rule)
 		}
 	}
@@ -94,12 +93,12 @@ func (s *service) keep(key string, state *scope) {
 // match returns the route of req under the present plan.
 func (t *Transport) match(s *service, req *http.Request) *route {
 	current := s.plan.Load()
-	if len(current.routes) == 1 {
+	rule := current.routes.all.Match(req)
+	if rule == nil {
 		return current.route
 	}
-	rule := cmp.Or(current.tree.Match(req), current.rule)
-	if r := current.routes[rule.index].Load(); r != nil {
-		return r
+	if r, ok := current.called.Load(rule); ok {
+		return r.(*route)
 	}
 	s.mu.Lock()
 	if s.plan.Load() != current { // to configure an old rule would put the host's state back under the old policy
@@ -131,27 +130,32 @@ func (t *Transport) successor(s *service, old *route, req *http.Request) *stack.
 
 // routeOf returns the route of a rule in current, which it configures and compiles if need be. The lock of s must be held.
 func (t *Transport) routeOf(s *service, current *plan, rule *rule) *route {
-	r := current.routes[rule.index].Load()
-	if r != nil {
-		return r
+	if r, ok := current.called.Load(rule); ok {
+		return r.(*route)
 	}
-	if rule.like != nil {
-		r = new(*t.routeOf(s, current, rule.like))
-		r.rule = rule
-	} else {
+	var r *route
+	switch from := current.policyOf(rule); from {
+	case rule:
 		r = t.configureRoute(s, current, rule)
+	case current.rule:
+		r = new(*current.route)
+	default:
+		r = new(*t.routeOf(s, current, from))
 	}
+	r.label = rule
 	r.chain = t.compile(s, r)
-	current.routes[rule.index].Store(r)
+	current.called.Store(rule, r)
 	return r
 }
 
 // configureRoute gives a route state of its own where its policy differs from that of its host.
 func (t *Transport) configureRoute(s *service, current *plan, rule *rule) *route {
-	if s.routes[rule.scope] == nil {
-		s.keep(rule.scope, t.newScope())
+	key := rule.route.Key()
+	if s.routes[key] == nil {
+		s.keep(key, t.newScope())
+		s.routes[key].pattern = rule.route
 	}
-	p, h, own := &rule.policy, &current.policy, s.routes[rule.scope]
+	p, h, own := &rule.policy, &current.policy, s.routes[key]
 	r := &route{rule: rule, plan: current, breaker: s.breaker, balance: s.balance}
 	s.retry.Configure(p.Retry)
 	own.breaker.Configure(p.Breaker)

@@ -257,3 +257,17 @@ func TestWildcardWithAPortAddsRulesOnlyForTheNamesThatInheritFromIt(t *testing.T
 		resilienthttp.WithHost("eu.pay.test", nil), resilienthttp.WithHost("us.pay.test", attempts(2)), resilienthttp.WithHost("shop.test", nil))
 	assert.ElementsMatch(t, []string{"", "*.pay.test:8443", "eu.pay.test", "eu.pay.test:8443", "us.pay.test", "shop.test"}, slices.Collect(maps.Keys(rt.Policies())))
 }
+
+func TestAHostAddsToTheRoutesThatItInherits(t *testing.T) {
+	wide := resilienthttp.WithOptions(resilienthttp.WithHost("*.test", total(time.Second)),
+		resilienthttp.WithRoute("*.test", "/export/{id}", attempts(1)), resilienthttp.WithRoute("*.test", "GET /named", nil))
+	assert.ErrorContains(t, resilienthttp.Validate(wide, onRoute("/{kind}/7", nil)), "conflicts with")
+
+	synctest.Test(t, func(t *testing.T) {
+		rt := resilienthttp.New(stub.Hang(), wide, onRoute("/export/{id}", total(2*time.Second)), onRoute("/", total(3*time.Second)))
+		for url, seconds := range map[string]int{"api.test/export/7": 2, "api.test/named": 3, "other.test/export/7": 1, "other.test/named": 1} {
+			assert.InDelta(t, seconds, stub.Get(t.Context(), rt, "https://"+url).Took.Seconds(), 0, url)
+		}
+		assert.Equal(t, 1, rt.Policies()["api.test /export/{id}"].Retry.MaxAttempts, "the inherited edit runs too")
+	})
+}

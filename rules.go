@@ -22,24 +22,28 @@ type rule struct {
 	edits   []func(*Policy) // none if the rule only gives a name
 
 	// These are of a host's rule.
-	given  []routeEdit // for this very pattern
-	routes []*rule     // also those that it inherits
-	tree   routetree.Tree[rule]
+	given  []routeEdit // the routes given for this very pattern
+	routes routeTable  // also those that it inherits
 
 	// These are of a route's rule.
 	route routetree.Pattern
-	index int    // its place among the host's routes, from 1
-	scope string // the key of its state, which outlasts the rule
-	like  *rule  // for a route that is only named, the rule that its calls would have had without it
+	index int // its place in rules.all, which is never 0
 
 	base   http.RoundTripper // what its attempts are given to
 	opaque func() bool       // whether base may add credentials; asked late, since asking copies http.DefaultTransport
 }
 
+// routeTable is the routes of a host. Hosts that inherit routes share the table, and a host that
+// adds some extends it, so 2,000 hosts under 2,000 routes do not make four million rules.
+type routeTable struct {
+	all    *routetree.Tree[rule] // gives a request its route's name
+	edited *routetree.Tree[rule] // gives it its policy
+}
+
 // rules is what a client's options come to. A reload replaces it whole.
 type rules struct {
 	others    *rule   // for the hosts that no pattern matches
-	hosts     []*rule // in the order given
+	all       []*rule // others, then those of the hosts in the order given, then those of the routes
 	byPattern map[hostname.Pattern]*rule
 
 	named    []string         // the hosts that a pattern names exactly
@@ -48,65 +52,58 @@ type rules struct {
 	unnamedCritical bool
 }
 
-// newRules runs the edits, and checks each policy.
+// newRules runs the edits, and checks each policy. It stops after a stage that
+// finds errors, or each host and route that inherits one would repeat it.
 func newRules(o *options) (rules, error) {
-	rs := rules{others: &rule{edits: o.defaults}, byPattern: map[hostname.Pattern]*rule{}}
-	if err := errors.Join(rs.others.edit(defaultPolicy()), o.err); err != nil {
-		return rs, err
+	if err := o.others.edit(defaultPolicy()); err != nil {
+		return o.rules, errors.Join(err, errors.Join(o.errs...))
 	}
-	errs := rs.group(o.hosts)
-	for _, r := range rs.hosts {
-		errs = append(errs, r.edit(rs.others.policy))
+	for _, r := range o.all[1:] {
+		o.errs = append(o.errs, r.edit(o.others.policy))
 	}
-	if err := errors.Join(errs...); err != nil {
-		return rs, err // before each route and heir repeats it
+	if err := errors.Join(o.errs...); err != nil {
+		return o.rules, err
 	}
-	for _, r := range rs.hosts {
-		errs = append(errs, r.editRoutes(rs.inherit(r)))
+	o.splitByPort()
+	for _, r := range o.all[1:] {
+		o.inherit(r)
 	}
-	for _, r := range rs.withRoutes() {
-		rs.summarize(r)
+	for _, r := range o.all {
+		o.summarize(r)
 	}
-	return rs, errors.Join(errs...)
+	return o.rules, errors.Join(o.errs...)
 }
 
-// group makes a rule for each host pattern, with what the options say of it.
-func (rs *rules) group(given []hostEdit) (errs []error) {
-	for _, h := range given {
-		pattern, err := parsePattern(h.pattern)
-		if err != nil {
-			errs = append(errs, err)
-			continue
-		}
-		r := rs.ensure(pattern)
-		r.edits, r.given = withEdit(r.edits, h.edit), append(r.given, h.routes...)
-	}
-	// What a name with no edit inherits can depend on the port. Under
-	// "*.pay.test:8443", "eu.pay.test" gets a second rule, "eu.pay.test:8443".
-	for _, wide := range rs.hosts {
-		for i := 0; wide.pattern.Wildcard && wide.pattern.Port != 0 && i < len(rs.hosts); i++ {
-			p := rs.hosts[i].pattern
-			if p.Port = cmp.Or(p.Port, wide.pattern.Port); len(rs.hosts[i].edits) == 0 && wide.pattern.Matches(p.Example()) {
-				rs.ensure(p)
-			}
-		}
-	}
-	return errs
-}
-
+// ensure returns the rule for p, which it adds if need be.
 func (rs *rules) ensure(p hostname.Pattern) *rule {
 	if rs.byPattern[p] == nil {
 		rs.byPattern[p] = &rule{pattern: p}
-		rs.hosts = append(rs.hosts, rs.byPattern[p])
+		rs.all = append(rs.all, rs.byPattern[p])
 	}
 	return rs.byPattern[p]
 }
 
-func withEdit(edits []func(*Policy), edit func(*Policy)) []func(*Policy) {
-	if edit == nil {
-		return edits
+// splitByPort adds rules where what a name with no edit inherits depends on the port.
+// Under "*.pay.test:8443", "eu.pay.test" gets a second rule, "eu.pay.test:8443".
+func (rs *rules) splitByPort() {
+	hosts := rs.all[1:]
+	for _, wide := range hosts {
+		if !wide.pattern.Wildcard || wide.pattern.Port == 0 {
+			continue
+		}
+		for _, r := range hosts {
+			p := r.pattern
+			if p.Port = wide.pattern.Port; r.pattern.Port == 0 && len(r.edits) == 0 && wide.pattern.Matches(p.Example()) {
+				rs.ensure(p)
+			}
+		}
 	}
-	return append(edits, edit)
+}
+
+func (r *rule) addEdit(edit func(*Policy)) {
+	if edit != nil {
+		r.edits = append(r.edits, edit)
+	}
 }
 
 // edit gives r the policy from, after r's edits.
@@ -119,52 +116,79 @@ func (r *rule) edit(from Policy) error {
 	return r.blame(r.policy.validate())
 }
 
+// routeSource names a routeTable: the last rule whose routes went into it,
+// and the port if anything that the table inherits depends on that.
+type routeSource struct {
+	rule *rule
+	port uint16
+}
+
 // inherit gives r the policy of the most specific rule that covers it and has an edit,
-// which may be r. It returns the routes of that rule and of the more specific ones.
-func (rs *rules) inherit(r *rule) (routes []routeEdit) {
+// which may be r. It gives r the routes of that rule and of the more specific ones.
+func (o *options) inherit(r *rule) {
+	from := o.others
+	var givers []*rule
 	for p := range r.pattern.Covering {
-		c := rs.byPattern[p]
-		if c == nil {
-			continue
+		c := o.byPattern[p]
+		if c != nil && len(c.given) > 0 {
+			givers = append(givers, c)
 		}
-		if routes = slices.Concat(c.given, routes); len(c.edits) > 0 {
-			r.policy = c.policy
+		if c != nil && len(c.edits) > 0 {
+			from = c
 			break
 		}
 	}
-	return routes
+	r.policy = from.policy
+	port := from.pattern.Port
+	for _, giver := range slices.Backward(givers) {
+		port = cmp.Or(port, giver.pattern.Port)
+		source := routeSource{giver, port}
+		if _, built := o.tables[source]; !built {
+			o.tables[source] = o.extend(r, source)
+		}
+		r.routes = o.tables[source]
+	}
 }
 
-// editRoutes gives a host's rule a rule for each of its routes.
-func (r *rule) editRoutes(given []routeEdit) error {
-	var errs []error
-	byText := map[string]*rule{}
-	for _, g := range given {
-		pattern, err := routetree.Parse(g.pattern)
+// extend returns a table with the routes that host has so far, and those of source.
+func (o *options) extend(host *rule, source routeSource) routeTable {
+	table := routeTable{host.routes.all.Extend(), host.routes.edited.Extend()}
+	pattern := source.rule.pattern
+	pattern.Port = source.port
+
+	first, byText := len(o.all), map[string]*rule{}
+	for _, given := range source.rule.given {
+		route, err := routetree.Parse(given.pattern)
 		if err != nil {
-			errs = append(errs, r.blame(fmt.Errorf("bad route %q: %w", g.pattern, err)))
+			o.errs = append(o.errs, source.rule.blame(fmt.Errorf("bad route %q: %w", given.pattern, err)))
 			continue
 		}
-		route := byText[pattern.Text]
-		if route == nil {
-			route = &rule{pattern: r.pattern, route: pattern, index: len(r.routes) + 1, scope: pattern.Key()}
-			byText[pattern.Text], r.routes = route, append(r.routes, route)
+		r := byText[route.Text]
+		if r == nil {
+			r = &rule{pattern: pattern, route: route, index: len(o.all)}
+			if same := table.edited.Covering(route); same != nil && same.route.Text == route.Text {
+				r.edits = slices.Clone(same.edits) // the inherited edits run first
+			}
+			byText[route.Text], o.all = r, append(o.all, r)
 		}
-		route.edits = withEdit(route.edits, g.edit)
+		r.addEdit(given.edit)
 	}
-	for _, route := range r.routes {
-		if len(route.edits) > 0 {
-			errs = append(errs, route.edit(r.policy), r.blame(r.tree.Add(route.route, route)))
-		}
-	}
-	for _, route := range r.routes {
-		if len(route.edits) == 0 {
-			route.like = cmp.Or(r.tree.Covering(route.route), r)
-			route.policy = route.like.policy
-			errs = append(errs, r.blame(r.tree.Add(route.route, route)))
+	for _, r := range o.all[first:] {
+		o.errs = append(o.errs, r.edit(host.policy), source.rule.blame(table.all.Add(r.route, r)))
+		if len(r.edits) > 0 {
+			_ = table.edited.Add(r.route, r) // any conflict is one in table.all too
 		}
 	}
-	return errors.Join(errs...)
+	return table
+}
+
+// policyOf returns the rule whose policy a route of this host follows. For a route that only
+// gives a name, that is the rule which its calls would have had without it.
+func (r *rule) policyOf(route *rule) *rule {
+	if len(route.edits) > 0 {
+		return route
+	}
+	return cmp.Or(r.routes.edited.Covering(route.route), r)
 }
 
 // blame says which rule err is about.
@@ -186,18 +210,9 @@ func (r *rule) name() string { return strings.TrimSpace(r.pattern.String() + " "
 // exact reports whether the rule names one host.
 func (r *rule) exact() bool { return r.pattern.Name != "" && !r.pattern.Wildcard }
 
-// withRoutes returns the rules of the hosts, and then those of their routes.
-func (rs *rules) withRoutes() []*rule {
-	all := append(slices.Clone(rs.hosts), rs.others)
-	for _, r := range rs.hosts {
-		all = append(all, r.routes...)
-	}
-	return all
-}
-
 // bind sets the transport under the layers of each rule.
 func (rs *rules) bind(base http.RoundTripper) error {
-	for _, r := range rs.withRoutes() {
+	for _, r := range rs.all {
 		if r.base = base; r.policy.WrapAttempt != nil {
 			if r.base = r.policy.WrapAttempt(base); r.base == nil {
 				return r.blame(errors.New("WrapAttempt returned nil"))

@@ -13,6 +13,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/coalesce"
 	"github.com/resilienthttp/resilienthttp/deadline"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/internal/routetree"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/resume"
@@ -35,12 +36,13 @@ type service struct {
 	plan     atomic.Pointer[plan]
 
 	mu     sync.Mutex        // held to configure, and for the fields below
-	routes map[string]*scope // by rule.scope
+	routes map[string]*scope // by the Key of the route's pattern, so it outlasts a reload
 	mode   breaker.Mode
 }
 
 // scope is the state of the layers that a route can have beside its host's.
 type scope struct {
+	pattern  routetree.Pattern // zero for a host
 	breaker  stack.Breaker[breaker.Config, breaker.Mode]
 	limiter  stack.Limiter[limiter.Config]
 	bulkhead stack.Bulkhead[bulkhead.Config, bulkhead.Stats]
@@ -78,7 +80,7 @@ func (t *Transport) newScope() *scope {
 // Resuming and coalescing come last, since they go by the settings of retries and of the stale cache.
 func (t *Transport) compile(s *service, r *route) *stack.Route {
 	p := &r.policy
-	ch := &stack.Chain{Pattern: r.route.Text, Patience: p.Patience, Base: r.base, Opaque: r.opaque(), Classify: p.Classify}
+	ch := &stack.Chain{Pattern: r.label.route.Text, Patience: p.Patience, Base: r.base, Opaque: r.opaque(), Classify: p.Classify}
 	ch.Successor = func(req *http.Request) *stack.Route { return t.successor(s, r, req) }
 	if p.Partition != nil {
 		ch.Partition = func(req *http.Request) *stack.TenantEntry { return t.tenant(s, p.Partition(req)) }

@@ -77,10 +77,15 @@ func (t *Transport) mattering() iter.Seq[*host] {
 // Policies returns a copy of the policy for each pattern given to [WithHost], by
 // the pattern's clean form, and the default policy under "". That of a route is
 // under its host's pattern, a space and its own: "api.example.com POST /export/{id}".
+// It is not repeated under the hosts that inherit the route.
 func (t *Transport) Policies() map[string]Policy {
-	policies := map[string]Policy{}
-	for _, r := range t.rules.Load().withRoutes() {
-		policies[r.name()] = r.policy.clone()
+	policies, rules := map[string]Policy{}, t.rules.Load()
+	for _, r := range rules.all {
+		from := r
+		if r.index > 0 {
+			from = rules.byPattern[r.pattern].policyOf(r)
+		}
+		policies[r.name()] = from.policy.clone()
 	}
 	return policies
 }
@@ -94,13 +99,13 @@ func stateOf(e *host) HostState {
 }
 
 func (s *service) routeStates() (states []RouteState) {
-	routes := s.plan.Load().routes
-	for i := 1; i < len(routes); i++ {
-		r := routes[i].Load()
-		if r == nil {
-			continue
-		}
-		state := RouteState{Pattern: r.route.Text, Policy: r.policy.clone()}
+	var routes []*route
+	for _, r := range s.plan.Load().called.Range {
+		routes = append(routes, r.(*route))
+	}
+	slices.SortFunc(routes, func(a, b *route) int { return a.label.index - b.label.index })
+	for _, r := range routes {
+		state := RouteState{Pattern: r.label.route.Text, Policy: r.policy.clone()}
 		state.Breaker, _, state.BreakerRule = r.breaker.Status()
 		if own := r.limits[0]; own.scope != s.scope && own.limitsSlots() {
 			load := own.bulkhead.Stats()

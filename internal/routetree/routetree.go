@@ -6,14 +6,11 @@ package routetree
 
 import (
 	"cmp"
-	"iter"
-	"maps"
 	"net/http"
-	"slices"
 )
 
-// Tree maps patterns to values, with one level for each step. The zero Tree is empty.
-// Once built, it is safe for concurrent use.
+// Tree maps patterns to values, with one level for each step. The zero Tree is empty,
+// and a nil one can be read and extended. Once built, it is safe for concurrent use.
 type Tree[V any] struct {
 	children  map[string]*Tree[V] // by step
 	base      *Tree[V]            // the tree that this one extends, which has the other children
@@ -44,7 +41,7 @@ func (t *Tree[V]) child(step string) *Tree[V] {
 // Add gives p a value, in place of any that it had. It fails if some request
 // would match p and another pattern, and neither is more specific.
 func (t *Tree[V]) Add(p Pattern, value *V) error {
-	for method, paths := range t.branches(anyOne, true) {
+	for method, paths := range t.allChildren {
 		if wider, narrower := includes(p.steps[0], method), includes(method, p.steps[0]); method == p.steps[0] || wider || narrower {
 			if err := paths.conflict(p, p.steps[1:], wider, narrower); err != nil {
 				return err
@@ -73,46 +70,43 @@ func includes(wide, narrow string) bool {
 
 // conflict compares p with each pattern under t that shares a request with it. Steps is what is
 // left of p. The flags say whether p was the wider of the two at some earlier step, or the narrower.
-func (t *Tree[V]) conflict(p Pattern, steps []string, wider, narrower bool) (err error) {
+func (t *Tree[V]) conflict(p Pattern, steps []string, wider, narrower bool) error {
+	if t == nil {
+		return nil
+	}
 	if len(steps) == 0 {
 		if t.text == "" || t.text == p.Text || wider != narrower {
 			return nil
 		}
 		return askServeMux(t.text, p.Text) // for its explanation
 	}
-	step := steps[0]
-	// A last wildcard covers all that lies below it, so only a p that was narrower needs to look there.
-	anyChild := step == anyOne || (step == anyRest && narrower)
-	for other, child := range t.branches(step, anyChild) {
-		switch {
-		case other == step:
-			err = child.conflict(p, steps[1:], wider, narrower)
-		case other == anyRest:
-			err = child.conflict(p, nil, wider, true)
-		case step == anyRest: // it takes this step as its last, or goes on
-			err = cmp.Or(child.conflict(p, nil, true, narrower), child.conflict(p, steps, true, narrower))
-		case step != "" && other != "": // one of them is anyOne, which matches no final slash
-			err = child.conflict(p, steps[1:], wider || step == anyOne, narrower || other == anyOne)
-		}
-		if err != nil {
-			return err
+	step, after := steps[0], steps[1:]
+	err := t.rest.conflict(p, nil, wider, narrower || step != anyRest)
+	switch {
+	case step == "": // a final slash, which anyOne does not match
+		err = cmp.Or(err, t.child(step).conflict(p, after, wider, narrower))
+	case step != anyOne && step != anyRest:
+		err = cmp.Or(err, t.child(step).conflict(p, after, wider, narrower), t.one.conflict(p, after, wider, true))
+	case step == anyOne || narrower: // anyRest covers all that lies below, unless p was narrower before it
+		for other, child := range t.allChildren {
+			switch {
+			case err != nil || other == anyRest:
+			case step == anyRest: // it takes this step as its last, or goes on
+				err = cmp.Or(child.conflict(p, nil, true, narrower), child.conflict(p, steps, true, narrower))
+			case other != "":
+				err = child.conflict(p, after, wider || other != anyOne, narrower)
+			}
 		}
 	}
-	return nil
+	return err
 }
 
-// branches yields every child of t, or else only those for step and for the wildcards.
-func (t *Tree[V]) branches(step string, all bool) iter.Seq2[string, *Tree[V]] {
-	return func(yield func(string, *Tree[V]) bool) {
-		for layer := t; layer != nil; layer = layer.base {
-			steps := slices.Values([]string{step, anyOne, anyRest})
-			if all {
-				steps = maps.Keys(layer.children)
-			}
-			for step := range steps {
-				if child := layer.children[step]; child != nil && child == t.child(step) && !yield(step, child) {
-					return
-				}
+// allChildren yields the children of t by step, with those that it shares.
+func (t *Tree[V]) allChildren(yield func(string, *Tree[V]) bool) {
+	for layer := t; layer != nil; layer = layer.base {
+		for step, child := range layer.children {
+			if child == t.child(step) && !yield(step, child) {
+				return
 			}
 		}
 	}
@@ -120,6 +114,9 @@ func (t *Tree[V]) branches(step string, all bool) iter.Seq2[string, *Tree[V]] {
 
 // Match returns the value of the most specific pattern that matches req, or nil.
 func (t *Tree[V]) Match(req *http.Request) *V {
+	if t == nil {
+		return nil // before the path is split, since most hosts have no routes
+	}
 	steps := append(make([]string, 0, 12), cmp.Or(req.Method, http.MethodGet))
 	if req.URL.RawPath != "" { // a segment may hold an escaped slash
 		return t.findMethod(split(steps, req.URL.EscapedPath(), true))
@@ -138,7 +135,7 @@ func (t *Tree[V]) findMethod(steps []string) *V {
 		value = t.child(http.MethodGet).find(path)
 	}
 	if value == nil {
-		value = t.one.find(path)
+		value = t.child(anyOne).find(path)
 	}
 	return value
 }
