@@ -31,6 +31,7 @@ func TestDialIsCutAtConnect(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		got := stub.Get(t.Context(), timeout.New(transport.NewBase(silent, 1), func(c *timeout.Config) { c.Connect = time.Second }), stub.URL)
 		assert.ErrorContains(t, got.Err, "raise Timeout.Connect")
+		assert.IsType(t, new(transport.TimeoutError), got.Err)
 		assert.Equal(t, time.Second, got.Took)
 	})
 }

@@ -56,7 +56,11 @@ type host struct {
 
 func newHost(hs *hosts, key hostKey) *host {
 	h := &host{hosts: hs, key: key, late: map[bool]chan dialled{false: make(chan dialled), true: make(chan dialled)}}
-	h.turns = semaphore.NewWeighted(cmp.Or(int64(max(hs.shared.MaxConnsPerHost, 0)), math.MaxInt64))
+	most := math.MaxInt
+	if hs.limited() {
+		most = hs.shared.MaxConnsPerHost
+	}
+	h.turns = semaphore.NewWeighted(int64(most))
 	h.pool.Store(&pool{host: h, transport: hs.shared})
 	return h
 }

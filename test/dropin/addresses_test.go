@@ -225,6 +225,20 @@ func TestLookupClosesOnlyTheConnectionsToALostAddress(t *testing.T) {
 	assert.Equal(t, []bool{true, true, true, false}, reuse())
 }
 
+func TestAddressThatComesBackIsPinnedAgain(t *testing.T) {
+	set := replicas.Start(t, 3, false, sayWhich)
+	base := transport.NewBase(set.Transport(), 8)
+	ctx := dial.WithPin(t.Context(), dial.Pin{Name: replicas.Name, Addr: set.Addr(2)})
+	for _, addrs := range [][]netip.Addr{set.Addrs, set.Addrs[:2], set.Addrs} {
+		set.Set(0, addrs...)
+		pins, err := pinsOf(t, base, set.URL)
+		require.NoError(t, err)
+		if len(pins) == len(set.Addrs) {
+			assertAnswer(t, stub.Get(ctx, base, set.URL), 200, "2")
+		}
+	}
+}
+
 func TestIdleConnectionsAreLimitedOverAllHosts(t *testing.T) {
 	set := replicas.Start(t, 1, false, sayWhich)
 	base := transport.NewBase(set.Transport(), 4)
