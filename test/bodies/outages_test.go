@@ -30,8 +30,15 @@ func serving(content, tag string) stub.Func {
 	return func(req *http.Request) (*http.Response, error) {
 		w := httptest.NewRecorder()
 		w.Header().Set("ETag", tag)
-		http.ServeContent(w, req, "", time.Time{}, strings.NewReader(content))
-		return w.Result(), nil
+		// For a HEAD, ServeContent seeks to the range and copies none of it.
+		head, source := req.Clone(req.Context()), strings.NewReader(content)
+		head.Method = http.MethodHead
+		http.ServeContent(w, head, "", time.Time{}, source)
+		resp := w.Result()
+		if resp.StatusCode < http.StatusMultipleChoices {
+			resp.Body = io.NopCloser(io.LimitReader(source, resp.ContentLength))
+		}
+		return resp, nil
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -88,6 +89,7 @@ type record struct {
 	mu       sync.Mutex
 	requests []string
 	dials    map[string]int // by the host of the call, and the name that was dialled
+	resets   atomic.Int32   // requests for the failing neighbour's /reset
 }
 
 type healthyKey struct{}
@@ -160,7 +162,12 @@ func (rec *record) serve(w http.ResponseWriter, r *http.Request) {
 	case "/hang":
 		<-r.Context().Done()
 	case "/reset":
-		panic(http.ErrAbortHandler)
+		// net/http resends a GET for as long as it finds a used connection, so two such
+		// calls can go on dialling for each other until their deadline.
+		if rec.resets.Add(1) <= 30 {
+			panic(http.ErrAbortHandler)
+		}
+		w.WriteHeader(http.StatusServiceUnavailable)
 	default:
 		rec.mu.Lock()
 		rec.requests = append(rec.requests, fmt.Sprintln(r.Proto, r.Method, r.Host, r.RequestURI, r.Header, r.ContentLength, r.Close, size, err))
