@@ -30,17 +30,25 @@ soak:
 # Many tests wait for a real server, so more of them run at once than a small machine has cores.
 TEST := go test -p 4 -parallel 4
 
+# These flags save time on a cold cache: make vet does the vetting, and go-redis compiles in half
+# the time without inlining. By default each test binary would also sleep for a second as it exits.
+RACE := GORACE=atexit_sleep_ms=0 $(TEST) -race -vet=off -gcflags='github.com/redis/go-redis/...=-l'
+
+# The packages of the root module that leave something out under -short.
+SHORTENED = $(sort $(dir $(shell grep -rlF --include='*_test.go' --exclude-dir=bench --exclude-dir=interop --exclude-dir=otel 'testing.Short()' .)))
+
 # The reverse order starts the longest, under test/, first.
 test:
-	$(TEST) -race $$(go list ./... | grep -v /internal/sim$$ | sort -r)
-	cd otel && $(TEST) -race ./...
+	$(RACE) -short $$(go list ./... | grep -v /internal/sim$$ | sort -r)
+	cd otel && $(RACE) ./...
 
-# test-slow runs the tests with real SDKs, those of the benchmarks, and the simulations. The
-# simulations take six times as long under the race detector, so it gets only a sample of them.
+# test-slow runs what -short leaves out, the tests with real SDKs, those of the benchmarks, and the simulations.
+# The simulations take six times as long under the race detector, so it gets only a sample of them.
 test-slow:
-	cd interop && $(TEST) -race ./...
-	cd bench && $(TEST) -race ./...
-	go test -race ./internal/sim -run EveryKindOfWorld
+	$(RACE) $(SHORTENED)
+	cd interop && $(RACE) ./...
+	cd bench && $(RACE) ./...
+	$(RACE) ./internal/sim -run EveryKindOfWorld
 	go test ./internal/sim
 
 # test-next runs the root module's tests on the next version of Go, whose net/http differs inside.

@@ -48,6 +48,9 @@ func TestHostsShowsEachNameAndPort(t *testing.T) {
 }
 
 func TestHostTableEvictsOnlyIdleUnnamedHosts(t *testing.T) {
+	if testing.Short() {
+		t.Skip("calls 25,000 hosts")
+	}
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(stub.Hang(), ok)
 		rt := resilienthttp.New(host, resilienthttp.WithHost("named.test", nil), resilienthttp.WithDefault(withoutCache))

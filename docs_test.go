@@ -44,6 +44,9 @@ func TestGoInTheDocsCompiles(t *testing.T) {
 				assert.True(t, found, "%s shows Go that is in no source file:\n%s", path, code)
 				continue
 			}
+			if testing.Short() {
+				continue // go vet would build every dependency again, without the race detector
+			}
 			program := filepath.Join(t.TempDir(), "main.go")
 			require.NoError(t, os.WriteFile(program, []byte(code), 0o600))
 			out, err := exec.CommandContext(t.Context(), "go", "vet", program).CombinedOutput()

@@ -275,6 +275,9 @@ func crowded(tb testing.TB, n int) *status.Page {
 }
 
 func TestPageStaysShortWithManyHosts(t *testing.T) {
+	if testing.Short() {
+		t.Skip("calls 10,000 hosts")
+	}
 	page := crowded(t, 10_000)
 	r := read(t, page, "/?format=json")
 	assert.Equal(t, 10_000, r.Total)

@@ -47,6 +47,9 @@ func TestEndless103sMeetTheLimitOfNetHTTP(t *testing.T) {
 			set, limit int
 			method     string
 		}{{0, 10 << 20, http.MethodGet}, {256 << 10, 256 << 10, http.MethodGet}, {256 << 10, 256 << 10, http.MethodPost}} {
+			if c.set == 0 && testing.Short() {
+				continue // the default limit takes 10 MiB of headers to reach
+			}
 			through := func(wrap func(*http.Transport) http.RoundTripper) (int, stub.Result) {
 				return hints(t, p, c.limit, func(from *http.Transport) stub.Result {
 					from.MaxResponseHeaderBytes = int64(c.set)

@@ -16,6 +16,9 @@ import (
 func nth(p memnet.Protocol, i int) string { return p.URL(fmt.Sprint("host", i)) }
 
 func TestPollerKeepsOneConnectionToEachHTTP2Host(t *testing.T) {
+	if testing.Short() {
+		t.Skip("makes hundreds of TLS handshakes")
+	}
 	const hosts = idle + 8
 	inBubble(t, func(t *testing.T) {
 		n := memnet.Start(t, byPath)
@@ -28,6 +31,9 @@ func TestPollerKeepsOneConnectionToEachHTTP2Host(t *testing.T) {
 }
 
 func TestCrawlKeepsABoundedNumberOfConnections(t *testing.T) {
+	if testing.Short() {
+		t.Skip("dials 7,200 hosts")
+	}
 	bubble(t, "6,000 healthy hosts", func(t *testing.T) {
 		n := memnet.Start(t, byPath)
 		rt := ours(n.Transport(memnet.HTTP1), func(p *policy) { p.Bulkhead.MaxConcurrent = 10_000 })

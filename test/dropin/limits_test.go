@@ -182,6 +182,9 @@ func TestDownloadsHoldSlotsAndStreamsDoNot(t *testing.T) {
 }
 
 func TestMemoryIsBoundedWhateverTheNumberOfHosts(t *testing.T) {
+	if testing.Short() {
+		t.Skip("calls 30,000 hosts")
+	}
 	synctest.Test(t, func(t *testing.T) { // where no timer outlasts its call
 		const remembered = 10_000
 		rt := tuned(stub.Reset(), func(p *policy) { p.Retry.MaxAttempts = 1 }, resilienthttp.WithHost("named.test", touchy),
