@@ -13,6 +13,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/internal/table"
 )
 
 // Config says whether requests are shared. The zero value is the default.
@@ -32,7 +33,7 @@ type Config struct {
 type state struct {
 	mu      sync.Mutex
 	flights map[key]*flight
-	hints   hints
+	hints   *table.Table[page, hint]
 }
 
 // page is what a GET asks for, and for whom.
@@ -105,19 +106,18 @@ func (l *layer) join(c stack.Call, id *identity.Identity, k key) (f *flight, lea
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.flights == nil {
-		l.flights = map[key]*flight{}
+		l.flights, l.hints = map[key]*flight{}, &table.Table[page, hint]{Capacity: maxHints}
 	}
-	known := l.hints.get(k.page)
+	known := l.hintFor(k.page)
 	k.varied = id.Varied([]string{known.vary})
 	if f = l.flights[k]; f == nil {
-		f = newFlight(l, k, c.Req)
-		l.flights[k] = f
-		return f, true
+		l.flights[k] = newFlight(l, k, c.Req)
+		return l.flights[k], true
 	}
 	f.wanted = true
 	if known.obstacle != none {
 		return nil, false
 	}
-	f.followers++
+	f.waiting++
 	return f, false
 }

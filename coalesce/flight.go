@@ -21,8 +21,8 @@ type flight struct {
 	ctx    detached
 	cancel context.CancelCauseFunc
 
-	// These are guarded by the State's lock.
-	followers  int
+	// These are guarded by the state's lock.
+	waiting    int // how many calls, the leader included
 	leaderLeft bool
 	wanted     bool // a second call has come, whether or not it waits
 
@@ -37,7 +37,7 @@ type flight struct {
 
 func newFlight(l *layer, k key, req *http.Request) *flight {
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(req.Context()))
-	return &flight{layer: l, key: k, ctx: detached{ctx}, cancel: cancel, done: make(chan struct{})}
+	return &flight{layer: l, key: k, ctx: detached{ctx}, cancel: cancel, waiting: 1, done: make(chan struct{})}
 }
 
 // detached is the context of a flight. If the last call left for lack of time, Err
@@ -112,12 +112,8 @@ func (f *flight) leave(leads bool, why error) bool {
 		return false
 	}
 	f.closeToNewcomers()
-	if leads {
-		f.leaderLeft = true
-	} else {
-		f.followers--
-	}
-	if f.leaderLeft && f.followers == 0 {
+	f.leaderLeft = f.leaderLeft || leads
+	if f.waiting--; f.waiting == 0 {
 		f.cancel(why)
 	}
 	return true
@@ -141,8 +137,9 @@ func (f *flight) await(c stack.Call, id *identity.Identity, leads bool) stack.Re
 	case leads:
 		return f.handOver(c)
 	case f.shared && f.variedIn(id) != f.varied:
-		f.rememberVary()
-	case f.shared && !f.gaveUpBefore(&c):
+		f.remember(hint{vary: f.vary()})
+	case stack.MayPass(f.result.Class) && c.PatienceLeft() > 0: // c would still rather wait than fail
+	case f.shared:
 		c.Note(transport.Event{Kind: transport.KindCoalesced, Reason: transport.ReasonShared})
 		return f.copyFor(c, 0)
 	}
@@ -162,11 +159,6 @@ func (f *flight) sleep(c *stack.Call) {
 		}
 		c.Deadline, c.Total = c.Start.Add(longer), longer
 	}
-}
-
-// gaveUpBefore reports whether the request has failed while c would still rather wait than fail.
-func (f *flight) gaveUpBefore(c *stack.Call) bool {
-	return stack.MayPass(f.result.Class) && c.PatienceLeft() > 0
 }
 
 // variedIn returns a digest of the headers of the request id that the response's Vary names.

@@ -1,9 +1,9 @@
 package coalesce
 
 import (
-	"hash/maphash"
+	"strings"
 
-	"github.com/resilienthttp/resilienthttp/internal/recent"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // hint is what a page's earlier answers say of which calls should wait for each other.
@@ -23,27 +23,41 @@ const (
 )
 
 const (
-	maxHints = 1024 // how many of a host's hints are sure to be kept
+	maxHints = 1024 // how many of a host's hints are kept
 	maxVary  = 256  // the most bytes of a Vary that a hint keeps
 )
 
-// seed is read and never written.
-var seed = maphash.MakeSeed()
-
-// hints holds the hints of the pages that were used last, by a hash of the page.
-type hints struct{ byPage recent.Map[uint64, hint] }
-
-// get returns the hint for p, which counts as a use.
-func (t *hints) get(p page) hint {
-	h, _ := t.byPage.Get(maphash.Comparable(seed, p), maxHints)
-	return h
+// hintFor returns the hint for p, which counts as a use. It needs the lock.
+func (s *state) hintFor(p page) hint {
+	e := s.hints.Acquire(p)
+	if e == nil {
+		return hint{}
+	}
+	defer e.Release()
+	return e.Value
 }
 
-// set replaces the hint for p. The zero hint takes no room.
-func (t *hints) set(p page, h hint) {
-	if hash := maphash.Comparable(seed, p); h == (hint{}) {
-		t.byPage.Delete(hash)
-	} else {
-		t.byPage.Put(hash, h, maxHints)
+// remember makes h the hint for the flight's page. A Vary that has mattered stays, and is brought
+// up to date. It does nothing after a failure, since an error page says nothing of the real one.
+func (f *flight) remember(h hint) {
+	if f.result.Class != transport.Success {
+		return
 	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	known := f.hintFor(f.key.page)
+	if known.vary != "" {
+		h.vary = f.vary()
+	}
+	if h != known { // so a page that has always been shared takes no room
+		e := f.hints.Add(f.key.page, func() hint { return h })
+		e.Value = h
+		e.Release()
+	}
+}
+
+// vary returns the response's Vary, as a hint keeps it.
+func (f *flight) vary() string {
+	vary := strings.Join(f.result.Resp.Header["Vary"], ",")
+	return strings.Clone(vary[:min(len(vary), maxVary)])
 }

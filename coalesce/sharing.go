@@ -1,14 +1,16 @@
 package coalesce
 
 import (
-	"net/http"
-	"strings"
+	"bytes"
+	"context"
+	"io"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/identity"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -24,21 +26,19 @@ func (f *flight) readForSharing(id *identity.Identity) bool {
 	r := &f.result
 	f.varied = f.variedIn(id)
 	f.mu.Lock()
-	wanted, known := f.wanted, f.hints.get(f.key.page)
+	wanted, known := f.wanted, f.hintFor(f.key.page)
 	f.mu.Unlock()
 	switch {
-	case r.Sends == 0: // a refusal may be for the leader alone, which had little time or a fallback
-		return false
-	case r.Class == transport.Abandoned:
+	case r.Sends == 0, r.Class == transport.Abandoned: // a refusal may be for the leader alone, which had little time or a fallback
 		return false
 	case r.Resp == nil:
 		return f.callers.Shares(id, nil, f.key.replaced)
 	case !f.headersAllowSharing(id):
-		f.remember(inHeaders)
+		f.remember(hint{obstacle: inHeaders})
 		return false
 	case !wanted: // a lone call's body is not read ahead, so an obstacle there stays
 		if known.obstacle != inBody {
-			f.remember(none)
+			f.remember(hint{})
 		}
 		return false
 	}
@@ -49,9 +49,9 @@ func (f *flight) readForSharing(id *identity.Identity) bool {
 	switch {
 	case whole:
 		f.content = content
-		f.remember(none)
+		f.remember(hint{})
 	case len(content) > maxBytes, mono.Now().Sub(began) >= maxWait: // a body that broke shows nothing
-		f.remember(inBody)
+		f.remember(hint{obstacle: inBody})
 	}
 	return whole
 }
@@ -70,34 +70,37 @@ func (f *flight) headersAllowSharing(id *identity.Identity) bool {
 	return f.callers.Shares(id, resp, f.key.replaced)
 }
 
-// remember records o for the flight's page, and brings a remembered Vary up to date.
-func (f *flight) remember(o obstacle) {
-	f.editHint(func(h *hint) {
-		h.obstacle = o
-		if h.vary != "" {
-			h.vary = varyOf(f.result.Resp)
-		}
-	})
-}
-
-// rememberVary keeps apart the page's later calls if they differ in a header that its Vary names.
-func (f *flight) rememberVary() {
-	f.editHint(func(h *hint) { h.vary = varyOf(f.result.Resp) })
-}
-
-// editHint does nothing after a failure, since an error page says nothing of the real one.
-func (f *flight) editHint(edit func(*hint)) {
-	if f.result.Class != transport.Success {
-		return
+// copyFor returns the shared result, with a header and a body that are c's own.
+func (f *flight) copyFor(c stack.Call, sends int32) stack.Result {
+	r := f.result
+	r.Sends, r.Body = sends, body.Untouchable
+	if r.Resp != nil {
+		r.Resp = new(*r.Resp)
+		r.Resp.Request, r.Resp.Header, r.Resp.Trailer = c.Original, r.Resp.Header.Clone(), r.Resp.Trailer.Clone()
+		r.Resp.Body = io.NopCloser(bytes.NewReader(f.content))
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	h := f.hints.get(f.key.page)
-	edit(&h)
-	f.hints.set(f.key.page, h)
+	return r
 }
 
-func varyOf(resp *http.Response) string {
-	vary := strings.Join(resp.Header["Vary"], ",")
-	return strings.Clone(vary[:min(len(vary), maxVary)])
+// handOver gives the leader a result that is not shared, and puts its body under the leader's context.
+func (f *flight) handOver(c stack.Call) stack.Result {
+	r, ctx := f.result, c.Original.Context()
+	if r.Body != body.Untouchable {
+		tail := c.Watch(&r)
+		stop := context.AfterFunc(ctx, func() {
+			tail.FailWith(context.Cause(ctx)) // HTTP/2 would call a deadline a cancellation
+			f.cancel(context.Cause(ctx))
+		})
+		tail.OnEnd(stack.HookFunc(func(*stack.Tail, transport.Class) { stop() }))
+	}
+	switch {
+	case f.panicked != nil:
+		panic(f.panicked)
+	case r.Resp == nil:
+	case r.Resp.Request == f.req:
+		r.Resp.Request = c.Original
+	default:
+		r.Resp.Request = r.Resp.Request.WithContext(ctx)
+	}
+	return r
 }

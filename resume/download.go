@@ -12,7 +12,6 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
-	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
@@ -34,10 +33,10 @@ const (
 // download is a response body that can be resumed. It is read in as many parts as it takes.
 type download struct {
 	*layers
-	call    *stack.Origin  // that got the first part
-	content header.Content // of the first part; its Length may be learned later
-	began   mono.Time      // when the first part's headers came
-	source  stack.Source   // the endpoint that served it, or nil
+	call    *stack.Origin // that got the first part
+	content content       // of the first part; its Length may be learned later
+	began   mono.Time     // when the first part's headers came
+	source  stack.Source  // the endpoint that served it, or nil
 
 	at      int64         // how many bytes the reader has had
 	recent  [overlap]byte // the last of those; byte i of the body is at i%overlap
@@ -158,7 +157,7 @@ func (d *download) broke(err error) error {
 // ask makes one try at the next part. It returns an error if the download must end.
 func (d *download) ask() error {
 	offset := max(d.at-overlap, 0)
-	if d.at == d.content.Length || d.at > 0 && !d.content.HasRanges() {
+	if d.at == d.content.Length || d.at > 0 && !d.content.hasRanges() {
 		return d.firstErr
 	}
 	if d.tries == mostTries || d.tries > 0 && !d.budget.Allow() {
@@ -229,13 +228,13 @@ func (d *download) send(c stack.Call) stack.Result {
 // offset to its end. It learns the body's size, if that was unknown.
 func (d *download) fits(r *stack.Result, from int64) bool {
 	resp := r.Resp
-	if r.Body != body.Ordinary || !d.content.SameVersion(header.ContentOf(resp)) {
+	if r.Body != body.Ordinary || !d.content.sameVersion(contentOf(resp)) {
 		return false
 	}
 	if from == 0 {
 		return resp.StatusCode == http.StatusOK && resp.ContentLength == d.content.Length
 	}
-	start, size, ok := header.Remainder(resp)
+	start, size, ok := remainder(resp)
 	if !ok || start != from || d.content.Length >= 0 && size != d.content.Length {
 		return false
 	}

@@ -69,8 +69,8 @@ func (l *layers) watch(next stack.Caller) stack.Caller {
 		if r.Body != body.Ordinary || r.Status() != http.StatusOK {
 			return r
 		}
-		content := header.ContentOf(r.Resp)
-		if !content.Reliable(r.Resp.Header) || !mayAskAgain(&c, r.Resp) {
+		content := contentOf(r.Resp)
+		if !content.reliable(r.Resp.Header) || !mayAskAgain(&c, r.Resp) {
 			return r
 		}
 		if t := c.Follow(&r); t != nil {

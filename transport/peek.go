@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bytes"
 	"cmp"
 	"net/http"
 	"time"
@@ -24,5 +25,6 @@ func Peek(resp *http.Response, size int, wait time.Duration) []byte {
 	}
 	ahead := body.Prefetch(req.Context(), resp.Body, size-1, wait)
 	resp.Body = ahead
-	return ahead.Head(size)
+	head, _ := ahead.Rest()
+	return bytes.Clone(head[:min(size, len(head))])
 }

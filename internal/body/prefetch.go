@@ -57,18 +57,12 @@ func (p *Prefetched) readAhead(limit int) {
 	}
 }
 
-// Rest returns what was read ahead, if the body ended there with io.EOF.
+// Rest returns what has been read ahead and not yet given out, which must not be changed.
+// It reports whether the body ended there with io.EOF.
 func (p *Prefetched) Rest() ([]byte, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.buf.Bytes(), p.err == io.EOF //nolint:errorlint // a Reader returns EOF itself
-}
-
-// Head returns a copy of up to n bytes that have been read ahead.
-func (p *Prefetched) Head(n int) []byte {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return bytes.Clone(p.buf.Bytes()[:min(n, p.buf.Len())])
 }
 
 func (p *Prefetched) Read(b []byte) (int, error) {

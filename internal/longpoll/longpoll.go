@@ -5,6 +5,7 @@ package longpoll
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,14 +28,9 @@ func Waits(req *http.Request) (longest time.Duration, asks bool) {
 	for name, value := range header.Pairs(req.URL.RawQuery, "&") {
 		note(readParam(name, value))
 	}
-	// Two look-ups cost less than a search of the header for any letter case.
-	for _, key := range [...]string{"Prefer", "prefer"} {
-		for _, line := range req.Header[key] {
-			for name, value := range header.Pairs(line, ",") {
-				if header.Is(name, "wait") {
-					note(readParam(name, value))
-				}
-			}
+	for name, value := range header.Pairs(field(req, "Prefer", "prefer"), ",") {
+		if header.Is(name, "wait") {
+			note(readParam(name, value))
 		}
 	}
 	return longest, asks
@@ -42,14 +38,17 @@ func Waits(req *http.Request) (longest time.Duration, asks bool) {
 
 // AcceptsEvents reports whether req accepts an event stream, whose headers may come only with its first event.
 func AcceptsEvents(req *http.Request) bool {
-	for _, key := range [...]string{"Accept", "accept"} {
-		for member := range header.List(req.Header[key]) {
-			if media, _, _ := strings.Cut(member, ";"); header.Is(strings.TrimSpace(media), "text/event-stream") {
-				return true
-			}
+	for media := range header.Pairs(field(req, "Accept", "accept"), ",") {
+		if header.Is(media, "text/event-stream") {
+			return true
 		}
 	}
 	return false
+}
+
+// field returns a header of req as one line. Two look-ups cost less than a search for any letter case.
+func field(req *http.Request, name, lower string) string {
+	return strings.Join(append(slices.Clip(req.Header[name]), req.Header[lower]...), ",")
 }
 
 // Watches reports whether req asks for changes as they happen, as with

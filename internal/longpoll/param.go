@@ -1,8 +1,6 @@
 package longpoll
 
 import (
-	"bytes"
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -10,8 +8,12 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/header"
 )
 
-// maxName is the length of the longest parameter name that is looked at.
-const maxName = 40
+// units has the words for a unit of time, in a name or in a value. It is read and never written.
+var units = map[string]time.Duration{
+	"ms": time.Millisecond, "msec": time.Millisecond, "millis": time.Millisecond, "milliseconds": time.Millisecond,
+	"": time.Second, "s": time.Second, "sec": time.Second, "secs": time.Second, "seconds": time.Second,
+	"m": time.Minute, "min": time.Minute, "minutes": time.Minute, "h": time.Hour,
+}
 
 // param is what one parameter asks of the server.
 type param struct {
@@ -20,12 +22,10 @@ type param struct {
 }
 
 func readParam(name, value string) param {
-	if len(name) > maxName {
-		return param{}
-	}
-	var room [maxName]byte
-	word := appendFolded(room[:0], name)
-	switch string(word) {
+	const usualName = 32 // a name that fits needs no allocation
+	word := string(appendFolded(make([]byte, 0, usualName), name))
+	value = strings.Trim(value, "\"+ \t") // in a query, a plus is a space
+	switch word {
 	case "watch":
 		return param{waits: isOn(value), watches: isOn(value)}
 	case "follow", "stream":
@@ -33,12 +33,12 @@ func readParam(name, value string) param {
 	case "feed": // CouchDB
 		return param{waits: isAny(value, "longpoll"), watches: isAny(value, "continuous", "eventsource", "live")}
 	case "index", "waitindex": // a position to wait past, and so not index=products
-		n, _ := header.Number(unquote(value))
+		n, _ := header.Number(value)
 		return param{waits: n > 0}
 	case "block", "blocking": // a switch, and so not block=1204
 		return param{waits: isAny(value, "", "true", "1", "yes", "on")}
 	}
-	if bytes.HasPrefix(word, []byte("waitfor")) || bytes.HasPrefix(word, []byte("waituntil")) {
+	if strings.HasPrefix(word, "waitfor") || strings.HasPrefix(word, "waituntil") {
 		return param{waits: isOn(value)}
 	}
 	unit := unitOfWait(word)
@@ -51,18 +51,16 @@ func readParam(name, value string) param {
 
 // unitOfWait returns the unit of a name such as maxwaittime or readtimeoutms, which is
 // seconds unless the name ends with another. It returns 0 if the name is not that of a wait.
-func unitOfWait(word []byte) time.Duration {
-	_, unit, ok := bytes.Cut(word, []byte("timeout"))
-	word = bytes.TrimPrefix(word, []byte("max"))
+func unitOfWait(word string) time.Duration {
+	if _, unit, ok := strings.Cut(word, "timeout"); ok {
+		return units[unit]
+	}
 	for _, stem := range [...]string{"wait", "poll", "longpolling", "longpoll"} {
-		if !ok && len(word) >= len(stem) && string(word[:len(stem)]) == stem {
-			unit, ok = bytes.TrimPrefix(word[len(stem):], []byte("time")), true
+		if rest, ok := strings.CutPrefix(strings.TrimPrefix(word, "max"), stem); ok {
+			return units[strings.TrimPrefix(rest, "time")]
 		}
 	}
-	if !ok {
-		return 0
-	}
-	return unitNamed(cmp.Or(string(unit), "s"))
+	return 0
 }
 
 // appendFolded appends name in lower case and without separators, so that
@@ -79,44 +77,16 @@ func appendFolded(word []byte, name string) []byte {
 	return word
 }
 
-// parseDuration reads a number of bare units, or a duration such as 5m or 1m30S.
-// time.ParseDuration would allocate an error for each value that is neither.
-func parseDuration(value string, bare time.Duration) (total time.Duration, ok bool) {
-	const digits, maxParts = "0123456789.", 3
-	value = unquote(value)
-	if d, ok := header.Amount(value, bare); ok {
-		return d, true
+// parseDuration reads a number of bare units, or a duration such as 5min or 1m30S.
+func parseDuration(value string, bare time.Duration) (time.Duration, bool) {
+	word := strings.TrimLeft(value, "0123456789.")
+	if word == value { // such as true, for which time.ParseDuration would allocate an error
+		return 0, false
 	}
-	for range maxParts {
-		rest := strings.TrimLeft(value, digits)
-		end := strings.IndexAny(rest, digits)
-		if end < 0 {
-			end = len(rest)
-		}
-		size := unitNamed(rest[:end])
-		part, ok := header.Amount(value[:len(value)-len(rest)], size)
-		if !ok || size == 0 {
-			break
-		}
-		if total, value = total+part, rest[end:]; value == "" {
-			return total, true
-		}
+	if unit := units[strings.ToLower(word)]; word != "" && unit > 0 {
+		return header.Amount(strings.TrimSuffix(value, word), unit)
 	}
-	return 0, false
-}
-
-func unitNamed(name string) time.Duration {
-	switch {
-	case isAny(name, "ms", "msec", "millis", "milliseconds"):
-		return time.Millisecond
-	case isAny(name, "s", "sec", "secs", "seconds"):
-		return time.Second
-	case isAny(name, "m", "min", "minutes"):
-		return time.Minute
-	case isAny(name, "h"):
-		return time.Hour
-	}
-	return 0
+	return header.Span(value, bare)
 }
 
 // isOn reports whether value leaves its parameter switched on, as no value at all does.
@@ -126,9 +96,5 @@ func isOn(value string) bool {
 }
 
 func isAny(value string, words ...string) bool {
-	value = unquote(value)
 	return slices.ContainsFunc(words, func(word string) bool { return header.Is(value, word) })
 }
-
-// unquote removes quotes and spaces from around a value. In a query, a plus is a space.
-func unquote(value string) string { return strings.Trim(value, "\"+ \t") }

@@ -1,19 +1,21 @@
-package header
+package resume
 
 import (
 	"fmt"
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/header"
 )
 
 // webBegan is the year before which a Last-Modified is taken for a placeholder. Reproducible
 // builds date every file 1970, 1980 or 1985, and a server may make its ETag from that date.
 const webBegan = 1990
 
-// Content is what a response says of which bytes it carries. It is a copy, since
+// content is what a response says of which bytes it carries. It is a copy, since
 // the caller may change the header.
-type Content struct {
+type content struct {
 	ETag     string
 	Modified string // the Last-Modified, if there is one
 	Encoding string
@@ -22,17 +24,17 @@ type Content struct {
 	Decoded bool
 }
 
-// ContentOf returns the Content of resp. It is zero unless resp has a strong ETag.
-func ContentOf(resp *http.Response) Content {
+// contentOf returns the content of resp. It is zero unless resp has a strong ETag.
+func contentOf(resp *http.Response) content {
 	tags := resp.Header["Etag"]
 	if len(tags) == 0 {
-		return Content{}
+		return content{}
 	}
 	tag := strings.TrimSpace(tags[0])
 	if len(tag) <= 2 || tag[0] != '"' || tag[len(tag)-1] != '"' {
-		return Content{}
+		return content{}
 	}
-	return Content{
+	return content{
 		ETag:     tag,
 		Modified: resp.Header.Get("Last-Modified"),
 		Encoding: resp.Header.Get("Content-Encoding"),
@@ -41,34 +43,34 @@ func ContentOf(resp *http.Response) Content {
 	}
 }
 
-// Reliable reports whether any later change to the content can be trusted to change its ETag.
+// reliable reports whether any later change to the content can be trusted to change its ETag.
 // H is the header that c came from. Nginx makes its ETag from the size and the second of the last
 // change, so a file that is served in that very second may be rewritten under the same ETag.
-func (c *Content) Reliable(h http.Header) bool {
+func (c *content) reliable(h http.Header) bool {
 	if c.Modified == "" {
 		return c.ETag != ""
 	}
-	modified, _ := Date(c.Modified) // the year 1, if it is no date
-	served, _ := Date(h.Get("Date"))
+	modified, _ := header.Date(c.Modified) // the year 1, if it is no date
+	served, _ := header.Date(h.Get("Date"))
 	return modified.Year() >= webBegan && served.Sub(modified) >= time.Second
 }
 
-// HasRanges reports whether a range that is fetched later can fit this body. What
+// hasRanges reports whether a range that is fetched later can fit this body. What
 // is compressed on the fly may never be alike twice.
-func (c *Content) HasRanges() bool { return !c.Decoded && (c.Encoding == "" || c.Length >= 0) }
+func (c *content) hasRanges() bool { return !c.Decoded && (c.Encoding == "" || c.Length >= 0) }
 
-// SameVersion reports whether later has the same bytes as c, by all but its length.
+// sameVersion reports whether later has the same bytes as c, by all but its length.
 // A 206 may leave out the Last-Modified (RFC 9110, 15.3.7).
-func (c *Content) SameVersion(later Content) bool {
-	before, _ := Date(c.Modified)
-	after, dated := Date(later.Modified)
+func (c *content) sameVersion(later content) bool {
+	before, _ := header.Date(c.Modified)
+	after, dated := header.Date(later.Modified)
 	sameDate := !dated || after.Equal(before)
 	return sameDate && later.ETag == c.ETag && later.Encoding == c.Encoding && later.Decoded == c.Decoded
 }
 
-// Remainder reads a 206 that runs to the end of its resource. It returns the offset
+// remainder reads a 206 that runs to the end of its resource. It returns the offset
 // of the body's first byte and the size of the resource, or false for any other response.
-func Remainder(resp *http.Response) (from, size int64, ok bool) {
+func remainder(resp *http.Response) (from, size int64, ok bool) {
 	var last int64
 	span := strings.ToLower(strings.Replace(resp.Header.Get("Content-Range"), "=", " ", 1))
 	_, err := fmt.Sscanf(span, "bytes %d-%d/%d", &from, &last, &size)
