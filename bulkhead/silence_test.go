@@ -14,16 +14,17 @@ import (
 )
 
 func TestHowManyCallsPileUpInAHang(t *testing.T) {
-	for name, tc := range map[string]struct{ perSecond, want int }{
-		"all, while they are few": {5, 600},
-		"1,024 and the probes":    {20, 1024 + 26},
-		"those of the first 30 s": {100, 3000 + 42},
+	for name, tc := range map[string]struct{ perSecond, calls, mostProbes int }{
+		"all, while they are few": {5, 600, 0},
+		"1,024 and the probes":    {20, 1024, 40},
+		"those of the first 30 s": {100, 3000, 60},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				host := stub.NewHost(stub.Hang())
 				offer(bulkhead.New(host), tc.perSecond, 2*time.Minute, 10*time.Minute)
-				assert.InDelta(t, tc.want, host.Peak(), 3)
+				assert.GreaterOrEqual(t, host.Peak(), tc.calls+tc.mostProbes/2)
+				assert.LessOrEqual(t, host.Peak(), tc.calls+tc.mostProbes)
 			})
 		})
 	}

@@ -140,11 +140,12 @@ func (f *fleet) awaitStore(c *stack.Call) {
 		if again {
 			f.probe(c)
 		}
-		if h, strict := f.report(c, false); !strict || h.fault == "" {
+		h, strict := f.report(c, false)
+		if !strict || h.fault == "" {
 			return stack.Ruling{}
 		}
-		rule := transport.Rule{Name: transport.RuleStrict}
-		return stack.Ruling{Cause: ErrLimited, Rule: rule, Until: c.PatientUntil(), Again: mono.Now().Add(fetchEvery), Line: f.outage}
+		rule, nextProbe := transport.Rule{Name: transport.RuleStrict}, mono.Now().Add(max(time.Until(h.probeAt), fetchEvery))
+		return stack.Ruling{Cause: ErrLimited, Rule: rule, Until: c.PatientUntil(), Again: nextProbe, Line: f.outage}
 	})
 }
 
