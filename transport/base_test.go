@@ -31,7 +31,7 @@ func TestDialIsCutAtConnect(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		got := stub.Get(t.Context(), timeout.New(transport.NewBase(silent, 1), func(c *timeout.Config) { c.Connect = time.Second }), stub.URL)
 		assert.ErrorContains(t, got.Err, "raise Timeout.Connect")
-		assert.IsType(t, new(transport.TimeoutError), got.Err)
+		assert.IsType(t, new(transport.TimeoutError), got.Err) //nolint:testifylint // it must not be wrapped
 		assert.Equal(t, time.Second, got.Took)
 	})
 }

@@ -24,12 +24,12 @@ const (
 // TimeoutFunc returns the error for a dial to addr that has taken longer than Timeout.Connect.
 type TimeoutFunc func(addr string, limit time.Duration) net.Error
 
-// connectTimeout marks an error from the [TimeoutFunc] on its way through net/http.
-type connectTimeout struct{ netError }
+// connectTimeoutError marks an error from the [TimeoutFunc] on its way through net/http.
+type connectTimeoutError struct{ netError }
 
 type netError = net.Error
 
-func (e connectTimeout) Unwrap() error { return e.netError }
+func (e connectTimeoutError) Unwrap() error { return e.netError }
 
 // dialled is the result of a dial.
 type dialled struct {
@@ -96,7 +96,7 @@ func (h *host) await(ctx context.Context, connect nethttp.DialFunc, network, tar
 	if _, limitSet := dial.Timeout(ctx); !limitSet && dial.IsRetriable(ctx) {
 		timer := time.AfterFunc(dial.DefaultTimeout, func() {
 			if dial.IsRetriable(ctx) { // once the attempt has ended, the dial is for net/http's pool
-				stopWaiting(connectTimeout{h.newTimeout(target, dial.DefaultTimeout)})
+				stopWaiting(connectTimeoutError{h.newTimeout(target, dial.DefaultTimeout)})
 			}
 		})
 		defer timer.Stop()
@@ -119,7 +119,7 @@ func (h *host) await(ctx context.Context, connect nethttp.DialFunc, network, tar
 	case <-waiting.Done():
 		d.err = context.Cause(waiting)
 	}
-	if !neterr.Is[connectTimeout](d.err) { // so no retry needs it
+	if !neterr.Is[connectTimeoutError](d.err) { // so no retry needs it
 		own.stop()
 	}
 	h.lateDials.Store(own, nil)
@@ -142,7 +142,7 @@ func (hs *hosts) finishLate(own *flight, late chan dialled) {
 // addresses to try, they are left to its own limit.
 func (hs *hosts) withLimit(connect nethttp.DialFunc, limit time.Duration) nethttp.DialFunc {
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
-		timedOut := connectTimeout{hs.newTimeout(addr, limit)}
+		timedOut := connectTimeoutError{hs.newTimeout(addr, limit)}
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		timer := time.AfterFunc(limit, func() { cancel(timedOut) })

@@ -59,7 +59,7 @@ func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := p.send(sent)
 	if err != nil {
 		p.failed(req, err, used(), p.answers.Load() == answers)
-		if marked, ok := err.(connectTimeout); ok { //nolint:errorlint // an error that net/http has wrapped is kept whole
+		if marked, ok := err.(connectTimeoutError); ok { //nolint:errorlint // an error that net/http has wrapped is kept whole
 			err = marked.netError
 		}
 		return nil, err
@@ -110,7 +110,7 @@ func (p *pool) failed(req *http.Request, err error, conn net.Conn, quiet bool) {
 	switch {
 	case ctx.Err() != nil && !late && !overtaken: // the caller has left
 	case neterr.IsDial(err): // which says nothing of the open connections
-	case (late || overtaken) && conn == nil && h.dialling.Load() > 0, neterr.Is[connectTimeout](err):
+	case (late || overtaken) && conn == nil && h.dialling.Load() > 0, neterr.Is[connectTimeoutError](err):
 		h.noteTrouble() // but the pool stays, where a slow dial may yet serve the next request
 	case late, overtaken:
 		if quiet {
