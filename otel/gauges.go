@@ -11,10 +11,10 @@ import (
 
 // hostGauges adds two to the shared list, in place of Prometheus's breaker_state and endpoint_state.
 var hostGauges = append([]telemetry.Gauge[transport.HostStatus]{
-	{Metric: telemetry.Metric{Name: "breakers.open", Help: "Breakers that are open or half-open."}, Read: func(h *transport.HostStatus) int {
+	{Name: "breakers.open", Help: "Breakers that are open or half-open.", Read: func(h *transport.HostStatus) int {
 		return telemetry.OneIf(h.Breaker != transport.BreakerClosed)
 	}},
-	{Metric: telemetry.Metric{Name: "endpoints.resting", Help: "Endpoints that are avoided."}, Read: func(h *transport.HostStatus) (n int) {
+	{Name: "endpoints.resting", Help: "Endpoints that are avoided.", Read: func(h *transport.HostStatus) (n int) {
 		for _, e := range h.Endpoints {
 			n += telemetry.OneIf(e.Resting)
 		}
@@ -25,21 +25,21 @@ var hostGauges = append([]telemetry.Gauge[transport.HostStatus]{
 // registerGauges has each collection read the clients' status. Values that can be added are
 // up-down counters: the SDK sums those over Observers, where of a gauge it keeps only the last.
 func (m *meters) registerGauges(meter metric.Meter) {
-	var all []metric.Observable
 	gauges := map[string]metric.Int64Observable{}
-	add := func(g telemetry.Metric) {
-		if name, about := prefix+g.Name, metric.WithDescription(g.Help); g.Name == "degradation.level" {
-			gauges[g.Name] = handled(meter.Int64ObservableGauge(name, about))
+	var all []metric.Observable
+	add := func(name, help string) {
+		if name == "degradation.level" {
+			gauges[name] = handled(meter.Int64ObservableGauge(prefix+name, metric.WithDescription(help)))
 		} else {
-			gauges[g.Name] = handled(meter.Int64ObservableUpDownCounter(name, about))
+			gauges[name] = handled(meter.Int64ObservableUpDownCounter(prefix+name, metric.WithDescription(help)))
 		}
-		all = append(all, gauges[g.Name])
+		all = append(all, gauges[name])
 	}
 	for _, g := range telemetry.ClientGauges {
-		add(g.Metric)
+		add(g.Name, g.Help)
 	}
 	for _, g := range hostGauges {
-		add(g.Metric)
+		add(g.Name, g.Help)
 	}
 	handled(meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		clients := m.clients.Read()

@@ -1,7 +1,6 @@
 package status
 
 import (
-	"container/list"
 	"slices"
 	"sync"
 	"time"
@@ -11,7 +10,7 @@ import (
 )
 
 const (
-	// The log keeps the latest keptCalls failed calls for each of the keptHosts hosts that failed most recently.
+	// The page keeps the latest keptCalls failed calls for each of the keptHosts hosts that failed most recently.
 	keptCalls = 3
 	keptHosts = 1000
 	// recently is how far back failed calls are counted.
@@ -24,44 +23,30 @@ type hostKey struct {
 	port int
 }
 
-// failureLog is the latest failed calls, by host.
+// failureLog is the latest failed calls to one host.
 type failureLog struct {
-	mu     sync.Mutex
-	byHost map[hostKey]*list.Element
-	order  list.List // of *hostFailures, the latest to fail first
-}
-
-type hostFailures struct {
 	host   hostKey
+	mu     sync.Mutex
 	recent window.Counter
 	calls  []*story // newest first
 }
 
-func (l *failureLog) add(host hostKey, call *story) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.byHost == nil {
-		l.byHost = map[hostKey]*list.Element{}
-	}
-	if l.byHost[host] == nil {
-		l.byHost[host] = l.order.PushFront(&hostFailures{host: host, recent: window.New(recently)})
-	}
-	if l.order.MoveToFront(l.byHost[host]); l.order.Len() > keptHosts {
-		delete(l.byHost, l.order.Remove(l.order.Back()).(*hostFailures).host)
-	}
-	h := l.byHost[host].Value.(*hostFailures)
-	h.recent.Add(mono.Now())
-	h.calls = slices.Insert(h.calls[:min(len(h.calls), keptCalls-1)], 0, call)
+func (p *Page) logFailure(host hostKey, call *story) {
+	entry := p.logs.Add(host, func() *failureLog { return &failureLog{host: host, recent: window.New(recently)} })
+	defer entry.Release()
+	log := entry.Value
+	log.mu.Lock()
+	defer log.mu.Unlock()
+	log.recent.Add(mono.Now())
+	log.calls = slices.Insert(log.calls[:min(len(log.calls), keptCalls-1)], 0, call)
 }
 
-// of returns how many of a host's calls have recently failed, and the latest of them.
-func (l *failureLog) of(host hostKey) (recent int, latest []*story) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	e := l.byHost[host]
-	if e == nil {
+// read returns how many calls have recently failed, and the latest of them.
+func (l *failureLog) read() (recent int, latest []*story) {
+	if l == nil {
 		return 0, []*story{} // which JSON shows as an empty list
 	}
-	h := e.Value.(*hostFailures)
-	return h.recent.Sum(mono.Now()), slices.Clone(h.calls)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.recent.Sum(mono.Now()), slices.Clone(l.calls)
 }

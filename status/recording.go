@@ -23,7 +23,7 @@ type recording struct {
 
 	mu     sync.Mutex
 	story  *story
-	failed bool // the call is in the failure log
+	failed bool // the call is in a failure log
 	// These describe a first attempt that succeeded, in case its body fails and needs a story.
 	status   int
 	endpoint string

@@ -39,12 +39,16 @@ type host struct {
 
 func (p *Page) report(filter string) report {
 	r := report{Time: time.Now(), Filter: filter, Hosts: []*host{}}
+	logs := map[hostKey]*failureLog{}
+	for _, entry := range p.logs.All() {
+		logs[entry.Value.host] = entry.Value
+	}
 	for _, client := range p.clients.Read() {
 		r.Level = max(r.Level, client.Level())
 		states := client.Hosts()
 		for i := range states {
 			if state := &states[i]; strings.Contains(state.Host, filter) {
-				failed, latest := p.failures.of(hostKey{state.Host, state.Port})
+				failed, latest := logs[hostKey{state.Host, state.Port}].read()
 				r.Hosts = append(r.Hosts, &host{state, failed, latest, troubleOf(state)})
 			}
 		}

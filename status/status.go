@@ -18,6 +18,7 @@ import (
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/table"
 	"github.com/resilienthttp/resilienthttp/internal/telemetry"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -36,14 +37,14 @@ var page = template.Must(template.New("").Parse(pageText))
 // application/json. It lists at most 50 hosts, and host=text in the query keeps those
 // whose name contains text.
 type Page struct {
-	failures failureLog
-	clients  telemetry.Clients[*resilienthttp.Transport]
+	logs    table.Table[hostKey, *failureLog]
+	clients telemetry.Clients[*resilienthttp.Transport]
 }
 
 var _ transport.CallObserver = (*Page)(nil)
 
 // New returns a Page that no client has been given yet.
-func New() *Page { return new(Page) }
+func New() *Page { return &Page{logs: table.Table[hostKey, *failureLog]{Capacity: keptHosts}} }
 
 // Attach is called by each client that the page is given to. The page does not keep it alive.
 func (p *Page) Attach(client *resilienthttp.Transport) {
@@ -72,7 +73,7 @@ func (p *Page) ObserveContext(ctx context.Context, e transport.Event) {
 	if r, ok := ctx.Value(p).(*recording); ok {
 		if story := r.add(&e); story != nil {
 			addr, _ := hostname.Of(r.req.URL)
-			p.failures.add(hostKey{e.Host, int(addr.Port)}, story)
+			p.logFailure(hostKey{e.Host, int(addr.Port)}, story)
 		}
 	}
 }

@@ -33,20 +33,20 @@ var Counters = map[transport.Kind]Metric{
 // Gauge is a metric that is read from a snapshot at each collection, so that it
 // cannot drift as a sum of events could.
 type Gauge[S any] struct {
-	Metric
-	Read func(*S) int
+	Name, Help string
+	Read       func(*S) int
 }
 
 // ClientGauges is what is read from a whole client.
 var ClientGauges = []Gauge[transport.Status]{
-	{Metric{"degradation.level", "0 is NORMAL, 1 DEGRADED, 2 MINIMAL and 3 MAINTENANCE."}, func(s *transport.Status) int { return int(s.Level) }},
-	{Metric{"cache.bytes", "Size of the stale cache."}, func(s *transport.Status) int { return s.CacheBytes }},
-	{Metric{"cache.entries", "Answers in the stale cache."}, func(s *transport.Status) int { return s.CacheEntries }},
+	{"degradation.level", "0 is NORMAL, 1 DEGRADED, 2 MINIMAL and 3 MAINTENANCE.", func(s *transport.Status) int { return int(s.Level) }},
+	{"cache.bytes", "Size of the stale cache.", func(s *transport.Status) int { return s.CacheBytes }},
+	{"cache.entries", "Answers in the stale cache.", func(s *transport.Status) int { return s.CacheEntries }},
 }
 
 // HostGauges is what is read from each host.
 var HostGauges = []Gauge[transport.HostStatus]{
-	{Metric{"calls.in_flight", "Calls that hold a bulkhead slot."}, func(h *transport.HostStatus) int { return h.InFlight }},
-	{Metric{"calls.queued", "Calls that wait for a bulkhead slot."}, func(h *transport.HostStatus) int { return h.Queued }},
-	{Metric{"bulkhead.slots", "The bulkhead's present limit."}, func(h *transport.HostStatus) int { return h.Slots }},
+	{"calls.in_flight", "Calls that hold a bulkhead slot.", func(h *transport.HostStatus) int { return h.InFlight }},
+	{"calls.queued", "Calls that wait for a bulkhead slot.", func(h *transport.HostStatus) int { return h.Queued }},
+	{"bulkhead.slots", "The bulkhead's present limit.", func(h *transport.HostStatus) int { return h.Slots }},
 }
