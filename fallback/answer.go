@@ -33,7 +33,7 @@ func readTerms(h http.Header) terms {
 		t.lifetime = t.SharedMaxAge
 	} else if t.MaxAge != header.Unlimited {
 		t.lifetime = t.MaxAge
-	} else if expires, ok := header.Date(header.Get(h, "Expires")); ok {
+	} else if expires, ok := header.Date(h.Get("Expires")); ok {
 		t.lifetime = header.Until(expires, h)
 	}
 	// A private answer is not meant for the shared caches that s-maxage addresses, so there that can only shorten it.
@@ -68,9 +68,10 @@ func (t terms) offeredAge() time.Duration {
 type answer struct {
 	terms
 	header       http.Header
+	vary         []string
 	body         []byte
 	uncompressed bool
-	// Of its request, varied covers the headers that Vary names, and conditions those that made it conditional.
+	// Of its request, varied covers the headers that vary names, and conditions those that made it conditional.
 	varied, conditions identity.Digest
 	// Its age counts from generated. Received is when its headers came.
 	generated, received, expires mono.Time
@@ -80,15 +81,16 @@ type answer struct {
 func newAnswer(r *stack.Result, id *identity.Identity, maxStale time.Duration) *answer {
 	h := r.Resp.Header
 	a := &answer{terms: readTerms(h), header: h, uncompressed: r.Resp.Uncompressed, received: r.Ended}
-	a.varied, a.conditions = id.Varied(header.Values(h, "Vary")), id.Conditions()
+	a.vary = slices.Clone(header.Values(h, "Vary"))
+	a.varied, a.conditions = id.Varied(a.vary), id.Conditions()
 
 	// RFC 9111 (4.2.3) takes the greatest age that any header shows.
 	age := r.Took
-	for member := range header.List(header.Values(h, "Age")) {
+	for member := range header.List(h["Age"]) {
 		stated, _ := header.Amount(strings.Trim(member, `"`), time.Second)
 		age = max(age, stated+r.Took)
 	}
-	if date, ok := header.Date(header.Get(h, "Date")); ok {
+	if date, ok := header.Date(h.Get("Date")); ok {
 		byDate := min(time.Since(date), header.Unlimited/2) + mono.Until(r.Ended)
 		age = max(age, byDate.Truncate(time.Second)) // Date has no fractions
 	}
@@ -118,7 +120,7 @@ func (a *answer) covers(id *identity.Identity, failed *stack.Result, maxStale ti
 	case staleFor >= 0 && !hasLeave && !hostFails: // RFC 9111, 4.2.4
 	case asked.ForbidsReuse, header.Has(id.Values("Pragma"), "no-cache"):
 	case age >= asked.MaxAge, staleFor >= min(asked.StaleIfError, asked.MaxStale), -staleFor < asked.MinFresh:
-	case id.Varied(header.Values(a.header, "Vary")) != a.varied:
+	case id.Varied(a.vary) != a.varied:
 	case conditions != identity.Digest{} && conditions != a.conditions: // its sender may hold a newer version than ours
 	default:
 		return true
@@ -163,7 +165,7 @@ func (a *answer) confirmedBy(resp *http.Response, id *identity.Identity) bool {
 	case http.StatusNotModified:
 		// The 304 is about the caller's own copy, which may be newer than ours.
 		theirs := slices.Collect(header.List(id.Values("If-None-Match")))
-		isOurs := func(tag string) bool { return sameValidator(tag, header.Get(a.header, "Etag")) }
+		isOurs := func(tag string) bool { return sameValidator(tag, a.header.Get("Etag")) }
 		if len(theirs) > 0 && !slices.ContainsFunc(theirs, isOurs) {
 			return false
 		}
@@ -177,7 +179,7 @@ func (a *answer) confirmedBy(resp *http.Response, id *identity.Identity) bool {
 // contradicts reports whether the validators in h are those of another version.
 func (a *answer) contradicts(h http.Header) bool {
 	for _, name := range [...]string{"Etag", "Last-Modified"} {
-		if ours, theirs := header.Get(a.header, name), header.Get(h, name); ours != "" && theirs != "" {
+		if ours, theirs := a.header.Get(name), h.Get(name); ours != "" && theirs != "" {
 			return !sameValidator(ours, theirs)
 		}
 	}

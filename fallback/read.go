@@ -77,7 +77,7 @@ func (k *keeper) obstacle(c *stack.Call, id *identity.Identity, r *stack.Result,
 		return transport.ReasonLongPoll
 	case isHealthCheck(c.Req.URL.Path):
 		return transport.ReasonHealthCheck
-	case a.ForbidsReuse, a.expires <= a.received, header.Has(header.Values(a.header, "Vary"), "*"),
+	case a.ForbidsReuse, a.expires <= a.received, header.Has(a.vary, "*"),
 		header.ParseCacheControl(id.Values("Cache-Control")).NoStore:
 		return transport.ReasonForbidden
 	case r.Resp.ContentLength > maxBody:

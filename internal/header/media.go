@@ -31,6 +31,6 @@ func isRPC(media string) bool {
 
 // contentType returns the media type, in lower case, and its parameters.
 func contentType(h http.Header) (media, params string) {
-	media, params, _ = strings.Cut(h.Get("Content-Type"), ";")
+	media, params, _ = strings.Cut(strings.Join(h["Content-Type"], ";"), ";")
 	return strings.ToLower(strings.TrimSpace(media)), params
 }
