@@ -80,7 +80,7 @@ func (d *download) Read(p []byte) (n int, err error) {
 		}
 	}
 	if d.err != nil {
-		d.Close()
+		_ = d.Close()
 	}
 	return n, d.err
 }
@@ -108,7 +108,7 @@ func (d *download) Inner() io.ReadCloser {
 }
 
 func (d *download) beginRepair(firstErr error) {
-	d.part.Close()
+	_ = d.part.Close()
 	d.repair = &repair{firstErr: firstErr, between: true, prefers: d.source}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -131,7 +131,7 @@ func (d *download) readLaterPart(p []byte) (int, error) {
 	switch size := d.content.Length; {
 	case size >= 0 && d.at > size: // more than the part announced
 		return 0, d.firstErr
-	case err == nil, err == io.EOF && d.at >= size:
+	case err == nil, err == io.EOF && d.at >= size: //nolint:errorlint // a Reader returns EOF itself
 		return n, err
 	}
 	return n, d.broke(err)
@@ -149,7 +149,7 @@ func (d *download) broke(err error) error {
 	default:
 		d.tries, d.prefers = 0, d.from
 	}
-	d.part.Close()
+	_ = d.part.Close()
 	d.between = true
 	return nil
 }
@@ -185,7 +185,7 @@ func (d *download) ask() error {
 	}
 	oldest := offset % overlap
 	if delivered := slices.Concat(d.recent[oldest:], d.recent[:oldest]); !bytes.Equal(again, delivered[:d.at-offset]) {
-		d.part.Close()
+		_ = d.part.Close()
 		return d.changed()
 	}
 	d.between = false

@@ -149,7 +149,7 @@ func (t *Tail) read(p []byte) (int, error) {
 	}
 	t.activity.Store(-began)
 	if err != nil {
-		if cause := t.cause.Load(); cause != nil && err != io.EOF { //nolint:errorlint // a Reader returns EOF itself
+		if cause := t.cause.Load(); cause != nil && err != io.EOF {
 			err = *cause
 		}
 		t.end(err)
