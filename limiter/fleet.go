@@ -26,10 +26,9 @@ type fleet struct {
 
 	gate
 	Fleet
-	version int // counts the calls of set
-	booked  bookings
-	share   localShare
-	health  health
+	booked bookings
+	share  localShare
+	health health
 }
 
 // newFleet returns a fleet with no turns, and a store that is assumed to work.
@@ -49,7 +48,6 @@ func (f *fleet) set(limits limitSet, cfg Fleet) {
 	defer f.mu.Unlock()
 	part := cmp.Or(cfg.LocalShare, 0.25)
 	f.Fleet = cfg
-	f.version++
 	f.booked.set(limits, part)
 	f.share.set(time.Now(), limits, part)
 	// Let enough calls wait for a booking to keep the whole rate going through
@@ -203,11 +201,9 @@ func (f *fleet) probe(c *stack.Call) bool {
 
 // book makes one booking for all waiters. The lock must be held.
 func (f *fleet) book(c *stack.Call, count int, within time.Duration) {
-	b, version := Booking{Host: c.Service.NameFor(c.Req), Count: count, Within: min(within, MaxAhead)}, f.version
+	b := Booking{Host: c.Service.NameFor(c.Req), Count: count, Within: min(within, MaxAhead)}
+	forecast := f.booked.forecast // if the limits change meanwhile, the answer must not go into their new forecast
 	if a := f.ask(c.Req.Context(), b, mono.Until(c.Deadline)); a != nil && count > 0 {
-		f.booked.add(a.came, a.turns, a.next)
-	}
-	if version != f.version { // the store answered for limits that have since been replaced
-		f.booked.forecast = forecast{}
+		f.booked.add(a, forecast)
 	}
 }

@@ -28,7 +28,7 @@ type bookings struct {
 	minGap, maxGap time.Duration // bounds of forecast.gap
 
 	turns    []time.Time // booked and not yet used, in order
-	forecast forecast
+	forecast *forecast
 	bookedAt time.Time // when the store last answered
 	refused  int       // calls that got no turn since bookedAt
 }
@@ -43,7 +43,7 @@ type forecast struct {
 // set adopts limits. It drops the forecast, which was for the old limits: "no turn
 // for 20 hours" may be untrue once a daily window has been raised.
 func (b *bookings) set(limits limitSet, localShare float64) {
-	b.bestCase, b.forecast = newMeters(limits), forecast{}
+	b.bestCase, b.forecast = newMeters(limits), new(forecast)
 	b.rest, b.keep, b.minGap, b.maxGap = maxRest, maxKeep, 0, forever
 	if limits.Rate > 0 {
 		b.minGap = limits.refill(1)
@@ -91,14 +91,14 @@ func (b *bookings) wanted(now time.Time, waiting int, within time.Duration) int 
 	return min(waiting, maxBatch)
 }
 
-// add records the store's answer.
-func (b *bookings) add(now time.Time, turns []time.Duration, next time.Duration) {
+// add records the store's answer, and writes to f what that says of further turns.
+func (b *bookings) add(a *answer, f *forecast) {
+	now, turns, next := a.came, a.turns, a.next
 	b.bookedAt, b.refused = now, 0
 	for _, wait := range turns {
 		b.turns = append(b.turns, now.Add(wait))
 	}
 
-	f := &b.forecast
 	f.nextFree, f.gap = now, 0
 	if next > 0 || len(turns) == 0 { // the store has run out of turns for now
 		f.nextFree, f.gap = now.Add(max(next, b.rest)), b.minGap

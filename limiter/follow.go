@@ -29,38 +29,26 @@ const coldCalls, coldWait = 96, time.Second
 // An [account] is the quota of one owner in one scope, and has an [allowance] for each
 // of the server's limits, such as requests a minute and tokens a day.
 type follower struct {
-	*quotaTables
-	seed   maphash.Seed // keeps the host's entries in the tables apart from those of other hosts
-	scoped atomic.Bool  // the host has named a scope
+	*shared
+	seed   maphash.Seed                // keeps the host's entries in the tables apart from those of other hosts
+	global atomic.Pointer[globalPause] // the latest
+	scoped atomic.Bool                 // the host has named a scope
 
 	calls    atomic.Int64  // counted only until the first answer
 	answered chan struct{} // closed at the first answer
 	once     sync.Once
 }
 
-// quotaTables hold what all the hosts of a client have said of their quotas, within
-// one bound. They hold hashes, and no credential or path.
-type quotaTables struct {
-	accounts table.Table[accountKey, *account]
-	scopes   table.Table[uint64, *atomic.Pointer[quotaScope]] // by route
+// globalPause is a refusal that the server has said is about all the scopes of an owner.
+type globalPause struct {
+	owner uint64
+	until time.Time
 }
 
-// remembered is the capacity of each table.
-const remembered = 4096
-
-func newQuotaTables() *quotaTables {
-	t := new(quotaTables)
-	t.accounts.Capacity, t.scopes.Capacity = remembered, remembered
-	return t
-}
-
-// accountKey finds an account. A global account only holds a pause for all the scopes of its owner.
-type accountKey struct {
-	owner, scope, resource uint64
-	global                 bool
-}
-
-type accountEntry = table.Entry[accountKey, *account]
+type (
+	accountKey   struct{ owner, scope, resource uint64 }
+	accountEntry = table.Entry[accountKey, *account]
+)
 
 // quotaScope is a group of routes. The zero value is for routes of which the server has named none.
 type quotaScope struct {
@@ -69,12 +57,12 @@ type quotaScope struct {
 }
 
 // awaitFirstAnswer keeps a first burst from being spent before the host can state its quota. It holds c until limit at most.
-func (s *follower) awaitFirstAnswer(c *stack.Call, limit mono.Time) {
+func (f *follower) awaitFirstAnswer(c *stack.Call, limit mono.Time) {
 	select {
-	case <-s.answered:
+	case <-f.answered:
 	default:
-		if now := mono.Now(); s.calls.Add(1) > coldCalls {
-			c.Sleep(min(coldWait, c.Deadline.Sub(now)/30, limit.Sub(now)), s.answered)
+		if now := mono.Now(); f.calls.Add(1) > coldCalls {
+			c.Sleep(min(coldWait, c.Deadline.Sub(now)/30, limit.Sub(now)), f.answered)
 			c.Waited(now, transport.ReasonQuota, transport.Rule{})
 		}
 	}
@@ -82,22 +70,23 @@ func (s *follower) awaitFirstAnswer(c *stack.Call, limit mono.Time) {
 
 // finish takes an attempt out of flight, and learns from resp unless resp is nil. If
 // resp names another scope than that of charged, its figures go to that scope's account.
-func (s *follower) finish(req *http.Request, charged *account, sent time.Time, resp *http.Response) {
-	defer s.once.Do(func() { close(s.answered) })
+func (f *follower) finish(req *http.Request, charged *account, sent time.Time, resp *http.Response) {
+	defer f.once.Do(func() { close(f.answered) })
 	if resp == nil {
 		charged.finish(sent, nil)
 		return
 	}
-	r, owner := newReport(resp, sent), charged.key.owner
+	r, owner := newReport(resp, sent), charged.owner
 	if r.retryAfter > 0 && quota.Global(resp.Header) {
-		global := s.acquire(accountKey{owner: owner, global: true})
-		global.Value.pauseUntil(time.Now().Add(min(r.retryAfter, trustFor)))
-		global.Release()
+		pause := &globalPause{owner, time.Now().Add(min(r.retryAfter, trustFor))}
+		if earlier := f.global.Swap(pause); earlier != nil && earlier.owner == owner && earlier.until.After(pause.until) {
+			f.global.CompareAndSwap(pause, earlier)
+		}
 	}
 	if name, perResource := quota.Scope(resp.Header); name != "" {
-		in := quotaScope{maphash.String(s.seed, name), perResource}
-		s.setScope(req, &in)
-		named := s.acquire(s.keyOf(owner, in, req))
+		in := quotaScope{maphash.String(f.seed, name), perResource}
+		f.setScope(req, &in)
+		named := f.acquire(owner, in, req)
 		defer named.Release()
 		if named.Value != charged {
 			named.Value.finish(time.Time{}, r)
@@ -109,22 +98,22 @@ func (s *follower) finish(req *http.Request, charged *account, sent time.Time, r
 
 // expectedAccount acquires the account that req is likely to be charged to: the
 // owner's account in the scope of the most similar known route.
-func (s *follower) expectedAccount(owner uint64, req *http.Request) *accountEntry {
-	if s.scoped.Load() {
-		for _, route := range slices.Backward(s.routes(req)) {
-			if known := s.scopes.Acquire(route); known != nil {
+func (f *follower) expectedAccount(owner uint64, req *http.Request) *accountEntry {
+	if f.scoped.Load() {
+		for _, route := range slices.Backward(f.routes(req)) {
+			if known := f.scopes.Acquire(route); known != nil {
 				defer known.Release()
-				return s.acquire(s.keyOf(owner, *known.Value.Load(), req))
+				return f.acquire(owner, *known.Value.Load(), req)
 			}
 		}
 	}
-	return s.acquire(accountKey{owner: owner})
+	return f.acquire(owner, quotaScope{}, req)
 }
 
 // setScope remembers the scope of req for similar routes.
-func (s *follower) setScope(req *http.Request, in *quotaScope) {
-	for _, route := range s.routes(req) {
-		known := s.scopes.Add(route, func() *atomic.Pointer[quotaScope] {
+func (f *follower) setScope(req *http.Request, in *quotaScope) {
+	for _, route := range f.routes(req) {
+		known := f.scopes.Add(route, func() *atomic.Pointer[quotaScope] {
 			p := new(atomic.Pointer[quotaScope])
 			p.Store(in)
 			return p
@@ -132,31 +121,20 @@ func (s *follower) setScope(req *http.Request, in *quotaScope) {
 		known.Value.Store(in)
 		known.Release()
 	}
-	s.scoped.Store(true)
+	f.scoped.Store(true)
 }
 
-func (s *follower) keyOf(owner uint64, in quotaScope, req *http.Request) accountKey {
+// acquire finds or adds the account for req in that scope. The caller must release it.
+func (f *follower) acquire(owner uint64, in quotaScope, req *http.Request) *accountEntry {
 	key := accountKey{owner: owner, scope: in.name}
 	if in.perResource {
-		key.resource = maphash.String(s.seed, topResource(req.URL.Path))
+		key.resource = maphash.String(f.seed, topResource(req.URL.Path))
 	}
-	return key
-}
-
-func (s *follower) acquire(key accountKey) *accountEntry {
-	return s.accounts.Add(key, func() *account { return newAccount(key) })
-}
-
-// globalPause returns when the latest pause of all the owner's scopes ends, or zero.
-func (s *follower) globalPause(owner uint64) time.Time {
-	global := s.accounts.Acquire(accountKey{owner: owner, global: true})
-	if global == nil {
-		return time.Time{}
-	}
-	defer global.Release()
-	global.Value.mu.Lock()
-	defer global.Value.mu.Unlock()
-	return global.Value.pause.until
+	return f.accounts.Add(key, func() *account {
+		a := &account{owner: owner, global: &f.global}
+		a.gate = newGate(a, transport.ReasonQuota)
+		return a
+	})
 }
 
 // topResource returns the first number in path: "42" for /api/v10/channels/42/messages/7.
@@ -172,9 +150,9 @@ func topResource(path string) string {
 // routes returns hashes of ever closer descriptions of req. A path segment with a
 // digit is taken for an id and left out, so GET /repos/42/labels gives "repos",
 // "repos labels" and "repos labels GET".
-func (s *follower) routes(req *http.Request) (routes []uint64) {
+func (f *follower) routes(req *http.Request) (routes []uint64) {
 	var h maphash.Hash
-	h.SetSeed(s.seed)
+	h.SetSeed(f.seed)
 	for segment := range urlpath.Shape(req.URL.Path) {
 		if segment != urlpath.ID {
 			maphash.WriteComparable(&h, segment)

@@ -5,11 +5,11 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/quota"
-	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 const (
@@ -44,7 +44,8 @@ func newReport(resp *http.Response, sent time.Time) *report {
 // account is what is known of one owner's quota in one scope. It is the [meter]
 // behind its own gate, whose lock guards every field below the gate.
 type account struct {
-	key accountKey
+	owner  uint64
+	global *atomic.Pointer[globalPause] // of its host
 
 	gate
 	allowances []*allowance // oldest first
@@ -53,15 +54,12 @@ type account struct {
 	checkedAt  time.Time // when the server last spoke of the quota
 }
 
-func newAccount(key accountKey) *account {
-	a := &account{key: key}
-	a.gate = newGate(a, transport.ReasonQuota)
-	return a
-}
-
 // wait implements [meter].
 func (a *account) wait(now time.Time, nth int) time.Duration {
 	longest := a.pause.wait(now, nth, a.inFlight)
+	if p := a.global.Load(); p != nil && p.owner == a.owner {
+		longest = max(longest, p.until.Sub(now))
+	}
 	for _, l := range a.allowances {
 		longest = max(longest, l.wait(now, nth, a.inFlight))
 	}
@@ -81,15 +79,6 @@ func (a *account) hasRoom() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.wait(time.Now(), 1) == 0
-}
-
-// pauseUntil extends the account's pause, for a refusal that another account met.
-func (a *account) pauseUntil(until time.Time) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if now := time.Now(); until.After(now) && until.After(a.pause.until) {
-		a.pause.until, a.checkedAt = until, now
-	}
 }
 
 // recheck ends a wait that is longer than maxWait, if the server has not confirmed

@@ -200,7 +200,6 @@ func (t *ticket) holdQuota(a *stack.Attempt, began mono.Time) (refusal *stack.Re
 	if t.account == nil {
 		return nil
 	}
-	t.account.pauseUntil(t.follower.globalPause(t.account.key.owner))
 	switch {
 	case a.Extra && !a.Beside: // a retry
 		return t.quota.hold(&a.Call, began.Add(min(t.maxWait, maxRetryWait)))

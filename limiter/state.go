@@ -6,14 +6,19 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/internal/table"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// shared is what the limiters of one client's hosts have in common.
+// shared is what the limiters of one client's hosts have in common. Its tables hold hashes, and no credential or path.
 type shared struct {
-	quotas   *quotaTables
-	bookings atomic.Int64 // under way
+	accounts table.Table[accountKey, *account]
+	scopes   table.Table[uint64, *atomic.Pointer[quotaScope]] // by route
+	bookings atomic.Int64                                     // under way
 }
+
+// remembered is the capacity of each table.
+const remembered = 4096
 
 // state is what the limiter of one host or route has spent and learned, and the package's [stack.Limiter].
 type state struct {
@@ -31,7 +36,11 @@ type state struct {
 
 func init() { stack.Provide(func() stack.Limiter[Config] { return newState() }) }
 
-func newState() *state { return &state{shared: &shared{quotas: newQuotaTables()}} }
+func newState() *state {
+	s := &state{shared: new(shared)}
+	s.accounts.Capacity, s.scopes.Capacity = remembered, remembered
+	return s
+}
 
 // Sibling implements [stack.Limiter].
 func (s *state) Sibling() stack.Limiter[Config] { return &state{shared: s.shared} }
@@ -40,7 +49,7 @@ func (s *state) Sibling() stack.Limiter[Config] { return &state{shared: s.shared
 // QuotaKey, but their requests are counted against cfg's limits from now on.
 func (s *state) Configure(cfg Config) {
 	if cfg.follows() && s.follower == nil {
-		s.follower = &follower{quotaTables: s.quotas, seed: maphash.MakeSeed(), answered: make(chan struct{})}
+		s.follower = &follower{shared: s.shared, seed: maphash.MakeSeed(), answered: make(chan struct{})}
 	}
 	if !cfg.hasLimits() {
 		s.rate.Store(nil)
