@@ -93,27 +93,19 @@ func (f *fleet) spend(now time.Time) bool {
 	return true
 }
 
-// settling returns how long the replica still keeps to its share, once the store is back.
-func (f *fleet) settling(now time.Time) time.Duration {
-	if f.Strict {
-		return 0
-	}
-	return f.health.settledAt.Sub(now)
-}
-
 // heldBack returns how long the share holds back the nth request, once the store is back.
 func (f *fleet) heldBack(now time.Time, nth int) time.Duration {
-	if left := f.settling(now); left > 0 {
+	if left := f.health.settledAt.Sub(now); left > 0 && !f.Strict {
 		return min(f.share.wait(now, nth), left)
 	}
 	return 0
 }
 
-// hold is [claim.hold] at the gate of f. In strict mode it also refuses the attempt
+// hold returns nil once an attempt has its turn. In strict mode it also refuses the attempt
 // while the store fails, or sends it back if its call would rather wait.
 func (f *fleet) hold(t *ticket, c *stack.Call, limit mono.Time) (refusal *stack.Result) {
 	before, _ := f.report(c, false)
-	refusal = t.pace.hold(c, limit)
+	refusal = t.claims[atRate].await(c, &f.attempts, limit)
 	after, strict := f.report(c, refusal != nil)
 	if after.fault != "" {
 		c.Note(transport.Event{Kind: transport.KindFleetBypassed, Reason: after.fault})

@@ -22,6 +22,7 @@ type answer struct {
 	turns       []time.Duration
 	next        time.Duration // until the first free turn
 	tallies     []Tally
+	rise        map[time.Duration]float64 // by Per: how much the others have lately added between two answers
 }
 
 // tally returns the tally of the limit with that Per. It is not Filled if the store gave none.
@@ -32,12 +33,6 @@ func (a *answer) tally(per time.Duration) Tally {
 		}
 	}
 	return Tally{}
-}
-
-// supersedes reports whether the store gave a after b, which came first. Of two bookings
-// that were under way together, the one with the longer wait for a free turn is taken for the later.
-func (a *answer) supersedes(b *answer) bool {
-	return !a.asked.Before(b.came) || a.next > b.next
 }
 
 // ask makes a round trip for a caller who has so much time left, and returns nil if the
@@ -52,7 +47,7 @@ func (f *fleet) ask(ctx context.Context, b Booking, timeLeft time.Duration) *ans
 	if f.health.fault == "" { // a probe reports nothing, since a frozen store would count every probe when it wakes
 		report, f.share.unreported = f.share.unreported, 0
 	}
-	a.tallies = f.share.tallies(a.asked, report, f.settling(a.asked) > 0)
+	a.tallies = f.share.tallies(a.asked, report, !f.Strict && a.asked.Before(f.health.settledAt))
 	b.Rate, b.Burst, b.Windows, b.Tallies = limits.Rate, limits.Burst, limits.Windows, a.tallies
 
 	var fault transport.Reason

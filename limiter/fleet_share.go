@@ -29,7 +29,7 @@ type localShare struct {
 	// available evenly, over the limit's span or over openOver, whichever is less.
 	gap time.Duration
 
-	latest knowledge
+	latest answer
 	// first and last are usually the same outage. They differ if the store fails again before all
 	// replicas have reported what they sent. The first outage then still counts, beside the last.
 	first, last outage
@@ -38,15 +38,9 @@ type localShare struct {
 	unreported int    // the number of those requests, less any that a booking is reporting now
 }
 
-// knowledge is the store's latest answer, and how much the others have lately added between two answers.
-type knowledge struct {
-	answer
-	rise map[time.Duration]float64 // by Per
-}
-
 // outage is what the replica knew when the store failed, and what it has sent since.
 type outage struct {
-	knowledge
+	answer
 	began time.Time
 	sent  int
 }
@@ -70,22 +64,24 @@ func (s *localShare) set(now time.Time, limits limitSet, part float64) {
 // learn notes an answer. A count is out of date as soon as another replica books, so the
 // replica expects it to rise again, by twice its largest recent rise: after 700 and then 720, to 760.
 func (s *localShare) learn(a *answer) {
-	if !a.supersedes(&s.latest.answer) {
+	// Of two bookings that were under way together, the one with the longer wait for a free turn is taken for the later.
+	if a.asked.Before(s.latest.came) && a.next <= s.latest.next {
 		return
 	}
-	rise, kept := map[time.Duration]float64{}, math.Exp2(-a.came.Sub(s.latest.came).Seconds()/halfLife.Seconds())
+	a.rise = map[time.Duration]float64{}
+	kept := math.Exp2(-a.came.Sub(s.latest.came).Seconds() / halfLife.Seconds())
 	for _, t := range a.tallies {
 		if last := s.latest.tally(t.Per); last.Filled {
 			byOthers := t.Used - max(last.Used, t.AtLeast) - t.Unbooked - len(a.turns)
-			rise[t.Per] = max(float64(byOthers), kept*s.latest.rise[t.Per])
+			a.rise[t.Per] = max(float64(byOthers), kept*s.latest.rise[t.Per])
 		}
 	}
-	s.latest = knowledge{*a, rise}
+	s.latest = *a
 }
 
 // begin notes that the store failed at that time.
 func (s *localShare) begin(at time.Time, settled bool) {
-	if s.last = (outage{knowledge: s.latest, began: at}); settled {
+	if s.last = (outage{answer: s.latest, began: at}); settled {
 		s.first = s.last
 	}
 }

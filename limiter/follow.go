@@ -1,11 +1,11 @@
 package limiter
 
 import (
+	"context"
 	"hash/maphash"
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,9 +34,9 @@ type follower struct {
 	global atomic.Pointer[globalPause] // the latest
 	scoped atomic.Bool                 // the host has named a scope
 
-	calls    atomic.Int64  // counted only until the first answer
-	answered chan struct{} // closed at the first answer
-	once     sync.Once
+	cold     context.Context // ends at the first answer
+	answered context.CancelFunc
+	calls    atomic.Int64 // counted only until then
 }
 
 // globalPause is a refusal that the server has said is about all the scopes of an owner.
@@ -58,20 +58,16 @@ type quotaScope struct {
 
 // awaitFirstAnswer keeps a first burst from being spent before the host can state its quota. It holds c until limit at most.
 func (f *follower) awaitFirstAnswer(c *stack.Call, limit mono.Time) {
-	select {
-	case <-f.answered:
-	default:
-		if now := mono.Now(); f.calls.Add(1) > coldCalls {
-			c.Sleep(min(coldWait, c.Deadline.Sub(now)/30, limit.Sub(now)), f.answered)
-			c.Waited(now, transport.ReasonQuota, transport.Rule{})
-		}
+	if now := mono.Now(); f.cold.Err() == nil && f.calls.Add(1) > coldCalls {
+		c.Sleep(min(coldWait, c.Deadline.Sub(now)/30, limit.Sub(now)), f.cold.Done())
+		c.Waited(now, transport.ReasonQuota, transport.Rule{})
 	}
 }
 
 // finish takes an attempt out of flight, and learns from resp unless resp is nil. If
 // resp names another scope than that of charged, its figures go to that scope's account.
 func (f *follower) finish(req *http.Request, charged *account, sent time.Time, resp *http.Response) {
-	defer f.once.Do(func() { close(f.answered) })
+	defer f.answered()
 	if resp == nil {
 		charged.finish(sent, nil)
 		return

@@ -90,29 +90,12 @@ func (g *gate) wake() {
 	}
 }
 
-// A claim is one request's progress through a gate. A claim with no gate passes at
-// once. An observer may panic while a claim waits, so defer its release first.
+// A claim is one request's progress through a gate. An observer may panic while a claim waits, so defer its release first.
 type claim struct {
 	*gate
 	stage *stage        // where the request waits, or which it has passed; nil if it has nothing at the gate
 	place *list.Element // in the line of stage, or nil if it has passed
 	since time.Time     // when it passed
-}
-
-// reserve waits for a reservation, until limit at most.
-func (k *claim) reserve(c *stack.Call, limit mono.Time) (refusal *stack.Result) {
-	if k.gate == nil {
-		return nil
-	}
-	return k.await(c, &k.calls, limit)
-}
-
-// hold ends any reservation, and waits to hold a turn, until limit at most.
-func (k *claim) hold(c *stack.Call, limit mono.Time) (refusal *stack.Result) {
-	if k.gate == nil {
-		return nil
-	}
-	return k.await(c, &k.attempts, limit)
 }
 
 // holdNow ends any reservation, and holds a turn if one is free. If spare is set,
@@ -153,8 +136,9 @@ func (k *claim) release() {
 	k.drop()
 }
 
-// await blocks until the request has passed s. It refuses c as soon as its turn is known to come after its
-// cutoff: limit, or the last moment that leaves time for an answer, whichever is first.
+// await gives up what k has at its gate, and blocks until the request has passed s. It refuses c as soon
+// as its turn is known to come after its cutoff: limit, or the last moment that leaves time for
+// an answer, whichever is first.
 func (k *claim) await(c *stack.Call, s *stage, limit mono.Time) (refusal *stack.Result) {
 	began, cutoff := mono.Now(), c.Cutoff(limit+1)-1 // a turn at the very deadline is too late
 	var wait time.Duration

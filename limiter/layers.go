@@ -34,43 +34,49 @@ func (l *layer) waitLimit(c *stack.Call, began mono.Time) mono.Time {
 	return began.Add(l.maxWait)
 }
 
+// The gates of a layer, in the order in which a request passes them. The narrowest comes
+// first, so that a request which waits for it keeps no turn from other callers.
+const (
+	atQuota = iota // the server's quota for the request's credentials
+	atShare        // the tenant's share of the limits
+	atRate         // the limits themselves, in this process or in a fleet
+	gates
+)
+
 // A ticket is one request's claims at the gates of a layer. That of a call goes
 // to its first attempt, in the request's context. A retry or a hedge has its own.
 type ticket struct {
 	*layer
-	account            *account // nil unless the layer follows the server
-	quota, share, pace claim
+	account *account     // nil unless the layer follows the server
+	claims  [gates]claim // with a nil gate where there is no such limit
 
 	ofCall   bool
 	waited   time.Duration // by the call, for its reservations
 	sentBack bool
 }
 
-func (l *layer) newTicket(c *stack.Call, a *account) *ticket {
-	t := &ticket{layer: l, account: a}
-	if a != nil {
-		t.quota.gate = &a.gate
+// findGates gives t the gates that it lacks, of the limits that are in force now.
+func (t *ticket) findGates(c *stack.Call) {
+	if t.account != nil {
+		t.claims[atQuota].gate = &t.account.gate
 	}
-	t.findRate(c)
-	return t
-}
-
-// findRate gives t the gates of the limits that are in force now, unless it has them.
-func (t *ticket) findRate(c *stack.Call) {
-	if rate := t.rate.Load(); rate != nil && t.pace.gate == nil {
-		t.pace.gate = rate
+	if rate := t.rate.Load(); rate != nil && t.claims[atRate].gate == nil {
+		t.claims[atRate].gate = rate
 		if c.Tenant != nil {
-			t.share.gate = t.tenants.gateOf(c.Tenant)
+			t.claims[atShare].gate = t.tenants.gateOf(c.Tenant)
 		}
 	}
 }
 
-func (t *ticket) inFleet() bool { return t.pace.gate != nil && t.pace.gate == &t.fleet.gate }
+func (t *ticket) inFleet() bool {
+	g := t.claims[atRate].gate
+	return g != nil && g == &t.fleet.gate
+}
 
 func (t *ticket) release() {
-	t.quota.release()
-	t.share.release()
-	t.pace.release()
+	for i := range t.claims {
+		t.claims[i].release()
+	}
 }
 
 func (t *ticket) sendBack() *stack.Result {
@@ -95,25 +101,26 @@ func (l *layer) reserve(next stack.Caller) stack.Caller {
 
 // reserveOnce makes the reservations and goes on with the call. It reports whether the attempt has sent the call back.
 func (l *layer) reserveOnce(c stack.Call, limit mono.Time, next stack.Caller) (r stack.Result, again bool) {
-	var a *account
+	t, began := &ticket{layer: l, ofCall: true}, mono.Now()
 	if l.follows {
 		entry := l.follower.expectedAccount(ownerOf(l.follower.seed, l.quotaKey, c.Req), c.Req)
 		defer entry.Release()
-		a = entry.Value
-		a.recheck(mono.Until(min(limit, c.Deadline)))
+		t.account = entry.Value
+		t.account.recheck(mono.Until(min(limit, c.Deadline)))
 	}
-	t, began := l.newTicket(&c, a), mono.Now()
+	t.findGates(&c)
 	defer t.release()
 	if t.inFleet() { // a call that the local share refuses must probe too, or a spent share would outlast the outage
 		l.fleet.probe(&c)
 	}
-	// The narrowest limit comes first, so that a call which waits for it keeps no turn from other callers.
-	for _, k := range []*claim{&t.quota, &t.share, &t.pace} {
-		if refusal := k.reserve(&c, limit); refusal != nil {
-			return *refusal, false
+	for i := range t.claims {
+		if k := &t.claims[i]; k.gate != nil {
+			if refusal := k.await(&c, &k.calls, limit); refusal != nil {
+				return *refusal, false
+			}
 		}
 	}
-	t.ofCall, t.waited = true, mono.Now().Sub(began)
+	t.waited = mono.Now().Sub(began)
 	c.Req = c.Req.WithContext(context.WithValue(c.Req.Context(), l, t))
 	r = next(c)
 	if again = errors.Is(r.Err, errSentBack) && t.sentBack; again && t.inFleet() {
@@ -142,7 +149,14 @@ func (all *layers) Pace(next stack.Sender) stack.Sender {
 func (all layers) send(a stack.Attempt, next stack.Sender) (r stack.Result) {
 	tickets := make([]*ticket, 0, 2)
 	for _, l := range all {
-		t := l.ticketOf(&a)
+		t, ok := a.Req.Context().Value(l).(*ticket)
+		switch {
+		case !ok: // a reload has set the limit since the call began
+			t = &ticket{layer: l}
+		case a.Extra:
+			t = &ticket{layer: l, account: t.account}
+		}
+		t.findGates(&a.Call)
 		defer t.release()
 		tickets = append(tickets, t)
 	}
@@ -150,37 +164,23 @@ func (all layers) send(a stack.Attempt, next stack.Sender) (r stack.Result) {
 		return *refusal
 	}
 	for _, t := range tickets {
-		t.share.charge()
-		t.pace.charge()
-		if sent := t.quota.charge(); t.account != nil {
+		t.claims[atShare].charge()
+		t.claims[atRate].charge()
+		if sent := t.claims[atQuota].charge(); t.account != nil {
 			defer func() { t.follower.finish(a.Req, t.account, sent, r.Resp) }() // also after a panic
 		}
 	}
 	return next(a)
 }
 
-// ticketOf returns the ticket of the call if a may use it, and otherwise a new one.
-func (l *layer) ticketOf(a *stack.Attempt) *ticket {
-	t, ok := a.Req.Context().Value(l).(*ticket)
-	switch {
-	case !ok: // a reload has set the limit since the call began
-		return l.newTicket(&a.Call, nil)
-	case a.Extra:
-		return l.newTicket(&a.Call, t.account)
-	}
-	t.findRate(&a.Call)
-	return t
-}
-
-// holdAll returns nil once a holds a turn at each gate of its tickets. It waits at quotas and shares first,
-// so that it holds no turn meanwhile which another caller could use. The price is that an attempt
-// which waits for a slow route keeps a turn from its own tenant's other routes.
+// holdAll returns nil once a holds a turn at each gate of its tickets. It passes the narrow gates of
+// route and host before the wide ones. The price is that an attempt which waits for a slow route keeps
+// a turn from its own tenant's other routes.
 func holdAll(a *stack.Attempt, tickets []*ticket) (refusal *stack.Result) {
-	began := mono.Now()
-	for {
-		for _, hold := range []func(*ticket, *stack.Attempt, mono.Time) *stack.Result{(*ticket).holdQuota, (*ticket).holdShare, (*ticket).holdPace} {
+	for began := mono.Now(); ; {
+		for at := range gates {
 			for _, t := range tickets {
-				if refusal := hold(t, a, began); refusal != nil {
+				if refusal := t.hold(at, a, began); refusal != nil {
 					return refusal
 				}
 			}
@@ -196,28 +196,22 @@ func holdAll(a *stack.Attempt, tickets []*ticket) (refusal *stack.Result) {
 	}
 }
 
-func (t *ticket) holdQuota(a *stack.Attempt, began mono.Time) (refusal *stack.Result) {
-	if t.account == nil {
-		return nil
-	}
+// hold returns nil once a holds a turn at one gate. The attempt has been waiting since began.
+func (t *ticket) hold(at int, a *stack.Attempt, began mono.Time) (refusal *stack.Result) {
+	c, k := &a.Call, &t.claims[at]
 	switch {
+	case k.gate == nil:
+		return nil
+	case at == atRate && t.inFleet(): // a reservation there is only a forecast, so both waits are parts of one
+		return t.fleet.hold(t, c, t.waitLimit(c, began.Add(-t.waited)))
+	case at != atQuota:
+		return k.await(c, &k.attempts, t.waitLimit(c, began))
 	case a.Extra && !a.Beside: // a retry
-		return t.quota.hold(&a.Call, began.Add(min(t.maxWait, maxRetryWait)))
-	case t.quota.holdNow(a.Beside): // a hedge gets only room that no call is waiting for
+		return k.await(c, &k.attempts, began.Add(min(t.maxWait, maxRetryWait)))
+	case k.holdNow(a.Beside): // a hedge gets only room that no call is waiting for
 		return nil
 	case a.Beside:
 		return &stack.Result{Err: &transport.RejectedError{Err: ErrLimited}}
 	}
-	return t.sendBack() // a first attempt that has lost its turn waits without a slot
-}
-
-func (t *ticket) holdShare(a *stack.Attempt, began mono.Time) (refusal *stack.Result) {
-	return t.share.hold(&a.Call, t.waitLimit(&a.Call, began))
-}
-
-func (t *ticket) holdPace(a *stack.Attempt, began mono.Time) (refusal *stack.Result) {
-	if t.inFleet() { // a reservation there is only a forecast, so both waits are parts of one
-		return t.fleet.hold(t, &a.Call, t.waitLimit(&a.Call, began.Add(-t.waited)))
-	}
-	return t.pace.hold(&a.Call, t.waitLimit(&a.Call, began))
+	return t.sendBack() // a first attempt that has lost its quota waits without a slot
 }

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"context"
 	"hash/maphash"
 	"sync/atomic"
 	"time"
@@ -49,7 +50,8 @@ func (s *state) Sibling() stack.Limiter[Config] { return &state{shared: s.shared
 // QuotaKey, but their requests are counted against cfg's limits from now on.
 func (s *state) Configure(cfg Config) {
 	if cfg.follows() && s.follower == nil {
-		s.follower = &follower{shared: s.shared, seed: maphash.MakeSeed(), answered: make(chan struct{})}
+		s.follower = &follower{shared: s.shared, seed: maphash.MakeSeed()}
+		s.follower.cold, s.follower.answered = context.WithCancel(context.Background())
 	}
 	if !cfg.hasLimits() {
 		s.rate.Store(nil)

@@ -1,6 +1,7 @@
 package pairs_test
 
 import (
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
@@ -100,8 +101,8 @@ func checkPartitions(t *testing.T, r *run) {
 }
 
 func shareIsFull(r *run, c *call, at time.Duration) bool {
-	if r.has("rate") { // a share of the rate follows a moving average, which the host cannot see
-		return true
+	if r.has("rate") {
+		return shareOfRateIsSpent(r, c, at)
 	}
 	slots, uses := r.sharedSlots(c)
 	if slots == 0 {
@@ -112,11 +113,32 @@ func shareIsFull(r *run, c *call, at time.Duration) bool {
 	return own >= max((slots-others)*4/5, 1) || own+others >= slots
 }
 
+// shareOfRateIsSpent reports whether the tenant of c had used four fifths of the bucket, or in about
+// the last second four fifths of the rate that the others left.
+func shareOfRateIsSpent(r *run, c *call, at time.Duration) bool {
+	const rounding = 3 // requests, since a share is in whole requests and is looked at for each token
+	isOwn := func(o *call) bool { return o.tenant == c.tenant }
+	var own, others float64
+	for _, q := range r.requests {
+		switch weight := math.Exp((q.sent - at).Seconds()); {
+		case q.sent > at:
+		case isOwn(q.call):
+			own += weight
+		default:
+			others += weight
+		}
+	}
+	alone := bucket{r.rate * 4 / 5, max(r.burst*4/5, 1)}
+	return alone.tokens(at, r.turnsOf(isOwn)) < 1 || own+rounding > (r.rate-others)*4/5
+}
+
 // Routes: a route's policy and its limit apply to its own calls, and to no others.
 
 func withRoutes(r *run) option {
 	return resilienthttp.WithRoute(hostName, "/export/", func(p *policy) {
-		p.Bulkhead.MaxConcurrent = r.routeSlots
+		if r.now() >= r.limitsBegin() {
+			p.Bulkhead.MaxConcurrent = r.routeSlots
+		}
 		stamp(p, "Route", "export")
 	})
 }
@@ -124,7 +146,8 @@ func withRoutes(r *run) option {
 func checkRoutes(t *testing.T, r *run) {
 	for _, q := range r.requests {
 		require.Equal(t, q.call.exports, q.header.Get("Route") != "", "whether %v had the route's policy", q.call)
-		require.LessOrEqual(t, r.inFlight(q.sent, isExport), r.routeSlots, "exports in flight at %v", q.sent)
+		limited := func(o *request) bool { return isExport(o) && o.call.requests[0].sent >= r.limitsBegin() }
+		require.LessOrEqual(t, r.inFlight(q.sent, limited), r.routeSlots, "exports in flight at %v", q.sent)
 	}
 }
 
@@ -147,14 +170,19 @@ func checkReload(t *testing.T, r *run) {
 // Rate: no span of time has more requests than the bucket allows, with retries and hedges.
 
 func withRate(r *run) option {
-	return onHost(func(p *policy) { p.Limiter.Rate, p.Limiter.Burst = r.rate, r.burst })
+	return r.limit(func(p *policy) { p.Limiter.Rate, p.Limiter.Burst = r.rate, r.burst })
 }
 
-// tokens returns what a bucket would hold at a moment, had it paid one token at each of the given times.
-func (r *run) tokens(at time.Duration, payments []time.Duration) float64 {
-	tokens, filled := float64(r.burst), time.Duration(0)
+type bucket struct {
+	rate  float64
+	burst int
+}
+
+// tokens returns what b would hold at a moment, had it paid one token at each of the given times.
+func (b bucket) tokens(at time.Duration, payments []time.Duration) float64 {
+	tokens, filled := float64(b.burst), time.Duration(0)
 	fill := func(until time.Duration) {
-		tokens, filled = min(tokens+r.rate*(until-filled).Seconds(), float64(r.burst)), until
+		tokens, filled = min(tokens+b.rate*(until-filled).Seconds(), float64(b.burst)), until
 	}
 	for _, paid := range payments {
 		if paid <= at {
@@ -166,41 +194,41 @@ func (r *run) tokens(at time.Duration, payments []time.Duration) float64 {
 	return tokens
 }
 
-func (r *run) sendTimes() (times []time.Duration) {
+// turnsOf returns when the calls that match sent a request under the rate.
+func (r *run) turnsOf(matches func(*call) bool) (times []time.Duration) {
 	for _, q := range r.requests {
-		times = append(times, q.sent)
+		if matches(q.call) && q.sent >= r.limitsBegin() {
+			times = append(times, q.sent)
+		}
 	}
 	return times
 }
 
+func anyCall(*call) bool { return true }
+
 func checkRate(t *testing.T, r *run) {
 	const rounding = 0.001
-	payments := r.sendTimes()
+	payments := r.turnsOf(anyCall)
 	for _, q := range r.requests {
-		require.GreaterOrEqual(t, r.tokens(q.sent, payments), -rounding, "%v was sent at %v with no token", q.call, q.sent)
+		require.GreaterOrEqual(t, bucket{r.rate, r.burst}.tokens(q.sent, payments), -rounding, "%v was sent at %v with no token", q.call, q.sent)
 	}
 }
 
-// noTokenIsLeft also charges for the calls that waited and left unsent, since their turns may go unused.
 func noTokenIsLeft(r *run, _ *call, at time.Duration) bool {
-	payments := r.sendTimes()
-	for _, c := range r.calls {
-		if len(c.requests) == 0 && !c.answered() && c.got.Took > 0 {
-			payments = append(payments, c.ended)
-		}
-	}
-	slices.Sort(payments)
-	return r.tokens(at, payments) < 1
+	return bucket{r.rate, r.burst}.tokens(at, r.turnsOf(anyCall)) < 1
 }
 
 // Bulkhead: no more requests are in flight than MaxConcurrent, which each reload changes.
 
 func withBulkhead(r *run) option {
-	return onHost(func(p *policy) { p.Bulkhead.MaxConcurrent = r.slots[r.version(r.now())] })
+	return r.limit(func(p *policy) { p.Bulkhead.MaxConcurrent = r.slots[r.version(r.now())] })
 }
 
 func checkBulkhead(t *testing.T, r *run) {
 	for _, q := range r.requests {
+		if q.call.requests[0].sent < r.limitsBegin() { // it has had its slot since before there was a limit
+			continue
+		}
 		slots := r.slots[r.version(q.sent)]
 		if q != q.call.requests[0] { // a retry keeps its slot although a reload has cut the limit
 			slots = slices.Max(r.slots[:r.version(q.sent)+1])

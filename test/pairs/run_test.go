@@ -117,6 +117,22 @@ func (r *run) version(at time.Duration) int {
 	return n
 }
 
+// limitsBegin returns when the features' limits are first set.
+func (r *run) limitsBegin() time.Duration {
+	if !r.has("reload") || r.limitsFrom == 0 {
+		return 0
+	}
+	return r.reloads[r.limitsFrom-1]
+}
+
+// limit is onHost for an edit that sets a limit.
+func (r *run) limit(edit func(*policy)) option {
+	if r.now() < r.limitsBegin() {
+		return onHost(nil)
+	}
+	return onHost(edit)
+}
+
 func (r *run) now() time.Duration { return time.Since(r.start) }
 
 func (r *run) options() resilienthttp.Option {

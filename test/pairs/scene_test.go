@@ -22,6 +22,7 @@ type settings struct {
 	fault   fault
 
 	reloads    []time.Duration
+	limitsFrom int   // with reloads, the one that first sets a rate or a number of slots; 0 if those are set from the start
 	slots      []int // of the host: at first, and after each reload
 	routeSlots int   // always fewer than the host's
 	rate       float64
@@ -65,6 +66,7 @@ func drawScene(seed uint64, pair string) scene {
 		s.reloads, s.slots = append(s.reloads, d.between(0, busy)), append(s.slots, 5+d.IntN(8))
 	}
 	slices.Sort(s.reloads)
+	s.limitsFrom = pick(d, 0, 1, 2)
 	for len(s.calls) < 100 {
 		begins := d.between(0, busy)
 		for range pick(d, 1, 1, 3, 10, 30) {
