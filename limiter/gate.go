@@ -46,8 +46,8 @@ type gate struct {
 	lapse time.Duration
 	// overbook is how many calls may have a reservation although the meter has no room.
 	overbook int
-	// unused, if set, is called when a reservation goes unused while other calls wait for one.
-	unused func(now time.Time)
+	// forfeit, if set, spends a token for a request that is not sent; see [claim.release].
+	forfeit func(now time.Time)
 }
 
 func newGate(m meter, reason transport.Reason) gate {
@@ -123,15 +123,16 @@ func (k *claim) charge() (now time.Time) {
 	return now
 }
 
-// release gives up whatever k has at its gate.
-func (k *claim) release() {
+// release gives up whatever k has at its gate. If a later layer has refused the call, it forfeits its token while
+// other calls wait: they would each take that token at once, only to be refused by the same full bulkhead.
+func (k *claim) release(refused bool) {
 	if k.stage == nil {
 		return
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if reserved := k.stage == &k.calls && k.place == nil; reserved && k.unused != nil && k.calls.line.Len() > 0 {
-		k.unused(time.Now())
+	if refused && k.forfeit != nil && k.calls.line.Len() > 0 {
+		k.forfeit(time.Now())
 	}
 	k.drop()
 }
@@ -171,7 +172,7 @@ func (k *claim) await(c *stack.Call, s *stage, limit mono.Time) (refusal *stack.
 		delayed = delayed || wait > 0
 		c.Sleep(nap, k.place.Value.(chan struct{}))
 	}
-	k.release()
+	k.release(false)
 	if queued {
 		c.Waited(began, k.reason, transport.Rule{})
 	}

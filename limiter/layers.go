@@ -73,9 +73,9 @@ func (t *ticket) inFleet() bool {
 	return g != nil && g == &t.fleet.gate
 }
 
-func (t *ticket) release() {
+func (t *ticket) release(refused bool) {
 	for i := range t.claims {
-		t.claims[i].release()
+		t.claims[i].release(refused)
 	}
 }
 
@@ -109,8 +109,8 @@ func (l *layer) reserveOnce(c stack.Call, limit mono.Time, next stack.Caller) (r
 		t.account.recheck(mono.Until(min(limit, c.Deadline)))
 	}
 	t.findGates(&c)
-	defer t.release()
-	if t.inFleet() { // a call that the local share refuses must probe too, or a spent share would outlast the outage
+	defer t.release(false) // after a refusal here, or a panic
+	if t.inFleet() {       // a call that the local share refuses must probe too, or a spent share would outlast the outage
 		l.fleet.probe(&c)
 	}
 	for i := range t.claims {
@@ -123,8 +123,9 @@ func (l *layer) reserveOnce(c stack.Call, limit mono.Time, next stack.Caller) (r
 	t.waited = mono.Now().Sub(began)
 	c.Req = c.Req.WithContext(context.WithValue(c.Req.Context(), l, t))
 	r = next(c)
+	_, refused := errors.AsType[*transport.RejectedError](r.Err)
+	t.release(refused)
 	if again = errors.Is(r.Err, errSentBack) && t.sentBack; again && t.inFleet() {
-		t.release()
 		l.fleet.awaitStore(&c)
 	}
 	return r, again
@@ -157,7 +158,7 @@ func (all layers) send(a stack.Attempt, next stack.Sender) (r stack.Result) {
 			t = &ticket{layer: l, account: t.account}
 		}
 		t.findGates(&a.Call)
-		defer t.release()
+		defer t.release(false)
 		tickets = append(tickets, t)
 	}
 	if refusal := holdAll(&a, tickets); refusal != nil {
@@ -191,7 +192,7 @@ func holdAll(a *stack.Attempt, tickets []*ticket) (refusal *stack.Result) {
 			return nil
 		}
 		for _, t := range tickets {
-			t.release()
+			t.release(false)
 		}
 	}
 }

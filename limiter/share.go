@@ -33,7 +33,7 @@ func (t *tenants) gateOf(tenant *stack.Tenant) *gate {
 	return &t.shares.Of(tenant, func() *share {
 		s := &share{all: &t.all}
 		s.gate = newGate(s, transport.ReasonRateLimited)
-		s.mu, s.unused = &t.mu, s.own.takeToken
+		s.mu, s.forfeit = &t.mu, s.own.takeToken
 		s.resize()
 		return s
 	}).gate

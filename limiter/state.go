@@ -101,8 +101,7 @@ type local struct {
 func newLocal() *local {
 	l := new(local)
 	l.gate = newGate(&l.meters, transport.ReasonRateLimited)
-	// Each waiter would otherwise take the same token at once, only to be refused by the same full bulkhead.
-	l.unused = l.meters.takeToken
+	l.forfeit = l.meters.takeToken
 	return l
 }
 

@@ -1,6 +1,7 @@
 package pairs_test
 
 import (
+	"errors"
 	"math"
 	"net/http"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/bulkhead"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -214,8 +216,16 @@ func checkRate(t *testing.T, r *run) {
 	}
 }
 
+// noTokenIsLeft also charges for the calls that the bulkhead refused, since they may have forfeited their turns.
 func noTokenIsLeft(r *run, _ *call, at time.Duration) bool {
-	return bucket{r.rate, r.burst}.tokens(at, r.turnsOf(anyCall)) < 1
+	payments := r.turnsOf(anyCall)
+	for _, c := range r.calls {
+		if errors.Is(c.got.Err, bulkhead.ErrFull) {
+			payments = append(payments, c.ended)
+		}
+	}
+	slices.Sort(payments)
+	return bucket{r.rate, r.burst}.tokens(at, payments) < 1
 }
 
 // Bulkhead: no more requests are in flight than MaxConcurrent, which each reload changes.
