@@ -24,7 +24,7 @@ type Config struct {
 
 	// Burst is how many requests may go at once after a lull. Zero is one
 	// second's worth, and at least 1. A request keeps its token while it waits
-	// for other limits, such as its host's fleet, so a route or a partition
+	// for other limits, such as its host's fleet, so a route or a tenant
 	// with room for a single token loses that time and falls short of its Rate.
 	Burst int
 

@@ -36,7 +36,7 @@ func newFleet(underWay *atomic.Int64) *fleet {
 	f := &fleet{underWay: underWay, outage: stack.NewLine()}
 	f.gate = newGate(f, transport.ReasonRateLimited)
 	f.calls.fetch = f.probe
-	f.attempts.fetch = func(c *stack.Call) bool { return f.bookForWaiters(c) || f.probe(c) }
+	f.attempts.fetch = func(c stack.Call) bool { return f.bookForWaiters(c) || f.probe(c) }
 	f.attempts.spend = f.spend
 	return f
 }
@@ -116,7 +116,7 @@ func (f *fleet) hold(t *ticket, c *stack.Call, limit mono.Time) (refusal *stack.
 	switch {
 	case refusal != nil || !strict || !failed:
 		return refusal
-	case t.ofCall && t.maxWait == defaultMaxWait && c.PatienceLeft() > 0:
+	case t.Context != nil && t.maxWait == defaultMaxWait && c.PatienceLeft() > 0: // only the ticket of a call has a Context
 		return t.sendBack()
 	}
 	cause := fmt.Errorf("%w: the fleet's store is failing (%s)", ErrLimited, cmp.Or(after.fault, before.fault, transport.ReasonError))
@@ -128,7 +128,7 @@ func (f *fleet) hold(t *ticket, c *stack.Call, limit mono.Time) (refusal *stack.
 func (f *fleet) awaitStore(c *stack.Call) {
 	c.Wait(transport.ReasonFleetDown, func(again bool) stack.Ruling {
 		if again {
-			f.probe(c)
+			f.probe(*c)
 		}
 		h, strict := f.report(c, false)
 		if !strict || h.fault == "" {
@@ -157,7 +157,7 @@ func (f *fleet) report(c *stack.Call, refused bool) (h health, strict bool) {
 
 // bookForWaiters books turns for the waiting attempts, if they have none and a booking is
 // due. It reports whether the store was asked.
-func (f *fleet) bookForWaiters(c *stack.Call) bool {
+func (f *fleet) bookForWaiters(c stack.Call) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now, within := time.Now(), max(mono.Until(f.attempts.latestCutoff), 0)
@@ -174,7 +174,7 @@ func (f *fleet) bookForWaiters(c *stack.Call) bool {
 }
 
 // probe tries a failing store again if that is due, and reports whether it did.
-func (f *fleet) probe(c *stack.Call) bool {
+func (f *fleet) probe(c stack.Call) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !f.health.startProbe() {
@@ -192,7 +192,7 @@ func (f *fleet) probe(c *stack.Call) bool {
 }
 
 // book makes one booking for all waiters. The lock must be held.
-func (f *fleet) book(c *stack.Call, count int, within time.Duration) {
+func (f *fleet) book(c stack.Call, count int, within time.Duration) {
 	b := Booking{Host: c.Service.NameFor(c.Req), Count: count, Within: min(within, MaxAhead)}
 	forecast := f.booked.forecast // if the limits change meanwhile, the answer must not go into their new forecast
 	if a := f.ask(c.Req.Context(), b, mono.Until(c.Deadline)); a != nil && count > 0 {

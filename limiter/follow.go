@@ -127,7 +127,7 @@ func (f *follower) acquire(owner uint64, in quotaScope, req *http.Request) *acco
 		key.resource = maphash.String(f.seed, topResource(req.URL.Path))
 	}
 	return f.accounts.Add(key, func() *account {
-		a := &account{owner: owner, global: &f.global}
+		a := &account{owner: owner, host: f}
 		a.gate = newGate(a, transport.ReasonQuota)
 		return a
 	})

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/header"
@@ -44,8 +43,8 @@ func newReport(resp *http.Response, sent time.Time) *report {
 // account is what is known of one owner's quota in one scope. It is the [meter]
 // behind its own gate, whose lock guards every field below the gate.
 type account struct {
-	owner  uint64
-	global *atomic.Pointer[globalPause] // of its host
+	owner uint64
+	host  *follower
 
 	gate
 	allowances []*allowance // oldest first
@@ -57,7 +56,7 @@ type account struct {
 // wait implements [meter].
 func (a *account) wait(now time.Time, nth int) time.Duration {
 	longest := a.pause.wait(now, nth, a.inFlight)
-	if p := a.global.Load(); p != nil && p.owner == a.owner {
+	if p := a.host.global.Load(); p != nil && p.owner == a.owner {
 		longest = max(longest, p.until.Sub(now))
 	}
 	for _, l := range a.allowances {

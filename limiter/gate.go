@@ -61,7 +61,7 @@ type stage struct {
 	passed       moments   // of the requests that have yet to take their next step
 
 	// fetch, if set, is called under no lock when the first waiter finds no turn. It reports whether to look again.
-	fetch func(*stack.Call) bool
+	fetch func(stack.Call) bool
 	// spend, if set, charges a request as it passes. It reports false if a turn must be fetched first.
 	spend func(now time.Time) bool
 }
@@ -164,7 +164,7 @@ func (k *claim) await(c *stack.Call, s *stage, limit mono.Time) (refusal *stack.
 			// a MaxWait of 0 waits for those ahead to be admitted, but not behind one that will sleep for 30 s.
 			nap = max(mono.Until(cutoff), 0) + time.Millisecond
 		case s.fetch == nil:
-		case s.fetch(c):
+		case s.fetch(*c):
 			continue
 		default:
 			nap = min(wait, fetchEvery)

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -50,9 +51,19 @@ type ticket struct {
 	account *account     // nil unless the layer follows the server
 	claims  [gates]claim // with a nil gate where there is no such limit
 
-	ofCall   bool
+	// The ticket of a call is also the context of that call's copy of the request, which makes one allocation in all.
+	context.Context
+	req      http.Request
 	waited   time.Duration // by the call, for its reservations
 	sentBack bool
+}
+
+// Value implements [context.Context].
+func (t *ticket) Value(key any) any {
+	if key == t.layer {
+		return t
+	}
+	return t.Context.Value(key)
 }
 
 // findGates gives t the gates that it lacks, of the limits that are in force now.
@@ -101,7 +112,7 @@ func (l *layer) reserve(next stack.Caller) stack.Caller {
 
 // reserveOnce makes the reservations and goes on with the call. It reports whether the attempt has sent the call back.
 func (l *layer) reserveOnce(c stack.Call, limit mono.Time, next stack.Caller) (r stack.Result, again bool) {
-	t, began := &ticket{layer: l, ofCall: true}, mono.Now()
+	t, began := &ticket{layer: l}, mono.Now()
 	if l.follows {
 		entry := l.follower.expectedAccount(ownerOf(l.follower.seed, l.quotaKey, c.Req), c.Req)
 		defer entry.Release()
@@ -111,7 +122,7 @@ func (l *layer) reserveOnce(c stack.Call, limit mono.Time, next stack.Caller) (r
 	t.findGates(&c)
 	defer t.release(false) // after a refusal here, or a panic
 	if t.inFleet() {       // a call that the local share refuses must probe too, or a spent share would outlast the outage
-		l.fleet.probe(&c)
+		l.fleet.probe(c)
 	}
 	for i := range t.claims {
 		if k := &t.claims[i]; k.gate != nil {
@@ -121,7 +132,8 @@ func (l *layer) reserveOnce(c stack.Call, limit mono.Time, next stack.Caller) (r
 		}
 	}
 	t.waited = mono.Now().Sub(began)
-	c.Req = c.Req.WithContext(context.WithValue(c.Req.Context(), l, t))
+	t.Context, t.req = c.Req.Context(), *c.Req.WithContext(t)
+	c.Req = &t.req
 	r = next(c)
 	_, refused := errors.AsType[*transport.RejectedError](r.Err)
 	t.release(refused)
@@ -149,6 +161,7 @@ func (all *layers) Pace(next stack.Sender) stack.Sender {
 // delay the first until 0.9 s, and the two would leave 0.1 s apart.
 func (all layers) send(a stack.Attempt, next stack.Sender) (r stack.Result) {
 	tickets := make([]*ticket, 0, 2)
+	var quota *account // a chain follows one quota at most
 	for _, l := range all {
 		t, ok := a.Req.Context().Value(l).(*ticket)
 		switch {
@@ -158,18 +171,20 @@ func (all layers) send(a stack.Attempt, next stack.Sender) (r stack.Result) {
 			t = &ticket{layer: l, account: t.account}
 		}
 		t.findGates(&a.Call)
-		defer t.release(false)
-		tickets = append(tickets, t)
+		tickets, quota = append(tickets, t), cmp.Or(quota, t.account)
 	}
-	if refusal := holdAll(&a, tickets); refusal != nil {
+	defer releaseAll(tickets)
+	if refusal := holdAll(&a, tickets, quota); refusal != nil {
 		return *refusal
 	}
+	var sent time.Time
 	for _, t := range tickets {
 		t.claims[atShare].charge()
 		t.claims[atRate].charge()
-		if sent := t.claims[atQuota].charge(); t.account != nil {
-			defer func() { t.follower.finish(a.Req, t.account, sent, r.Resp) }() // also after a panic
-		}
+		sent = cmp.Or(sent, t.claims[atQuota].charge())
+	}
+	if quota != nil {
+		defer func() { quota.host.finish(a.Req, quota, sent, r.Resp) }() // also after a panic
 	}
 	return next(a)
 }
@@ -177,7 +192,7 @@ func (all layers) send(a stack.Attempt, next stack.Sender) (r stack.Result) {
 // holdAll returns nil once a holds a turn at each gate of its tickets. It passes the narrow gates of
 // route and host before the wide ones. The price is that an attempt which waits for a slow route keeps
 // a turn from its own tenant's other routes.
-func holdAll(a *stack.Attempt, tickets []*ticket) (refusal *stack.Result) {
+func holdAll(a *stack.Attempt, tickets []*ticket, quota *account) (refusal *stack.Result) {
 	for began := mono.Now(); ; {
 		for at := range gates {
 			for _, t := range tickets {
@@ -188,12 +203,16 @@ func holdAll(a *stack.Attempt, tickets []*ticket) (refusal *stack.Result) {
 		}
 		// The server may have asked for a pause since. Other turns stand even if their limit has
 		// been lowered, as a tenant's share often is, because a fleet's turn is spent by now.
-		if !slices.ContainsFunc(tickets, func(t *ticket) bool { return t.account != nil && !t.account.hasRoom() }) {
+		if quota == nil || quota.hasRoom() {
 			return nil
 		}
-		for _, t := range tickets {
-			t.release(false)
-		}
+		releaseAll(tickets)
+	}
+}
+
+func releaseAll(tickets []*ticket) {
+	for _, t := range tickets {
+		t.release(false)
 	}
 }
 

@@ -304,3 +304,10 @@ func TestFullBulkheadRefusesWaitersOnlyAsTheirTurnsCome(t *testing.T) {
 		assert.Equal(t, 18, work(rt, 20, 20))
 	})
 }
+
+func TestRateAddsOneAllocationToACall(t *testing.T) {
+	allocs := func(rt http.RoundTripper) float64 {
+		return testing.AllocsPerRun(200, func() { stub.Get(t.Context(), rt, stub.URL) })
+	}
+	assert.InDelta(t, allocs(limiter.New(stub.Status(200))), allocs(limiter.New(stub.Status(200), rate(1e9, 0))), 1)
+}
