@@ -25,13 +25,8 @@ func (e *endpoint) BodyEnded(body *stack.Tail, class transport.Class) {
 }
 
 func (t ticket) audit(body *stack.Tail, class transport.Class) {
-	e, s, v := t.endpoint, t.endpoint.source.state, unclear
+	e, s, v := t.endpoint, t.endpoint.source.state, stack.VerdictOf(class)
 	e.doubt.Add(class)
-	if class == transport.Success {
-		v = good
-	} else if stack.Blames(class) {
-		v = failed
-	}
 	var change transport.Reason
 	s.mu.Lock()
 	if s.current != nil {

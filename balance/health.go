@@ -19,16 +19,6 @@ const (
 	sureStreak = 3
 )
 
-// verdict is what one result says of its endpoint.
-type verdict int
-
-const (
-	unclear verdict = iota
-	good
-	slow
-	failed
-)
-
 // finish tells an endpoint the result of its attempt, and reports whether the call has another to try.
 func (g *group) finish(t ticket, a *stack.Attempt, r *stack.Result) (untried bool) {
 	now := r.Ended
@@ -44,7 +34,7 @@ func (g *group) finish(t ticket, a *stack.Attempt, r *stack.Result) (untried boo
 	}
 	v := g.judge(t, a, r, now)
 	var change transport.Reason
-	if v != good || !g.awaitBody(t, a.Call, r) {
+	if v != stack.Good || !g.awaitBody(t, a.Call, r) {
 		change = g.record(t, v, now)
 	}
 	untried = r.Class != transport.Success && g.hasUntried(a.Tried)
@@ -61,10 +51,10 @@ func (e *endpoint) note(service *stack.Service, req *http.Request, change transp
 
 // judge records the latency of an attempt, and returns the verdict on it. An attempt is slow
 // only in comparison with the peer that answered last: 70 ms against that peer's 10 ms, say.
-func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time) verdict {
+func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time) stack.Verdict {
 	e, answered := t.endpoint, r.Class == transport.Success
 	if stack.Blames(r.Class) {
-		return failed
+		return stack.Failed
 	}
 	if answered && a.Kind != nil && r.Status() < http.StatusBadRequest { // quick 4xx refusals would make the peers look slow
 		e.latency[a.Kind] = r.Took
@@ -78,15 +68,15 @@ func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time
 			// If the peer has stalled or its latency is old, all endpoints may have slowed down together.
 			peerUnknown := peer.stalled(now) || peer.lastResult < min(t.began, e.lastResult)
 			if peerUnknown || answered && !e.resting && !g.canSpare(e, now) {
-				return unclear
+				return stack.Unclear
 			}
-			return slow
+			return stack.Slow
 		}
 	}
 	if answered {
-		return good
+		return stack.Good
 	}
-	return unclear
+	return stack.Unclear
 }
 
 // canSpare reports whether most of e's peers are taking calls, so that e may rest for being
@@ -107,12 +97,12 @@ func (g *group) canSpare(e *endpoint, now mono.Time) bool {
 
 // record is the one place where an endpoint's health changes. It returns the
 // reason for an event if the endpoint has begun or ended a rest.
-func (g *group) record(t ticket, v verdict, now mono.Time) (change transport.Reason) {
+func (g *group) record(t ticket, v stack.Verdict, now mono.Time) (change transport.Reason) {
 	e := t.endpoint
 	switch {
 	case e.resting && !t.probe: // the attempt was sent before the rest began
 		return ""
-	case v == good:
+	case v == stack.Good:
 		e.streak, e.badShare = 0, e.badShare-e.badShare/32
 		e.goodSent, e.lastResult = max(e.goodSent, t.began), now
 		if g.answering[0] != e {
@@ -123,7 +113,7 @@ func (g *group) record(t ticket, v verdict, now mono.Time) (change transport.Rea
 			return transport.ReasonResumed
 		}
 		return ""
-	case v == unclear:
+	case v == stack.Unclear:
 		if e.resting { // the probe has shown nothing, so the next probe goes soon
 			e.restEnd = now.Add(shortestRest)
 		}
@@ -142,7 +132,7 @@ func (g *group) record(t ticket, v verdict, now mono.Time) (change transport.Rea
 		e.startRest(now, hostAnswers)
 	case g.standsOut(e, v):
 		e.startRest(now, true)
-		if v == slow {
+		if v == stack.Slow {
 			return transport.ReasonSlow
 		}
 		return transport.ReasonFailing
@@ -152,7 +142,7 @@ func (g *group) record(t ticket, v verdict, now mono.Time) (change transport.Rea
 
 // standsOut reports whether e does so much worse than its peers that it should
 // rest. The last endpoint that is not resting never stands out.
-func (g *group) standsOut(e *endpoint, v verdict) bool {
+func (g *group) standsOut(e *endpoint, v stack.Verdict) bool {
 	var badShares, peers float64
 	var wellPeer, wellOther bool // an endpoint is not resting: in e's tier, and in the other
 	for _, other := range g.endpoints {
@@ -165,9 +155,9 @@ func (g *group) standsOut(e *endpoint, v verdict) bool {
 			wellOther = wellOther || !other.resting
 		}
 	}
-	if v == slow && e.streak < 2 { // any host has the odd slow answer
+	if v == stack.Slow && e.streak < 2 { // any host has the odd slow answer
 		return false
 	}
 	unlikely := wellPeer && math.Pow(badShares/peers, float64(e.streak)) < unlikelyStreak
-	return unlikely || wellOther && v == failed && e.streak >= sureStreak
+	return unlikely || wellOther && v == stack.Failed && e.streak >= sureStreak
 }

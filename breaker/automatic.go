@@ -61,7 +61,7 @@ func (a *automatic) stopped(now mono.Time) bool {
 func (a *automatic) record(o outcome) {
 	// A slow answer to a request from before the outage does not end the outage.
 	predatesOutage := a.outage != nil && o.sent < a.outage.since
-	if o.verdict != success || predatesOutage {
+	if o.verdict != stack.Good || predatesOutage {
 		return
 	}
 	if a.lastSuccess != 0 && !a.isOpen() { // the time spent open is no usual gap
@@ -76,7 +76,7 @@ func (a *automatic) record(o outcome) {
 type automaticProbe struct{ circuit *automatic }
 
 func (p automaticProbe) record(o outcome) {
-	if ongoing := p.circuit.outage; o.verdict == neither && ongoing != nil {
+	if ongoing := p.circuit.outage; o.verdict == stack.Unclear && ongoing != nil {
 		// The probe proved nothing, so the next call may probe at once.
 		ongoing.nextProbe = min(ongoing.nextProbe, mono.Now())
 		ongoing.lastProbe = 0

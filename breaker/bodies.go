@@ -14,7 +14,7 @@ func (l *layers) count(c *stack.Call, a *admission, r *stack.Result) {
 		return
 	}
 	o, resumes := l.judge(c, r), c.Resumes != 0
-	if o.verdict == success {
+	if o.verdict == stack.Good {
 		if !l.state.doubt.Holds() && !resumes {
 			c.Audit(r, l)
 		} else if c.Audit(r, l.awaitBody(*a, o, resumes)) {
@@ -39,10 +39,10 @@ func (l *layers) awaitBody(a admission, o outcome, resumes bool) stack.HookFunc 
 		case class == transport.Success:
 			l.state.doubt.Add(class)
 		case stack.Blames(class) && !resumes:
-			o.verdict = failure
+			o.verdict = stack.Failed
 			l.bodyFailed(body, class, true)
 		default:
-			o.verdict = neither
+			o.verdict = stack.Unclear
 		}
 		l.record(body.Service, body.Original, &a, o)
 	}
@@ -59,7 +59,7 @@ func (l *layers) bodyFailed(body *stack.Tail, class transport.Class, awaited boo
 		circuit.fail(failedRequest{req: body.Original, sent: began, ended: mono.Now()})
 	case *classic:
 		if !awaited && body.Start >= circuit.entered {
-			circuit.period.record(outcome{verdict: failure, start: body.Start})
+			circuit.period.record(outcome{verdict: stack.Failed, start: body.Start})
 		}
 	}
 	note(body.Service, body.Original, s.unlock())

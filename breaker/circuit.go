@@ -35,18 +35,10 @@ type denial struct {
 
 // outcome is what a call says of its host, and when.
 type outcome struct {
-	verdict     verdict
+	verdict     stack.Verdict
 	start       mono.Time // of the call
 	sent, ended mono.Time // of its last attempt
 }
-
-type verdict uint8
-
-const (
-	neither verdict = iota // such as a 429, or a call that its caller canceled
-	success
-	failure
-)
 
 // forced is the circuit of a breaker that an operator has forced open or closed. It counts nothing.
 type forced struct {

@@ -24,7 +24,7 @@ const (
 var (
 	errFailure = errors.New("failure")
 	errNeither = errors.New("neither")
-	errorOf    = [...]error{neither: errNeither, success: nil, failure: errFailure}
+	errorOf    = [...]error{stack.Unclear: errNeither, stack.Good: nil, stack.Failed: errFailure}
 )
 
 // classic is the circuit of a breaker whose numbers the user has set. It is the textbook state
@@ -109,7 +109,7 @@ func (k *classic) admit(c stack.Call, _ bool, _ mono.Time) (ticket, *denial) {
 	now, turn := mono.Now(), max(due, turnToProbe(&c, due))
 	if now >= turn {
 		if k.probesFull() { // the oldest probe is overdue, and must not keep a recovered host shut
-			k.probes[0].record(outcome{verdict: neither})
+			k.probes[0].record(outcome{verdict: stack.Unclear})
 		}
 		if done, err := k.machine.Allow(); err == nil {
 			probe := &classicProbe{k, done, now.Add(max(k.cooldown, 2*c.Expected.Slowest, leastProbeTime))}
@@ -128,10 +128,10 @@ func (p *closedPeriod) record(o outcome) {
 	switch {
 	case k.state != gobreaker.StateClosed: // only probes count now
 		return
-	case o.verdict == success:
+	case o.verdict == stack.Good:
 		k.successes.Add(o.ended)
 		k.lastSuccess = o.ended
-	case o.verdict == failure && o.start >= k.entered:
+	case o.verdict == stack.Failed && o.start >= k.entered:
 		k.failures.Add(mono.Now())
 	}
 	if p != k.period { // a call from before the last opening is no part of the present failure streak

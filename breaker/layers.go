@@ -113,7 +113,7 @@ func (l *layers) watchFirst(next stack.Sender) stack.Sender {
 // been answered. The call's retries may take seconds, during which every new call would be sent too.
 func (l *layers) countFirst(a *stack.Attempt, r *stack.Result) {
 	circuit, ok := l.state.circuit.(*automatic)
-	if o := l.judge(&a.Call, r); ok && o.verdict == failure && o.sent >= circuit.newestSuccess {
+	if o := l.judge(&a.Call, r); ok && o.verdict == stack.Failed && o.sent >= circuit.newestSuccess {
 		circuit.fail(failedRequest{req: a.Req, sent: o.sent, ended: o.ended, status: r.Status(), quickest: a.Expected.Quickest})
 	}
 }
@@ -150,7 +150,7 @@ func (l *layers) record(service *stack.Service, req *http.Request, a *admission,
 	s := l.state
 	s.mu.Lock()
 	a.ticket.record(o)
-	if a.probe && o.verdict != failure { // calls may be waiting for this probe's result, or for its place
+	if a.probe && o.verdict != stack.Failed { // calls may be waiting for this probe's result, or for its place
 		s.wake()
 	}
 	note(service, req, s.unlock())
@@ -158,12 +158,9 @@ func (l *layers) record(service *stack.Service, req *http.Request, a *admission,
 
 // judge returns what r says of the host. An answer that took longer than SlowCall is a failure.
 func (l *layers) judge(c *stack.Call, r *stack.Result) outcome {
-	o := outcome{start: c.Start, sent: r.Ended.Add(-r.Took), ended: r.Ended}
-	switch slow := l.cfg.SlowCall; {
-	case r.Class == transport.Success && (slow == 0 || r.Took <= slow):
-		o.verdict = success
-	case r.Class == transport.Success, stack.Blames(r.Class):
-		o.verdict = failure
+	o := outcome{verdict: stack.VerdictOf(r.Class), start: c.Start, sent: r.Sent(), ended: r.Ended}
+	if o.verdict == stack.Good && l.cfg.SlowCall > 0 && r.Took > l.cfg.SlowCall {
+		o.verdict = stack.Failed
 	}
 	return o
 }

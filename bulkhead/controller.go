@@ -1,10 +1,10 @@
 package bulkhead
 
 import (
-	"cmp"
 	"math"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 )
 
@@ -57,8 +57,8 @@ type controller struct {
 	provenBy rule      // nil unless the limit is proven
 	needed   mono.Time // when a proven limit last held calls back
 
-	latency  time.Duration // a moving average over about 8 answers
-	answers  int           // since the last review
+	latency  evidence.Mean
+	answers  int // since the last review
 	reviewed mono.Time
 }
 
@@ -74,8 +74,7 @@ func (c *controller) proven() bool { return c.provenBy != nil }
 // observe takes in one attempt. Demand is the number of calls that await their headers or a slot.
 func (c *controller) observe(s sample, demand int) {
 	if s.kind == answered {
-		c.latency = cmp.Or(c.latency, s.took)
-		c.latency += (s.took - c.latency) / 8
+		c.latency.Add(s.took, evidence.UsualAnswers)
 		c.answers++
 	}
 	c.queueing.learn(s)
@@ -117,7 +116,7 @@ func (c *controller) expire(now mono.Time) {
 // lowered the latency, that is the time of one answer, so that admitted calls stay quick.
 func (c *controller) maxWait() time.Duration {
 	if c.adaptive && c.provenBy == &c.queueing && c.queueing.proven.helped {
-		return c.latency
+		return c.latency.Value
 	}
 	return math.MaxInt64
 }
@@ -130,7 +129,7 @@ func (c *controller) reviewAt() mono.Time {
 	if !c.proven() {
 		return mono.Never
 	}
-	return c.reviewed.Add(max(2*c.latency, soonestReview))
+	return c.reviewed.Add(max(2*c.latency.Value, soonestReview))
 }
 
 // reviewStall ends the period if that is due, and reports whether the proven limit has stalled.

@@ -1,14 +1,12 @@
 package bulkhead
 
 import (
-	"context"
 	"math"
 	"net/http"
 	"sync/atomic"
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
-	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -153,7 +151,7 @@ func (s *state) measure(next stack.Sender) stack.Sender {
 		defer func() {
 			// Attempts sent later are presumably still in flight, so this counts the earlier ones that have not ended.
 			ahead := number - s.ended.Add(1)
-			if kind := kindOf(a.Original.Context(), &r); kind != uninformative {
+			if kind := kindOf(&r); kind != uninformative {
 				s.automatic.observe(sample{
 					kind: kind, concurrency: int(concurrency), ahead: int(ahead),
 					ended: r.Ended, took: r.Took, allowed: a.Allowed(),
@@ -164,8 +162,7 @@ func (s *state) measure(next stack.Sender) stack.Sender {
 	}
 }
 
-// kindOf asks the call's context too, since the error of a missed deadline need not be a timeout.
-func kindOf(ctx context.Context, r *stack.Result) sampleKind {
+func kindOf(r *stack.Result) sampleKind {
 	switch {
 	case r.Class == transport.Success:
 		return answered
@@ -173,7 +170,7 @@ func kindOf(ctx context.Context, r *stack.Result) sampleKind {
 		return shed
 	case r.Resp != nil:
 		return otherResponse
-	case r.Err != nil && r.Class != transport.Abandoned && (neterr.IsTimeout(r.Err) || stack.Expired(ctx)):
+	case r.TimedOut && r.Class != transport.Abandoned:
 		return timedOut
 	}
 	return uninformative

@@ -183,7 +183,7 @@ func TestStalledLimitAdmitsTheNewestWaiterAfterTwiceTheLatency(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := congested(t)
 				stall(r)
-				assert.InDelta(t, 1200*ms, r.within(time.Hour, ok).Took, float64(100*ms))
+				assert.InDelta(t, 1200*ms, r.within(time.Hour, ok).Took, float64(200*ms), "answers have taken 500 to 700 ms")
 			})
 		})
 	}

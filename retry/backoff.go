@@ -10,7 +10,6 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
-	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -33,7 +32,7 @@ func (s *series) delay(asked time.Duration) time.Duration {
 		return 0
 	}
 	timeLeft := mono.Until(s.call.Deadline)
-	if s.stillRunning() && neterr.IsTimeout(s.history.first.Err) { // so slow an attempt will not end in a moment
+	if s.stillRunning() && s.history.first.TimedOut { // so slow an attempt will not end in a moment
 		asked = max(asked, min(timeLeft/3, s.cfg.MaxRetryAfter))
 	}
 	// After a 429 with Retry-After, a long delay would miss the start of the next quota window. So the

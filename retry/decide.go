@@ -7,7 +7,6 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
-	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -24,7 +23,7 @@ func (s *series) worthRetrying() bool {
 // is left to try. Even a lasting fault, such as a bad certificate, may be the first endpoint's alone.
 func (s *series) failsOver() bool {
 	r := &s.latest
-	return r.Untried && (r.Class == transport.Transient || r.Class == transport.Failed && r.Err != nil && !neterr.IsTimeout(r.Err))
+	return r.Untried && (r.Class == transport.Transient || r.Class == transport.Failed && r.Err != nil && !r.TimedOut)
 }
 
 // stillRunning reports whether the host has answered a keyed request with a 409,

@@ -110,7 +110,7 @@ func (p *patient) strikeIfOthersSucceed() {
 	if !p.ambiguous() {
 		return
 	}
-	p.unjudged = cmp.Or(p.unjudged, p.latest.Ended.Add(-p.latest.Took))
+	p.unjudged = cmp.Or(p.unjudged, p.latest.Sent())
 	// Under an open breaker, the answers were for another tenant or route.
 	if p.answeredSince(p.unjudged) && !p.breakerOpen(&p.call) {
 		p.strikes, p.unjudged = p.strikes+1, 0
@@ -151,7 +151,7 @@ func (p *patient) awaitBudget() bool {
 // open breaker lets only probes through, and at a host that answers others the strikes end the call.
 func (p *patient) affordable() bool {
 	r := &p.latest
-	if r.Class != transport.Throttled && (p.breakerOpen(&p.call) || p.answeredSince(r.Ended.Add(-r.Took))) {
+	if r.Class != transport.Throttled && (p.breakerOpen(&p.call) || p.answeredSince(r.Sent())) {
 		return true
 	}
 	p.paid = p.budget.spend(0)

@@ -136,7 +136,7 @@ func (s *series) sendAgain(delay time.Duration) (withheld transport.Reason) {
 		s.call.Req = withRenewedCookies(s.call.Req, s.latest.Resp)
 	}
 	req := s.call.Req
-	if neterr.IsTimeout(s.latest.Err) && !s.stillDialling() { // HTTP/2 would put the retry on the same connection
+	if s.latest.TimedOut && !s.stillDialling() { // HTTP/2 would put the retry on the same connection
 		req = req.WithContext(dial.WithFresh(req.Context()))
 	}
 	var r stack.Result
@@ -186,7 +186,7 @@ func (s *series) note(kind transport.Kind, why transport.Reason, delay time.Dura
 
 func whyRetried(failed *stack.Result) transport.Reason {
 	switch {
-	case neterr.IsTimeout(failed.Err):
+	case failed.TimedOut:
 		return transport.ReasonTimeout
 	case failed.Err != nil:
 		return transport.ReasonConnection

@@ -18,6 +18,8 @@ const (
 	ShedLasts = 10 * time.Second
 	// strain is how many times slower than before an overloaded host answers.
 	strain = 3
+	// UsualAnswers is about how many answers a usual latency covers.
+	UsualAnswers = 8
 	// baselineAnswers is about how many answers the baseline latency covers.
 	baselineAnswers = 32
 )
@@ -30,6 +32,7 @@ type Record struct {
 	kinds tree
 	// firstShed and lastShed are the ends of the latest run of 503s.
 	firstShed, lastShed mono.Time
+	usual               Mean // behind host.Latency
 	baseline            Mean // over all kinds, for a kind that has no baseline of its own
 }
 
@@ -95,7 +98,7 @@ func (r *Record) addLatency(kind *Kind, s Sample, calm bool) {
 	if s.Class != transport.Success || s.Status == 0 {
 		return
 	}
-	r.host.Latency = average(r.host.Latency, s.Took)
+	r.host.Latency = r.usual.Add(s.Took, UsualAnswers)
 	if s.Status >= http.StatusBadRequest { // a quick refusal says nothing of how long the work takes
 		return
 	}
@@ -123,24 +126,16 @@ func (r *Record) Latency(kind *Kind) Latency {
 	return kind.latency
 }
 
-// average returns a moving average in which each new sample weighs an eighth. An
-// old average of 0 means no samples, so the result is at least 1.
-func average(old, sample time.Duration) time.Duration {
-	if old != 0 {
-		sample = old + (sample-old)/8
-	}
-	return max(sample, 1)
-}
-
-// Mean is the mean of recent durations. Unlike a moving average, it gives the first
-// sample no more weight than the next few. The zero Mean has no samples, and a Value of 0.
+// Mean is the mean of recent durations, and the one way in which a latency is estimated. The
+// first few samples count equally, and it then becomes a moving average. The zero Mean has no samples.
 type Mean struct {
-	Value   time.Duration
+	Value   time.Duration // 0 with no samples, and otherwise at least 1
 	samples time.Duration
 }
 
-// Add takes in a sample, so that Value covers about the last most of them.
-func (m *Mean) Add(sample time.Duration, most int) {
+// Add takes in a sample, so that Value covers about the last most of them. It returns Value.
+func (m *Mean) Add(sample time.Duration, most int) time.Duration {
 	m.samples = min(m.samples+1, time.Duration(most))
-	m.Value += (sample - m.Value) / m.samples
+	m.Value = max(m.Value+(sample-m.Value)/m.samples, 1)
+	return m.Value
 }

@@ -101,7 +101,9 @@ func TestCutIsTheLongestLimitThatEndedARead(t *testing.T) {
 
 func TestUsualLatencyIsAMovingAverageOfResponses(t *testing.T) {
 	h := newHost()
-	h.attempt(answer(time.Second))
+	for range 20 {
+		h.attempt(answer(time.Second))
+	}
 	h.attempt(answer(9 * time.Second))
 	h.attempt(sample{Class: transport.Success, Took: time.Hour}) // an error that a classifier accepts
 	assert.Equal(t, 2*time.Second, h.Latency(h.kind).Usual)

@@ -28,6 +28,7 @@ type Kind struct {
 	children []*Kind
 
 	latency      Latency
+	usual        Mean          // behind latency.Usual
 	inOvertime   bool          // a call is running under the longer limit that latency.Cut has earned
 	baseline     Mean          // the latency while there were no recent 503s
 	epochSlowest time.Duration // since the count of answers was last a multiple of epoch
@@ -47,7 +48,8 @@ type Latency struct {
 
 func (k *Kind) add(took time.Duration) {
 	l := &k.latency
-	l.Usual, l.Slowest, k.epochSlowest = average(l.Usual, took), max(l.Slowest, took), max(k.epochSlowest, took)
+	l.Usual = k.usual.Add(took, UsualAnswers)
+	l.Slowest, k.epochSlowest = max(l.Slowest, took), max(k.epochSlowest, took)
 	l.Quickest = max(min(cmp.Or(l.Quickest, took), took), 1)
 	if l.Answers++; l.Answers%epoch == 0 {
 		l.Slowest, l.Cut, k.epochSlowest = k.epochSlowest, 0, 0

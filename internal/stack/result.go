@@ -26,6 +26,8 @@ type Result struct {
 	Body  body.Kind // of Resp; Untouchable if there is none
 	// Substitute is set if a fallback answered in the host's place.
 	Substitute Substitute
+	// TimedOut says that the attempt got no answer in time, whether or not Class blames the host for that.
+	TimedOut bool
 	// HostDown says that the call was refused because its host has stopped answering.
 	HostDown bool
 	// MayHaveArrived is false only if the host certainly did not get the request.
@@ -48,6 +50,31 @@ type Result struct {
 	Took   time.Duration // from the end of its upload
 	Upload *body.Upload  // nil unless the upload was tracked
 }
+
+// Verdict is what an attempt, or the end of its body, says of the host or endpoint that it went to.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Unclear Verdict = iota // such as a 429, or a call that its caller canceled
+	Good
+	Slow // only a layer that has a latency to compare with gives this verdict
+	Failed
+)
+
+// VerdictOf returns the verdict on a result of the given class.
+func VerdictOf(class transport.Class) Verdict {
+	switch {
+	case class == transport.Success:
+		return Good
+	case Blames(class):
+		return Failed
+	}
+	return Unclear
+}
+
+// Sent returns when the attempt was sent, or when its upload ended.
+func (r *Result) Sent() mono.Time { return r.Ended.Add(-r.Took) }
 
 // Substitute is a kind of answer that is not the host's own.
 type Substitute uint8

@@ -12,6 +12,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -55,6 +56,7 @@ func (w *wire) send(a Attempt) (r Result) {
 		w.exchange(&a, req, began, &r)
 	}
 	r.Class = w.judge(&a, &r)
+	r.TimedOut = r.Err != nil && (neterr.IsTimeout(r.Err) || Expired(a.Original.Context()))
 	return r
 }
 
