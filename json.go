@@ -86,6 +86,10 @@ func plain(v reflect.Value, automatic map[any]string) any {
 			items[i] = plain(v.Index(i), automatic)
 		}
 		return items
+	case reflect.Map:
+		if v.IsNil() {
+			return struct{}{}
+		}
 	}
 	return v.Interface()
 }

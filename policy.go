@@ -2,6 +2,7 @@ package resilienthttp
 
 import (
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -108,6 +109,7 @@ func (p *Policy) clone() Policy {
 	c := *p
 	c.Limiter.Windows = slices.Clone(p.Limiter.Windows)
 	c.Balance.Endpoints, c.Balance.Backup = slices.Clone(p.Balance.Endpoints), slices.Clone(p.Balance.Backup)
+	c.Balance.Weights = maps.Clone(p.Balance.Weights)
 	return c
 }
 

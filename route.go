@@ -2,6 +2,7 @@ package resilienthttp
 
 import (
 	"context"
+	"maps"
 	"math"
 	"net/http"
 	"reflect"
@@ -14,6 +15,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/bulkhead"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/limiter"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // plan is a host's rule, compiled over its service. A reload replaces it whole.
@@ -57,7 +59,9 @@ func (l *limits) limitsSlots() bool { return !l.room.Disabled && l.room != onlyC
 
 // adopt puts s under the rule of a host. Calls in flight end under the policy that
 // they began with. All state stays, but for that of a route which is gone.
-func (t *Transport) adopt(s *service, host *rule) {
+//
+// It returns the changes of a breaker's state that this has made, to be reported under no lock.
+func (t *Transport) adopt(s *service, host *rule) (changes []transport.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := &host.policy
@@ -68,6 +72,7 @@ func (t *Transport) adopt(s *service, host *rule) {
 	s.retry.Configure(p.Retry)
 	r.limits[0].configure()
 	r.chain = t.compile(s, r)
+	changes = s.retarget(r)
 
 	before := s.routes
 	if s.mode != breaker.ForcedOpen { // or calls that wait at a removed route's breaker would not hear of its release
@@ -76,11 +81,28 @@ func (t *Transport) adopt(s *service, host *rule) {
 	for key, state := range before {
 		if rule := host.routes.all.Covering(state.pattern); rule != nil && rule.route.Key() == key { // calls may be waiting at its limits
 			s.keep(key, state)
-			t.routeOf(s, r.plan, rule)
+			changes = append(changes, state.retarget(t.routeOf(s, r.plan, rule))...)
 		}
 	}
 	s.Named.Store(host.exact())
 	s.plan.Store(r.plan)
+	return changes
+}
+
+// retarget notes where the calls of r go. If a reload has changed that, it closes
+// the breaker of r, since failures at the old endpoints say nothing of the new ones.
+func (s *scope) retarget(r *route) (changes []transport.Event) {
+	if s.target != nil && !sameEndpoints(*s.target, r.policy.Balance) {
+		if from, to := r.breaker.Reset(); from != to {
+			changes = append(changes, transport.Event{Kind: transport.KindBreaker, From: from, To: to, Rule: transport.Rule{Name: transport.RuleNewEndpoints}})
+		}
+	}
+	s.target = &r.policy.Balance
+	return changes
+}
+
+func sameEndpoints(a, b balance.Config) bool {
+	return slices.Equal(a.Endpoints, b.Endpoints) && slices.Equal(a.Backup, b.Backup) && maps.Equal(a.Weights, b.Weights) && a.Spread == b.Spread
 }
 
 func (s *service) keep(key string, state *scope) {
@@ -110,12 +132,15 @@ func (t *Transport) match(s *service, req *http.Request) *route {
 }
 
 // successor is for a request that has passed the queues of old. If a reload has
-// since given it a limit that old lacks, successor returns its present chain, and otherwise nil.
+// since given it other endpoints or a limit that old lacks, successor returns its present chain, and otherwise nil.
 func (t *Transport) successor(s *service, old *route, req *http.Request) *stack.Route {
 	if s.plan.Load() == old.plan {
 		return nil
 	}
 	present := t.match(s, req)
+	if !sameEndpoints(present.policy.Balance, old.policy.Balance) {
+		return present.chain
+	}
 	for _, l := range present.limits {
 		passed := limits{room: onlyCounts}
 		if i := slices.IndexFunc(old.limits, func(o limits) bool { return o.scope == l.scope }); i >= 0 {
@@ -153,7 +178,7 @@ func (t *Transport) configureRoute(s *service, current *plan, rule *rule) *route
 	key := rule.route.Key()
 	if s.routes[key] == nil {
 		s.keep(key, t.newScope())
-		s.routes[key].pattern = rule.route
+		s.routes[key].pattern, s.routes[key].target = rule.route, &rule.policy.Balance
 	}
 	p, h, own := &rule.policy, &current.policy, s.routes[key]
 	r := &route{rule: rule, plan: current, breaker: s.breaker, balance: s.balance}
@@ -163,7 +188,9 @@ func (t *Transport) configureRoute(s *service, current *plan, rule *rule) *route
 	if p.Breaker != h.Breaker {
 		r.breaker = own.breaker
 	}
-	if !reflect.DeepEqual(p.Balance, h.Balance) {
+	if sameEndpoints(p.Balance, h.Balance) {
+		own.balance.Configure(balance.Config{}, t.base) // it may have had endpoints before a reload
+	} else {
 		r.balance = own.balance
 		r.balance.Configure(p.Balance, t.base)
 	}

@@ -47,6 +47,7 @@ type scope struct {
 	limiter  stack.Limiter[limiter.Config]
 	bulkhead stack.Bulkhead[bulkhead.Config, bulkhead.Stats]
 	balance  stack.Balancer[balance.Config]
+	target   *balance.Config // where its calls went under the latest policy
 }
 
 // newService runs under the host table's lock, so it may report nothing.

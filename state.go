@@ -3,6 +3,7 @@ package resilienthttp
 import (
 	"cmp"
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/resilienthttp/resilienthttp/degrade"
@@ -116,10 +117,21 @@ func (s *service) routeStates() (states []RouteState) {
 	return states
 }
 
+// endpoints returns those of the host, and then those of the routes that have their own.
+func (s *service) endpoints() []transport.EndpointStatus {
+	all := s.balance.Status(s.Name)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, key := range slices.Sorted(maps.Keys(s.routes)) {
+		all = append(all, s.routes[key].balance.Status(s.Name)...)
+	}
+	return all
+}
+
 func statusOf(e *host) transport.HostStatus {
 	h := e.Value
 	s := transport.HostStatus{Host: h.Name, Named: h.Named.Load(), Latency: h.Evidence.Host().Latency, InFlight: e.Users()}
-	s.Endpoints = h.balance.Status(h.Name)
+	s.Endpoints = h.endpoints()
 	s.Breaker, s.NextProbe, s.BreakerRule = h.breaker.Status()
 	if !h.policy().Bulkhead.Disabled {
 		load := h.bulkhead.Stats()

@@ -3,8 +3,7 @@
 // themselves, and sends no health checks.
 //
 // It never resends a request. Failover is an ordinary retry, so the rules for
-// writes hold; resilienthttp.New also keeps a retry away from the endpoints that
-// its call has tried.
+// writes hold. A retry keeps away from the endpoints that its call has tried.
 package balance
 
 import (
@@ -22,10 +21,9 @@ type Transport struct{ decorator }
 // New returns a Transport around next, or around a tuned clone of
 // http.DefaultTransport if next is nil. It panics if the edited Config is not valid.
 func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
-	t, s, cfg := new(Transport), new(state), config.Build(DefaultConfig(), edits)
-	next = stack.Base(stack.Over(next))
-	s.Configure(cfg, next)
+	t, s, cfg := new(Transport), newState(), config.Build(DefaultConfig(), edits)
 	stack.Decorate(t, next, stack.RankBalance, func(ch *stack.Chain) { s.Join(cfg, ch) })
+	s.Configure(cfg, stack.Base(t.decorator))
 	return t
 }
 

@@ -222,7 +222,7 @@ func TestBadEndpointFailsAtConstruction(t *testing.T) {
 		"": "must begin with", "10.0.0.1:8080": "must begin with", "ftp://a": "must begin with",
 		"http://": "one host", "http://a:0": "port from 1", "http://a:70000": "port from 1", "http://a,b": "one host",
 		"http://a:x": "invalid port", "http://a b": "invalid character", "http://ann:secret@a": "no user name",
-		"http://a/v1": "no path", "http://a?x=1": "no path", "http://a#x": "no path", "http://2001:db8::1": "one host",
+		"http://a/v1,http://b": "one URL", "http://a?x=1": "no query", "http://a#x": "no query", "http://2001:db8::1": "one host",
 	} {
 		err := resilienthttp.Validate(resilienthttp.WithHost("catalog", func(p *resilienthttp.Policy) { p.Balance.Backup = []string{"http://a", text} }))
 		require.ErrorContains(t, err, reason, text)

@@ -8,7 +8,7 @@ import (
 
 // awaitBody arranges to hear how the body of a good answer ends. It reports true if the
 // verdict must wait for that, because the endpoint's bodies have lately failed.
-func (g *group) awaitBody(t ticket, c stack.Call, r *stack.Result) bool {
+func (s *state) awaitBody(t ticket, c stack.Call, r *stack.Result) bool {
 	if !t.endpoint.doubt.Holds() {
 		c.Audit(r, t.endpoint)
 		return false
@@ -27,11 +27,11 @@ func (e *endpoint) BodyEnded(body *stack.Tail, class transport.Class) {
 func (t ticket) audit(body *stack.Tail, class transport.Class) {
 	e, s, v := t.endpoint, t.endpoint.source.state, stack.VerdictOf(class)
 	e.doubt.Add(class)
-	var change transport.Reason
 	s.mu.Lock()
-	if s.current != nil {
-		change = s.current.record(t, v, mono.Now())
+	if v == stack.Failed {
+		e.failures++
 	}
+	change := s.record(t, v, mono.Now())
 	s.mu.Unlock()
 	e.note(body.Service, body.Original, change)
 }

@@ -1,12 +1,15 @@
 package balance
 
 import (
+	"cmp"
+	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // An endpoint rests for shortestRest, and twice as long each time that it fails
@@ -16,27 +19,59 @@ const (
 	longestRest  = 10 * time.Second
 )
 
-// endpoint is where an attempt goes. All but its first three fields are guarded by the state's lock.
+// endpoint is where an attempt goes. The state's lock guards all but the first group of fields.
 type endpoint struct {
 	source *source
 	pin    dial.Pin
+	seed   uint64 // for affinity
 	doubt  stack.Doubt
+	bodies openBodies
+
+	weight float64
+	bit    stack.Endpoints
 
 	inFlight  int       // attempts that await their headers
 	lastPick  int       // the number of its latest attempt, among those of the host
 	answerDue mono.Time // by when some attempt in flight should have been answered; zero if unknown
 
-	// latency is that of its latest good answer, by kind of request. A host has a bounded number of kinds.
-	latency    map[*evidence.Kind]time.Duration
-	lastResult mono.Time // when it last had a result that counted, good or bad
-	goodSent   mono.Time // when the newest attempt that had a good answer was sent
-	streak     int       // the failure streak: slow or failed results in a row
-	badShare   float64   // the failure rate, slow results included, as a moving average over about 32
+	// These are totals, for metrics.
+	attempts, failures, answers int
+	answerTime                  time.Duration
+
+	kinds      map[*evidence.Kind]kindRecord // a host has a bounded number of kinds
+	lastResult mono.Time                     // when it last had a result that counted, good or bad
+	goodSent   mono.Time                     // when the newest attempt that had a good answer was sent
+	streak     int                           // the failure streak: slow or failed results in a row
+	badShare   float64                       // the failure rate, slow results included, as a moving average over about 32
 
 	hung    bool // its latest attempt to end took all the time that its call had
 	resting bool
 	rest    time.Duration // the length of its latest rest
 	restEnd mono.Time
+}
+
+// kindRecord is how an endpoint has lately answered one kind of request.
+type kindRecord struct {
+	latency  time.Duration // of its latest good answer
+	refusals int           // failures and error statuses since then
+	refused  mono.Time     // when the latest of those came
+}
+
+// openBodies counts the response bodies that an endpoint is still sending.
+type openBodies struct{ atomic.Int32 }
+
+// BodyEnded implements stack.Hook.
+func (b *openBodies) BodyEnded(*stack.Tail, transport.Class) { b.Add(-1) }
+
+// load returns how many requests e is working on.
+func (e *endpoint) load() int { return e.inFlight + int(e.bodies.Load()) }
+
+// name returns how e is shown: as its address, its listed URL, or the name of the host.
+func (e *endpoint) name(host string) string {
+	if from := e.source; from.host != "" {
+		host = from.scheme + "://" + from.host + from.rawPrefix
+	}
+	return cmp.Or(e.pin.Addr, host)
 }
 
 // IsEndpoint implements stack.Source.
@@ -66,4 +101,5 @@ func (e *endpoint) startRest(now mono.Time, escalate bool) {
 	e.rest = min(max(2*e.rest, shortestRest), longestRest)
 	e.resting, e.restEnd = true, now.Add(e.rest)
 	e.source.lookup.stale = true
+	e.source.state.listResting()
 }

@@ -5,6 +5,8 @@ import (
 	"math"
 	"net/http"
 
+	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -20,27 +22,54 @@ const (
 )
 
 // finish tells an endpoint the result of its attempt, and reports whether the call has another to try.
-func (g *group) finish(t ticket, a *stack.Attempt, r *stack.Result) (untried bool) {
+func (s *state) finish(t ticket, a *stack.Attempt, r *stack.Result) (untried bool) {
 	now := r.Ended
 	if now == 0 {
 		now = mono.Now()
 	}
-	g.mu.Lock()
+	s.mu.Lock()
 	e := t.endpoint
 	e.inFlight--
 	e.hung = r.Resp == nil && now >= a.Deadline
 	if e.inFlight == 0 || r.Resp != nil {
 		e.answerDue = 0
 	}
-	v := g.judge(t, a, r, now)
+	e.count(a, r, now)
+	v := s.judge(t, a, r, now)
 	var change transport.Reason
-	if v != stack.Good || !g.awaitBody(t, a.Call, r) {
-		change = g.record(t, v, now)
+	if v != stack.Good || !s.awaitBody(t, a.Call, r) {
+		change = s.record(t, v, now)
 	}
-	untried = r.Class != transport.Success && g.hasUntried(a.Tried)
-	g.mu.Unlock()
+	if r.Body == body.Ordinary || r.Body == body.Stream {
+		e.bodies.Add(1)
+		a.Watch(r).OnEnd(&e.bodies)
+	}
+	untried = r.Class != transport.Success && s.hasUntried(a.Tried)
+	s.mu.Unlock()
 	e.note(a.Service, a.Original, change)
 	return untried
+}
+
+// count adds a result to the totals of e, and to its record for that kind of request.
+func (e *endpoint) count(a *stack.Attempt, r *stack.Result, now mono.Time) {
+	failed := stack.Blames(r.Class) || r.Class == transport.Throttled
+	e.attempts += int(r.Sends)
+	if failed {
+		e.failures++
+	} else if r.Resp != nil {
+		e.answers, e.answerTime = e.answers+1, e.answerTime+r.Took
+	}
+	if e.kinds == nil {
+		e.kinds = map[*evidence.Kind]kindRecord{}
+	}
+	switch {
+	case failed, r.Status() >= http.StatusBadRequest: // its latency is not kept, since that would make the peers look slow
+		k := e.kinds[a.Kind]
+		k.refusals, k.refused = k.refusals+1, now
+		e.kinds[a.Kind] = k
+	case r.Resp != nil:
+		e.kinds[a.Kind] = kindRecord{latency: r.Took}
+	}
 }
 
 func (e *endpoint) note(service *stack.Service, req *http.Request, change transport.Reason) {
@@ -49,25 +78,22 @@ func (e *endpoint) note(service *stack.Service, req *http.Request, change transp
 	}
 }
 
-// judge records the latency of an attempt, and returns the verdict on it. An attempt is slow
+// judge returns the verdict on an attempt. An attempt is slow
 // only in comparison with the peer that answered last: 70 ms against that peer's 10 ms, say.
-func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time) stack.Verdict {
+func (s *state) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time) stack.Verdict {
 	e, answered := t.endpoint, r.Class == transport.Success
 	if stack.Blames(r.Class) {
 		return stack.Failed
 	}
-	if answered && a.Kind != nil && r.Status() < http.StatusBadRequest { // quick 4xx refusals would make the peers look slow
-		e.latency[a.Kind] = r.Took
-	}
-	peer := g.answering[0]
+	peer := s.answering[0]
 	if peer == e {
-		peer = g.answering[1]
+		peer = s.answering[1]
 	}
-	if peer != nil && peer.source.backup == e.source.backup {
-		if usual := peer.latency[a.Kind]; usual > 0 && r.Took > clearlySlower(usual) {
+	if peer != nil && a.Kind != nil && peer.source.backup == e.source.backup {
+		if usual := peer.kinds[a.Kind].latency; usual > 0 && r.Took > clearlySlower(usual) {
 			// If the peer has stalled or its latency is old, all endpoints may have slowed down together.
 			peerUnknown := peer.stalled(now) || peer.lastResult < min(t.began, e.lastResult)
-			if peerUnknown || answered && !e.resting && !g.canSpare(e, now) {
+			if peerUnknown || answered && !e.resting && !s.canSpare(e, now) {
 				return stack.Unclear
 			}
 			return stack.Slow
@@ -81,9 +107,9 @@ func (g *group) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time
 
 // canSpare reports whether most of e's peers are taking calls, so that e may rest for being
 // slow. If two busy endpoints of three rested, the third would soon be far slower than they were.
-func (g *group) canSpare(e *endpoint, now mono.Time) bool {
+func (s *state) canSpare(e *endpoint, now mono.Time) bool {
 	majority := 0
-	for _, peer := range g.endpoints {
+	for _, peer := range s.endpoints {
 		switch {
 		case peer == e, peer.source.backup != e.source.backup:
 		case peer.resting, peer.stalled(now):
@@ -97,7 +123,7 @@ func (g *group) canSpare(e *endpoint, now mono.Time) bool {
 
 // record is the one place where an endpoint's health changes. It returns the
 // reason for an event if the endpoint has begun or ended a rest.
-func (g *group) record(t ticket, v stack.Verdict, now mono.Time) (change transport.Reason) {
+func (s *state) record(t ticket, v stack.Verdict, now mono.Time) (change transport.Reason) {
 	e := t.endpoint
 	switch {
 	case e.resting && !t.probe: // the attempt was sent before the rest began
@@ -105,11 +131,12 @@ func (g *group) record(t ticket, v stack.Verdict, now mono.Time) (change transpo
 	case v == stack.Good:
 		e.streak, e.badShare = 0, e.badShare-e.badShare/32
 		e.goodSent, e.lastResult = max(e.goodSent, t.began), now
-		if g.answering[0] != e {
-			g.answering = [2]*endpoint{e, g.answering[0]}
+		if s.answering[0] != e {
+			s.answering = [2]*endpoint{e, s.answering[0]}
 		}
 		if e.resting {
 			e.resting, e.restEnd = false, now
+			s.listResting()
 			return transport.ReasonResumed
 		}
 		return ""
@@ -121,7 +148,7 @@ func (g *group) record(t ticket, v stack.Verdict, now mono.Time) (change transpo
 	}
 	// A failed probe doubles the rest only if some endpoint has answered a request sent since e's
 	// last result. While none answers, rests stay short, so that all return soon after an outage.
-	hostAnswers := cmp.Or(g.answering[0], e).goodSent > e.lastResult
+	hostAnswers := cmp.Or(s.answering[0], e).goodSent > e.lastResult
 	e.badShare += (1 - e.badShare) / 32
 	if t.began < e.goodSent { // the endpoint has answered a newer request since
 		return ""
@@ -130,7 +157,7 @@ func (g *group) record(t ticket, v stack.Verdict, now mono.Time) (change transpo
 	switch {
 	case e.resting:
 		e.startRest(now, hostAnswers)
-	case g.standsOut(e, v):
+	case s.standsOut(e, v):
 		e.startRest(now, true)
 		if v == stack.Slow {
 			return transport.ReasonSlow
@@ -142,10 +169,10 @@ func (g *group) record(t ticket, v stack.Verdict, now mono.Time) (change transpo
 
 // standsOut reports whether e does so much worse than its peers that it should
 // rest. The last endpoint that is not resting never stands out.
-func (g *group) standsOut(e *endpoint, v stack.Verdict) bool {
+func (s *state) standsOut(e *endpoint, v stack.Verdict) bool {
 	var badShares, peers float64
 	var wellPeer, wellOther bool // an endpoint is not resting: in e's tier, and in the other
-	for _, other := range g.endpoints {
+	for _, other := range s.endpoints {
 		switch {
 		case other == e:
 		case other.source.backup == e.source.backup:

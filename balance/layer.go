@@ -3,74 +3,93 @@ package balance
 import (
 	"net/http"
 	"net/url"
+	"strings"
+	"sync"
 
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 )
 
-func init() { stack.Provide(func() stack.Balancer[Config] { return new(state) }) }
-
-// Configure makes the endpoints those of cfg, which must be valid. Any that were there before keep their health.
-func (s *state) Configure(cfg Config, base http.RoundTripper) {
-	var resolver dial.Resolver
-	if cfg.Spread {
-		resolver = stack.ResolverOf(base)
-	}
-	s.configure(cfg, resolver)
-}
-
-func (s *state) Join(_ Config, ch *stack.Chain) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.current != nil {
-		ch.AddAttempt(stack.AtBalance, s.current.layer)
+// Join adds the layer that sends each attempt to an endpoint.
+func (s *state) Join(cfg Config, ch *stack.Chain) {
+	if len(cfg.Endpoints)+len(cfg.Backup) > 0 || cfg.Spread {
+		ch.AddAttempt(stack.AtBalance, (&layer{s, cfg, ch.Base}).around)
 	}
 }
 
-func (g *group) layer(next stack.Sender) stack.Sender {
+type layer struct {
+	*state
+	cfg  Config
+	base http.RoundTripper
+}
+
+func (l *layer) around(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) (r stack.Result) {
-		if g.resolver != nil {
-			g.resolve(&a)
+		if l.cfg.Spread {
+			l.resolve(&a)
 		}
-		t, logical := g.pick(&a), a.Req
-		a.Req, a.Tried = t.endpoint.direct(logical), a.Tried|t.bit
+		t, ok := l.pick(&a, l.keyOf(a.Req))
+		if !ok { // a reload has taken the endpoints away
+			return next(a)
+		}
+		defer func() { r.Tried, r.Untried = a.Tried, l.finish(t, &a, &r) }() // r is zero after a panic
+		e, logical := t.endpoint, a.Req
+		a.Tried |= t.bit
+		a.Req = l.direct(e, logical)
 		if a.Followed() {
-			a.Endpoint = t.endpoint.name(a.Service.Name)
+			a.Endpoint = e.name(a.Service.Name)
 		}
-		defer func() { r.Tried, r.Untried = a.Tried, g.finish(t, &a, &r) }() // r is zero after a panic
 		r = next(a)
-		r.From = t.endpoint
-		if r.Resp != nil && r.Resp.Request != a.Original { // a transport underneath has made a copy
+		r.From = e
+		if r.Resp == nil {
+			return r
+		}
+		if r.Resp.Request != a.Original { // a transport underneath has made a copy
 			r.Resp.Request = new(*r.Resp.Request)
 			r.Resp.Request.URL, r.Resp.Request.Host = logical.URL, logical.Host
+		}
+		if e.source.host != "" {
+			renamer{&e.source.location, logical}.rename(r.Resp)
 		}
 		return r
 	}
 }
 
+// keyOf returns the hash of the affinity key of req, or 0 if it has none.
+func (l *layer) keyOf(req *http.Request) uint64 {
+	if l.cfg.Affinity == nil {
+		return 0
+	}
+	if key := l.cfg.Affinity(req); key != "" {
+		return stableHash(key)
+	}
+	return 0
+}
+
 // direct returns req as it is sent to e.
-func (e *endpoint) direct(req *http.Request) *http.Request {
+func (l *layer) direct(e *endpoint, req *http.Request) *http.Request {
 	if e.pin.Addr != "" {
 		req = req.WithContext(dial.WithPin(req.Context(), e.pin))
 	}
-	return e.source.direct(req)
+	from := e.source
+	sent := from.direct(req)
+	if from.scheme == "http" && sent.Host != from.host && from.proxy.carries(l.base, sent) {
+		// net/http would ask the proxy for the name in the Host header. It sends an Opaque URL as it is.
+		sent.URL.Opaque = "//" + from.host + (&url.URL{Path: sent.URL.Path, RawPath: sent.URL.RawPath}).RequestURI()
+	}
+	return sent
 }
 
-func (l location) direct(req *http.Request) *http.Request {
-	if l.host == "" {
-		return req
-	}
-	sent := &struct { // one allocation for both
-		http.Request
-		url url.URL
-	}{*req, *req.URL}
-	sent.URL, sent.url.Scheme, sent.url.Host = &sent.url, l.scheme, l.host
-	switch {
-	case req.Host != "" && req.Host != req.URL.Host: // the caller's own choice
-	case l.isIP:
-		sent.Host = req.URL.Host
-	default:
-		sent.Host = l.host
-	}
-	return &sent.Request
+// forwardProxy is whether requests for one location go through an HTTP proxy.
+type forwardProxy struct {
+	asked sync.Once // so that a Proxy function which takes its proxies in turn is not put out of step
+	used  bool
+}
+
+func (p *forwardProxy) carries(base http.RoundTripper, req *http.Request) bool {
+	p.asked.Do(func() {
+		proxy := stack.ProxyFor(base, req)
+		p.used = proxy != nil && !strings.HasPrefix(proxy.Scheme, "socks")
+	})
+	return p.used
 }

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/balance"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
-	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -58,23 +58,57 @@ func TestNamesAreResolvedAgainLazily(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		base := &pinning{addrs: []string{"a", "b"}}
 		rt := balance.New(base, func(c *balance.Config) { c.Spread = true })
-		used := func() map[string]bool {
+		used := func(pause, mostWait time.Duration) map[string]bool {
+			time.Sleep(pause)
 			seen := map[string]bool{}
 			for range 60 {
-				got := stub.Get(t.Context(), rt, stub.URL)
-				assert.Zero(t, got.Took, "no call waits for a lookup")
+				got := stub.GetWithin(time.Minute, rt, stub.URL)
+				assert.LessOrEqual(t, got.Took, mostWait)
 				seen[got.Content] = true
 			}
-			time.Sleep(time.Hour)
 			return seen
 		}
-		assert.Equal(t, map[string]bool{"a": true, "b": true}, used())
+		assert.Equal(t, map[string]bool{"a": true, "b": true}, used(0, 0))
+		time.Sleep(11 * time.Second)
 		assert.Equal(t, 1, base.set(), "an idle client looks nothing up")
-		assert.Equal(t, map[string]bool{"a": true, "b": true}, used(), "during a failing lookup")
-		assert.Equal(t, map[string]bool{"a": true, "b": true}, used(), "after it")
+		assert.Equal(t, map[string]bool{"a": true, "b": true}, used(0, 0), "during a failing lookup")
+		assert.Equal(t, map[string]bool{"a": true, "b": true}, used(time.Hour, 20*time.Second), "after one")
 		base.set("b", "c")
-		used()
-		assert.Equal(t, map[string]bool{"b": true, "c": true}, used())
+		assert.Equal(t, map[string]bool{"b": true, "c": true}, used(time.Hour, 0), "no request goes by an old list")
+	})
+}
+
+func TestCallThatCannotWaitForALookupGoesToTheNameAndNotToAnOldAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := &pinning{addrs: []string{"a", "b"}}
+		rt := balance.New(base, func(c *balance.Config) { c.Spread = true })
+		stub.Get(t.Context(), rt, stub.URL)
+		base.set()
+		time.Sleep(time.Hour)
+		got := stub.GetWithin(2*time.Second, rt, stub.URL)
+		assert.Equal(t, []any{200, "", time.Second}, []any{got.Status, got.Content, got.Took})
+		time.Sleep(time.Minute) // for the lookup to fail
+	})
+}
+
+// slowPinning takes 100 ms for a lookup.
+type slowPinning struct{ pinning }
+
+func (p *slowPinning) Pins(req *http.Request) ([]dial.Pin, error) {
+	time.Sleep(100 * ms)
+	return p.pinning.Pins(req)
+}
+
+func TestReloadDuringALookupKeepsItsAddresses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		spread := resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Balance.Spread = true })
+		rt := resilienthttp.New(&slowPinning{pinning{addrs: []string{"a", "b"}}}, spread)
+		time.AfterFunc(50*ms, func() { assert.NoError(t, rt.Reload(spread)) })
+		seen := map[string]int{}
+		for range 20 {
+			seen[stub.Get(t.Context(), rt, stub.URL).Content]++
+		}
+		assert.InDeltaMapValues(t, map[string]int{"a": 10, "b": 10}, seen, 1)
 	})
 }
 
@@ -103,54 +137,48 @@ func TestWaitForSeveralNamesIsOneShortWait(t *testing.T) {
 	})
 }
 
-func over(state stack.Balancer[balance.Config], cfg balance.Config, base http.RoundTripper) http.RoundTripper {
-	ch := &stack.Chain{Base: base, Classify: transport.Classify}
-	state.Configure(cfg, base)
-	state.Join(cfg, ch)
-	return stack.NewRoute(new(stack.Service), ch)
+// shown returns the endpoints of a client's first host, with their states.
+func shown(rt *resilienthttp.Transport) (all []string) {
+	for _, e := range rt.Hosts()[0].Endpoints {
+		all = append(all, e.Endpoint+map[bool]string{true: " resting"}[e.Resting]+map[bool]string{true: " backup"}[e.Backup])
+	}
+	return all
 }
 
-func TestHealthOutlastsAConfig(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		state := stack.NewLayer[stack.Balancer[balance.Config]]()
-		base := stub.Func(func(req *http.Request) (*http.Response, error) {
-			return stub.Status(map[bool]int{true: 503, false: 200}[req.URL.Host == "a"])(req)
-		})
-		route := over(state, balance.Config{Endpoints: []string{"http://a", "http://b"}}, base)
-		for range 60 {
-			stub.Get(t.Context(), route, stub.URL)
-		}
-		state.Configure(balance.Config{Endpoints: []string{"http://c", "http://a", "http://A/"}}, base)
-		assert.Equal(t, []transport.EndpointStatus{{Endpoint: "http://c"}, {Endpoint: "http://a", Resting: true}}, state.Status(""))
+func balanced(cfg balance.Config) resilienthttp.Option {
+	return resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Balance = cfg })
+}
+
+func TestHealthOutlastsAReload(t *testing.T) {
+	withSome(t, "of an endpoint that stays", "ab", "", func(t *testing.T, f *fleet) {
+		f.putToRest(f.a, down)
+		require.NoError(t, f.Reload(balanced(balance.Config{Endpoints: []string{"http://c", "http://a", "http://A/", "http://a:80"}})))
+		assert.Equal(t, []string{"http://c", "http://a resting"}, shown(f.Transport))
+	})
+	withSome(t, "but an endpoint can become a backup", "a", "b", func(t *testing.T, f *fleet) {
+		require.NoError(t, f.Reload(balanced(balance.Config{Endpoints: urls("b"), Backup: urls("a")})))
+		assert.Equal(t, []string{"http://b", "http://a backup"}, shown(f.Transport))
 	})
 }
 
 func TestHealthOutlastsALookup(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		state := stack.NewLayer[stack.Balancer[balance.Config]]()
 		base := &pinning{addrs: []string{"a", "dead"}}
 		cfg := balance.Config{Spread: true, Endpoints: []string{"http://a.test"}}
-		route := over(state, cfg, base)
+		rt := resilienthttp.New(base, balanced(cfg))
 		for range 60 {
-			stub.Get(t.Context(), route, stub.URL)
+			stub.Get(t.Context(), rt, stub.URL)
 		}
 		time.Sleep(2 * time.Second)
-		stub.Do(route, stub.Request(t.Context(), "POST", stub.URL, ""))
+		stub.Do(rt, stub.Request(t.Context(), "POST", stub.URL, ""))
 		synctest.Wait()
 		assert.Equal(t, 2, base.set())
-		assert.Equal(t, []transport.EndpointStatus{{Endpoint: "a"}, {Endpoint: "dead", Resting: true}}, state.Status(""))
+		assert.Equal(t, []string{"a", "dead resting"}, shown(rt))
 
 		cfg.Spread = false
-		state.Configure(cfg, base)
-		assert.Equal(t, []transport.EndpointStatus{{Endpoint: "http://a.test"}}, state.Status(""), "the addresses go with Spread")
+		require.NoError(t, rt.Reload(balanced(cfg)))
+		assert.Equal(t, []string{"http://a.test"}, shown(rt), "the addresses go with Spread")
 	})
-}
-
-func TestEndpointCanBecomeABackup(t *testing.T) {
-	state := stack.NewLayer[stack.Balancer[balance.Config]]()
-	state.Configure(balance.Config{Endpoints: urls("a"), Backup: urls("b")}, well)
-	state.Configure(balance.Config{Endpoints: urls("b"), Backup: urls("a")}, well)
-	assert.Equal(t, []transport.EndpointStatus{{Endpoint: "http://b"}, {Endpoint: "http://a", Backup: true}}, state.Status(""))
 }
 
 func TestBackupIsLookedUpAloneAndNotWaitedFor(t *testing.T) {

@@ -2,33 +2,35 @@ package balance
 
 import (
 	"cmp"
+	"maps"
+	"math/rand/v2"
+	"net/http"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/dial"
-	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // state is one host's endpoints and their health, and the package's [stack.Balancer].
+// Each attempt goes by the endpoints of the latest Config, whenever its call began.
 type state struct {
-	mu      sync.Mutex // guards every group, source and endpoint of the host
-	picks   int        // attempts so far
-	current *group     // nil if the host is not balanced
-}
-
-// group is the endpoints under one Config.
-type group struct {
-	*state
+	mu       sync.Mutex    // guards every source and endpoint too
 	resolver dial.Resolver // nil unless names are spread
-	sources  []*source
+	sources  []*source     // none if the host is not balanced
+	weighted bool          // some source has been given a weight above 0
 
-	endpoints  []*endpoint  // of all sources
-	candidates []int        // room for pick, so that it does not allocate
-	answering  [2]*endpoint // the last two different endpoints that gave a good answer, the latest first
-	lastRead   mono.Time    // when a request last came that is safe to probe with
+	// These leave out the endpoints that are drained.
+	endpoints       []*endpoint // by weight
+	resting         []*endpoint // backups last
+	primary, backup pool
+
+	picks     int          // attempts so far
+	point     float64      // of the latest draw
+	answering [2]*endpoint // the last two different endpoints that gave a good answer, the latest first
+	lastRead  mono.Time    // when a request last came that is safe to probe with
 }
 
 // source is one listed URL, with an endpoint for each address that it is spread over, or else just one.
@@ -36,51 +38,77 @@ type source struct {
 	location
 	state     *state
 	backup    bool
+	weight    int
 	endpoints []*endpoint
 	lookup    lookup
+	proxy     forwardProxy
 }
 
-func (s *state) configure(cfg Config, resolver dial.Resolver) {
+func init() { stack.Provide(func() stack.Balancer[Config] { return newState() }) }
+
+func newState() *state { return &state{point: rand.Float64()} }
+
+// Configure makes the endpoints those of cfg, which must be valid. Any that were there before keep their health.
+func (s *state) Configure(cfg Config, base http.RoundTripper) {
+	var resolver dial.Resolver
+	if cfg.Spread {
+		resolver = stack.ResolverOf(base)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(cfg.Endpoints)+len(cfg.Backup) == 0 && resolver == nil {
-		s.current = nil
-		return
+	before, sameSpread := map[string]*source{}, (s.resolver == nil) == (resolver == nil)
+	for _, old := range s.sources {
+		before[old.id] = old
 	}
-	g := &group{state: s, resolver: resolver}
-	var before []*source
-	if s.current != nil && (s.current.resolver == nil) == (resolver == nil) {
-		before = s.current.sources
+	weights, listed := cfg.weights(), map[string]bool{}
+	s.sources, s.resolver = nil, resolver
+	s.weighted = slices.ContainsFunc(slices.Collect(maps.Values(weights)), func(weight int) bool { return weight > 0 })
+
+	primaries := cfg.Endpoints
+	if len(primaries) == 0 && (len(cfg.Backup) > 0 || resolver != nil) {
+		primaries = []string{""} // the request's own host
 	}
-	if len(cfg.Endpoints) == 0 {
-		g.add(location{}, false, before)
+	for i, text := range slices.Concat(primaries, cfg.Backup) {
+		l, _ := parse(text) // it has been validated, or gives the zero location
+		if listed[l.id] {
+			continue
+		}
+		listed[l.id] = true
+		from, backup := before[l.id], i >= len(primaries)
+		if from == nil || from.location != l || from.backup != backup || !sameSpread {
+			from = &source{location: l, state: s, backup: backup}
+			from.spreadOver(nil)
+		}
+		from.weight = 1
+		if weight, given := weights[l.id]; given {
+			from.weight = weight
+		}
+		s.sources = append(s.sources, from)
 	}
-	for i, text := range slices.Concat(cfg.Endpoints, cfg.Backup) {
-		l, _ := parse(text) // it has been validated
-		g.add(l, i >= len(cfg.Endpoints), before)
-	}
-	g.list()
-	s.current = g
+	s.list()
 }
 
-// add adds a source, unless it is listed twice. A source that is in before is reused, with its health.
-func (g *group) add(l location, backup bool, before []*source) {
-	if slices.ContainsFunc(g.sources, func(s *source) bool { return s.location == l }) {
-		return
+// list works out the endpoints and pools, after a change of the sources or their addresses.
+func (s *state) list() {
+	s.endpoints = nil
+	for _, from := range s.sources {
+		for _, e := range from.endpoints {
+			if e.weight = float64(from.weight); s.weighted {
+				e.weight /= float64(len(from.endpoints))
+			}
+			if e.weight > 0 {
+				e.bit, s.endpoints = stack.Endpoint(len(s.endpoints)), append(s.endpoints, e)
+			}
+		}
 	}
-	s := &source{location: l, state: g.state, backup: backup}
-	s.spreadOver(nil)
-	if i := slices.IndexFunc(before, func(s *source) bool { return s.location == l && s.backup == backup }); i >= 0 {
-		s = before[i]
-	}
-	g.sources = append(g.sources, s)
+	slices.SortStableFunc(s.endpoints, func(a, b *endpoint) int { return cmp.Compare(a.weight, b.weight) })
+	s.primary = newPool(s.endpoints, func(e *endpoint) bool { return !e.source.backup })
+	s.backup = newPool(s.endpoints, func(e *endpoint) bool { return e.source.backup })
+	s.listResting()
 }
 
-func (g *group) list() {
-	g.endpoints = nil
-	for _, s := range g.sources {
-		g.endpoints = append(g.endpoints, s.endpoints...)
-	}
+func (s *state) listResting() {
+	s.resting = slices.DeleteFunc(slices.Concat(s.primary.members, s.backup.members), func(e *endpoint) bool { return !e.resting })
 }
 
 // spreadOver gives s an endpoint for each pin. Requests in flight to one that is dropped end as usual.
@@ -91,30 +119,25 @@ func (s *source) spreadOver(pins []dial.Pin) {
 	before := s.endpoints
 	s.endpoints = make([]*endpoint, len(pins))
 	for i, pin := range pins {
-		s.endpoints[i] = &endpoint{source: s, pin: pin, latency: map[*evidence.Kind]time.Duration{}}
 		if j := slices.IndexFunc(before, func(e *endpoint) bool { return e.pin == pin }); j >= 0 {
 			s.endpoints[i] = before[j]
+		} else {
+			s.endpoints[i] = &endpoint{source: s, pin: pin, seed: stableHash(s.id + " " + pin.Addr)}
 		}
 	}
-}
-
-// name returns how e is shown: as its address, its listed URL, or the name of the host.
-func (e *endpoint) name(host string) string {
-	if e.source.host != "" {
-		host = e.source.scheme + "://" + e.source.host
-	}
-	return cmp.Or(e.pin.Addr, host)
 }
 
 // Status returns a snapshot of the endpoints of the host with the given name.
 func (s *state) Status(host string) (all []transport.EndpointStatus) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.current == nil {
-		return nil
-	}
-	for _, e := range s.current.endpoints {
-		all = append(all, transport.EndpointStatus{Endpoint: e.name(host), Backup: e.source.backup, Resting: e.resting, InFlight: e.inFlight})
+	for _, from := range s.sources {
+		for _, e := range from.endpoints {
+			all = append(all, transport.EndpointStatus{
+				Endpoint: e.name(host), Backup: from.backup, Drained: from.weight == 0, Resting: e.resting && from.weight > 0,
+				InFlight: e.inFlight, Attempts: e.attempts, Failures: e.failures, Answers: e.answers, AnswerTime: e.answerTime,
+			})
+		}
 	}
 	return all
 }

@@ -93,6 +93,18 @@ func (s *state) SetMode(mode Mode) (from, to transport.BreakerState) {
 	return from, s.state
 }
 
+// Reset forgets all failures, and returns the states before and after.
+func (s *state) Reset() (from, to transport.BreakerState) {
+	defer s.eachTenant(func(own *state) { own.Reset() })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if from = s.state; s.mode == Automatic {
+		s.reset()
+		s.settle()
+	}
+	return from, s.state
+}
+
 // Configure adopts cfg. A breaker that is not closed keeps its old numbers until it closes.
 func (s *state) Configure(cfg Config) {
 	defer s.eachTenant(func(own *state) { own.Configure(cfg) })

@@ -90,6 +90,16 @@ func (e entry) decode(v reflect.Value) {
 			v.Set(reflect.Append(v, reflect.Zero(v.Type().Elem())))
 			item.decode(v.Index(i))
 		}
+	case v.Kind() == reflect.Map:
+		v.SetZero()
+		e.each(func(key string) (string, error) { return key, nil }, func(e entry) {
+			if v.IsNil() {
+				v.Set(reflect.MakeMap(v.Type()))
+			}
+			value := reflect.New(v.Type().Elem()).Elem()
+			e.decode(value)
+			v.SetMapIndex(reflect.ValueOf(e.key), value)
+		})
 	case e.value.Kind != yaml.ScalarNode:
 		e.fail("must be a single value")
 	default:

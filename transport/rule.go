@@ -26,7 +26,8 @@ const (
 	RuleFailureRatio RuleName = "Breaker.FailureRatio" // Count failures in Span were too large a share
 	RuleProbeFailed  RuleName = "probe_failed"
 	RuleRecovered    RuleName = "recovered"
-	RuleOperator     RuleName = "operator" // SetBreaker or SetLevel
+	RuleNewEndpoints RuleName = "new_endpoints" // a reload has changed where the calls go
+	RuleOperator     RuleName = "operator"      // SetBreaker or SetLevel
 )
 
 // The rules of the bulkhead. Count is the limit.
@@ -55,6 +56,7 @@ var ruleWords = map[RuleName]string{
 	RuleFailureRatio:  "$failures in $span, over $name",
 	RuleProbeFailed:   "a probe failed",
 	RuleRecovered:     "the host answers again",
+	RuleNewEndpoints:  "a reload has changed the endpoints",
 	RuleOperator:      "set by an operator",
 	RuleMaxConcurrent: "$name is $count",
 	RuleMaxQueue:      "$name is $count",

@@ -60,7 +60,7 @@ type HostStatus struct {
 	// Latency is the recent time from sending to response headers, over
 	// successful attempts. It is 0 until there has been one.
 	Latency time.Duration
-	// Endpoints is empty unless the host is balanced.
+	// Endpoints is empty unless the host, or a route that has been called, is balanced.
 	Endpoints []EndpointStatus
 }
 
@@ -69,8 +69,14 @@ type EndpointStatus struct {
 	// Endpoint is a listed URL, an address and port that a name is spread over, or the host itself.
 	Endpoint string
 	Backup   bool
+	// Drained is true if its weight is 0.
+	Drained bool
 	// Resting is true while it is avoided, for having failed or been slow.
 	Resting bool
 	// InFlight attempts await their response headers.
 	InFlight int
+	// These are totals since it was listed. Attempts have ended. Failures are those that failed or were throttled, and
+	// response bodies that broke. Answers are the other responses, and AnswerTime the sum of their latencies.
+	Attempts, Failures, Answers int
+	AnswerTime                  time.Duration
 }

@@ -1,7 +1,9 @@
 package stack
 
 import (
+	"cmp"
 	"net/http"
+	"net/url"
 	"reflect"
 
 	"github.com/resilienthttp/resilienthttp/internal/conn"
@@ -70,10 +72,26 @@ func ResolverOf(rt http.RoundTripper) dial.Resolver {
 // pooled, so all callers share the identity that a connection has.
 func Opaque(rt http.RoundTripper) bool {
 	rt, embedded := bottom(rt)
-	plain, _ := rt.(*http.Transport)
-	if base, ok := rt.(*conn.Base); ok {
-		plain = base.Settings()
-	}
+	plain := settingsOf(rt)
 	// A user's Proxy function sees the context, and can return a proxy with each caller's own password.
 	return embedded || plain == nil || plain.Proxy != nil && !nethttp.IsOwnProxy(plain.Proxy)
+}
+
+// settingsOf returns the settings by which rt sends, or nil if it is neither net/http's transport nor our base.
+func settingsOf(rt http.RoundTripper) *http.Transport {
+	if base, ok := rt.(*conn.Base); ok {
+		return base.Settings()
+	}
+	plain, _ := rt.(*http.Transport)
+	return plain
+}
+
+// ProxyFor returns the proxy through which rt would send req, or nil. A transport
+// that cannot be looked into is taken to go by the environment, as net/http's default does.
+func ProxyFor(rt http.RoundTripper, req *http.Request) (proxy *url.URL) {
+	rt, _ = bottom(rt)
+	if plain := cmp.Or(settingsOf(rt), &http.Transport{Proxy: http.ProxyFromEnvironment}); plain.Proxy != nil {
+		proxy, _ = plain.Proxy(req) // the request itself will meet any error
+	}
+	return proxy
 }

@@ -36,10 +36,10 @@ func NewRoute(service *Service, ch *Chain) *Route {
 }
 
 // errReloaded sends a call back to the top of its chain; see [Call.TurnBack].
-var errReloaded = errors.New("resilienthttp: a reload has added a limit")
+var errReloaded = errors.New("resilienthttp: a reload has overtaken the call")
 
-// TurnBack is for a call that has passed its queues. It reports whether a reload has meanwhile added a limit
-// that the call has not passed. If so the call must return the result, and will start again under the new policy.
+// TurnBack is for a call that has passed its queues. It reports whether a reload has meanwhile changed its
+// endpoints, or added a limit that it has not passed. If so the call must return the result, and will start again under the new policy.
 func (c *Call) TurnBack() (r Result, yes bool) {
 	if next := c.route.successor; next == nil || c.custody.requestSent || c.Resumes != 0 || next(c.Original) == nil {
 		return Result{}, false

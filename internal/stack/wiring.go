@@ -29,6 +29,8 @@ type Breaker[C, M any] interface {
 	Configurable[C]
 	// SetMode sets who decides the state, for the tenants too, and returns the states before and after.
 	SetMode(mode M) (from, to transport.BreakerState)
+	// Reset forgets all failures, those of the tenants too, and returns the states before and after.
+	Reset() (from, to transport.BreakerState)
 	// Status returns the state, when a call may next probe, and why the breaker is not closed.
 	Status() (state transport.BreakerState, nextProbe time.Time, why transport.Rule)
 	// Closed reports whether calls and their retries pass freely.
