@@ -13,17 +13,19 @@
 //
 // # Automatic
 //
-// This is the default. It counts a call as failed as soon as its first attempt has.
+// This is the default. It counts a call as failed as soon as its first attempt has. A call with patience
+// passes the breaker for each attempt, so each of those counts.
 //
 //   - It opens when the host has stopped answering: at least five calls have failed over at least
 //     a second, with no success between. A host that is slow or seldom called gets longer.
-//   - While open, it refuses only calls like those that failed. If /items/7 is broken, /items/8 is still sent.
+//   - While open, it refuses only calls like those that failed. If /items/7 is broken, /items/8 is still sent,
+//     but only a call with patience is retried.
 //   - A probe is due after 50 refusals, or after about a fortieth of the outage so far: 3 s after two minutes.
 //   - The success of any call sent since the failures began closes it.
 //
 // # Classic
 //
-// Setting any of the numbers that [Config] lists gives the textbook breaker, which gobreaker
+// Changing any of the numbers that [Config] lists gives the textbook breaker, which gobreaker
 // runs. It counts a call after its retries.
 //
 //   - It opens at Failures failures in a row, or when over FailureRatio of the calls in Window have failed.
@@ -32,7 +34,7 @@
 //
 // # Waiting and overriding
 //
-// With MaxWait or patience, a call waits for either kind in place of a refusal, and may go as the
+// With MaxWait, or else with patience, a call waits for either kind in place of a refusal, and may go as the
 // next probe. [Transport.SetMode] holds a breaker open or closed, whatever the host does.
 package breaker
 
@@ -55,7 +57,7 @@ type Mode int
 
 // The modes of a breaker.
 const (
-	Automatic    Mode = iota // its own rules
+	Automatic    Mode = iota // it is not forced, and follows its own rules, whether automatic or classic
 	ForcedOpen               // it refuses every call
 	ForcedClosed             // it lets every call through, and counts none
 )
@@ -95,5 +97,5 @@ func (t *Transport) State() (state transport.BreakerState, nextProbe time.Time) 
 }
 
 // SetMode forces the breaker open or closed, or releases it with Automatic. A
-// released breaker starts closed, with no failures counted.
+// released breaker starts closed, with no failures counted. Setting the present mode does nothing.
 func (t *Transport) SetMode(mode Mode) { t.state.SetMode(mode) }

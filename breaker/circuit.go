@@ -19,7 +19,7 @@ type circuit interface {
 }
 
 // A ticket takes a call's outcome back to the circuit that admitted the call. If a
-// reload or an operator has replaced that circuit since, the outcome changes nothing.
+// reload or an operator has replaced that circuit since, the ticket changes nothing.
 type ticket interface{ record(o outcome) }
 
 // denial says that a call may not pass now. The call may wait, and ask again.

@@ -20,9 +20,9 @@ type Config struct {
 	// Disabled switches the breaker off.
 	Disabled bool
 
-	// Failures opens the breaker at that many failures in a row, or at that many
-	// that are over FailureRatio of the calls in Window. In a classic breaker, zero is
-	// 5, but only once nothing has succeeded for a second or a whole Window has passed.
+	// Failures opens the breaker after that many failures in a row. It is also the fewest failures at
+	// which FailureRatio applies. In a classic breaker, zero is 5, but only once nothing has
+	// succeeded for a second or a whole Window has passed.
 	Failures int
 
 	// FailureRatio is at most 1, which turns the ratio rule off. In a classic breaker, zero is 0.5.

@@ -46,8 +46,8 @@ func (l *layers) of(tenant *stack.Tenant) *layers {
 
 // admission is what a call has been given by the breaker.
 type admission struct {
-	ticket ticket // nil if the call's outcome counts for nothing
-	probe  bool   // the breaker was not closed when it let the call pass
+	ticket    ticket // nil if the call's outcome counts for nothing
+	whileOpen bool   // the breaker was not closed when it let the call pass
 	// event is to be reported after the call's wait: the change of state that admitting it
 	// made, or the refusal that it has been spared because the breaker only observes.
 	event     *transport.Event
@@ -67,7 +67,7 @@ func (l *layers) admit(next stack.Caller) stack.Caller {
 		if a.event != nil {
 			c.Note(*a.event)
 		}
-		c.Probe = a.probe
+		c.Probe = a.whileOpen
 		return next(c)
 	}
 	return func(c stack.Call) (r stack.Result) {
@@ -128,7 +128,7 @@ func (l *layers) ask(c *stack.Call, again bool, a *admission) stack.Ruling {
 	}
 	ticket, denied := s.circuit.admit(*c, again, waitsUntil)
 	if denied == nil {
-		a.ticket, a.probe = ticket, s.state != transport.BreakerClosed
+		a.ticket, a.whileOpen = ticket, s.state != transport.BreakerClosed
 		a.event = s.unlock()
 		return stack.Ruling{}
 	}
@@ -150,7 +150,7 @@ func (l *layers) record(service *stack.Service, req *http.Request, a *admission,
 	s := l.state
 	s.mu.Lock()
 	a.ticket.record(o)
-	if a.probe && o.verdict != stack.Failed { // calls may be waiting for this probe's result, or for its place
+	if a.whileOpen && o.verdict != stack.Failed { // calls may be waiting for this probe's result, or for its place
 		s.wake()
 	}
 	note(service, req, s.unlock())

@@ -6,7 +6,7 @@
 // to keep a slow host from taking all of a program's workers.
 //
 // The automatic limit keeps an overloaded host to the work that it can finish in time. It is on
-// unless MaxConcurrent is set, or with [Config.Adaptive], and is in one of three states:
+// if MaxConcurrent is zero or [Config.Adaptive] is set, and is in one of three states:
 //
 //   - At rest, it equals the hard limit.
 //   - It is lowered, or "proven", once timeouts or 503s have shown that the host cannot take more.

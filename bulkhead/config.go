@@ -20,6 +20,7 @@ type Config struct {
 
 	// MaxQueue is the most calls that wait for a slot. Zero refuses at once. The
 	// default is 50,000. A call with patience waits even if the queue is full.
+	// Under Policy.Partition, so many may also wait for each tenant's share.
 	MaxQueue int
 
 	// Adaptive lets the limit come down before any call is lost, to where the host is

@@ -115,7 +115,7 @@ func (c *controller) expire(now mono.Time) {
 // maxWait returns how long a call may wait for a slot. Under an adaptive limit that has
 // lowered the latency, that is the time of one answer, so that admitted calls stay quick.
 func (c *controller) maxWait() time.Duration {
-	if c.adaptive && c.provenBy == &c.queueing && c.queueing.proven.helped {
+	if c.adaptive && c.provenBy == &c.queueing && c.queueing.current.helped {
 		return c.latency.Value
 	}
 	return math.MaxInt64

@@ -35,7 +35,7 @@ type queueing struct {
 	lastQuickest    float64       // quickest, for the latest whole round that had an answer
 	pausedUntil     mono.Time
 
-	proven *latencyLimit // set by the latest proof
+	current *latencyLimit // set by the latest proof
 }
 
 func (q *queueing) latencyAt(concurrency int) *float32 {
@@ -93,8 +93,8 @@ func (q *queueing) prove(s sample) (limit int) {
 	}
 	// Treat the first limit as if a limit of twice that had just been halved, so that it gets the same trial.
 	level := float64(concurrency)
-	q.proven = &latencyLimit{adaptive: q.adaptive, initial: concurrency, level: level, upper: 2 * level, upperLatency: mean, latency: mean, from: s.ended}
-	return q.proven.limit()
+	q.current = &latencyLimit{adaptive: q.adaptive, initial: concurrency, level: level, upper: 2 * level, upperLatency: mean, latency: mean, from: s.ended}
+	return q.current.limit()
 }
 
 func (q *queueing) steer(s sample, _ int, saturated bool) int {
@@ -102,14 +102,14 @@ func (q *queueing) steer(s sample, _ int, saturated bool) int {
 	if q.adaptive {
 		goal = 0
 	}
-	if !q.proven.follow(s, goal, saturated) {
+	if !q.current.follow(s, goal, saturated) {
 		q.pausedUntil = s.ended.Add(queueingPause)
 		return 0
 	}
-	if saturated && q.proven.hasRoom(s, goal) {
+	if saturated && q.current.recovered(s, goal) {
 		return 0
 	}
-	return q.proven.limit()
+	return q.current.limit()
 }
 
 // latencyLimit is a limit that slow answers lower and quick answers raise. It falls one
@@ -133,9 +133,9 @@ type latencyLimit struct {
 
 func (l *latencyLimit) limit() int { return max(int(l.level+0.5), 1) }
 
-// hasRoom reports whether the host has stopped queueing. Only a quick answer at high
+// recovered reports whether the host has stopped queueing. Only a quick answer at high
 // concurrency can show that, since the first answers after any lull are quick.
-func (l *latencyLimit) hasRoom(s sample, goal float64) bool {
+func (l *latencyLimit) recovered(s sample, goal float64) bool {
 	if !l.drained || s.kind != answered {
 		return false
 	}

@@ -19,8 +19,8 @@ const (
 	holdWait  = 50 * time.Millisecond
 )
 
-// longestAdded is the most that a retry waits for any reason but its own backoff or the host's
-// wish. With the default of two retries, a call therefore waits for at most a second.
+// longestAdded caps what the host's failure streak adds to a delay, and the wait for an upload to
+// stop. With the default of two retries, those add at most a second to a call.
 const longestAdded = 500 * time.Millisecond
 
 // delay returns how long to wait before the next attempt, given the wait that the host asked for.

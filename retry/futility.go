@@ -56,7 +56,7 @@ func (f *futility) failed(kind *evidence.Kind, u *url.URL, trial bool) {
 	if f.kinds == nil {
 		f.kinds = map[*evidence.Kind]*failedRetries{}
 	}
-	r := f.recent(kind)
+	r := f.touch(kind)
 	if r == nil {
 		r = &failedRetries{lastFailure: mono.Now(), gap: trialEvery}
 		f.kinds[kind] = r
@@ -82,7 +82,7 @@ func (f *futility) succeeded(kind *evidence.Kind) {
 func (f *futility) judge(kind *evidence.Kind, u *url.URL, newestSuccess mono.Time) (futile, trial bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	r := f.recent(kind)
+	r := f.touch(kind)
 	if r == nil || r.count < futileRetries || len(r.urls) < futileURLs && !slices.Contains(r.urls, hashOf(u)) {
 		return false, false
 	}
@@ -96,9 +96,9 @@ func (f *futility) judge(kind *evidence.Kind, u *url.URL, newestSuccess mono.Tim
 	return true, true
 }
 
-// recent is for a kind that has just failed. It returns that kind's failed retries,
-// or nil if there are none or they are too old. The lock must be held.
-func (f *futility) recent(kind *evidence.Kind) *failedRetries {
+// touch is for a kind that has just failed. It renews and returns that kind's failed retries,
+// or returns nil if there are none or they are too old. The lock must be held.
+func (f *futility) touch(kind *evidence.Kind) *failedRetries {
 	r, now := f.kinds[kind], mono.Now()
 	if r == nil || now.Sub(r.lastFailure) >= futilityLasts {
 		return nil

@@ -49,7 +49,7 @@ func (p *patient) Attempt(c stack.Call) (r stack.Result) {
 	return r
 }
 
-// capped reports whether the user has set MaxAttempts, which patience does not override.
+// capped reports whether MaxAttempts has been changed from its default, which patience does not override.
 func (p *patient) capped() bool {
 	return p.call.Options.MaxAttempts != 0 || p.cfg.MaxAttempts != defaultAttempts
 }

@@ -10,10 +10,11 @@
 //  3. It is not safe to resend. It is safe if it only reads, has an Idempotency-Key, is marked safe, is
 //     covered by [Config.Idempotent], or provably never left. A PUT or DELETE is also safe when
 //     the host says to come back, by a 429 or by a 503 with Retry-After.
-//  4. The host's breaker is open, or its Retry-After is too long to wait for.
-//  5. Retries are futile: eight in a row for that kind of request have failed although the host is up.
-//     Only one such call in twenty is then retried, until a retry succeeds.
+//  4. The host's breaker is open, or its Retry-After is over [Config.MaxRetryAfter] or past the deadline.
+//  5. Retries are futile: eight in a row have failed although the host is up. That holds for their URLs, or after
+//     four URLs for their whole kind of request. One such call in 20 to 80 is still retried, until a retry succeeds.
 //  6. The host's budget is spent. A retry that fails costs 1, and successes and time earn that back.
+//     The budget also rations the retries of 503s at a host whose answers have become very slow.
 //
 // The caller then gets the last result, unless the repeating may have caused it. If a DELETE times
 // out and its retry gets a 404, the caller gets the timeout.
@@ -21,8 +22,8 @@
 // # Patience
 //
 // A call with patience waits for the breaker and the budget, and goes past MaxAttempts while the host is down
-// or throttling. It gives up early only if the fault seems to lie with the request: that gets a plain 500,
-// or fails while other calls succeed.
+// or throttling. Reasons 2 and 3 still stop it, as does a MaxAttempts that differs from the default. It also gives up after
+// three failures that point at the request: a plain 500, or a failure while other calls succeed.
 //
 // # Hedging
 //
@@ -51,7 +52,7 @@ func New(next http.RoundTripper, edits ...func(*Config)) *Transport {
 }
 
 // RoundTrip sends req until it gets a result that is not worth retrying, or may
-// try no more. It returns the last result: a 503 stays a response, with its
+// try no more. It returns the last result, or an earlier one if repeating may have caused the last. A 503 stays a response, with its
 // whole body. If the context ends during a delay, it returns the context's cause.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return stack.RoundTrip(t, req)
