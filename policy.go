@@ -49,6 +49,14 @@ type Policy struct {
 	// A MaxAttempts, MaxRetryAfter or MaxWait that differs from its default wins for its own layer.
 	Patience time.Duration
 
+	// MaxConnectionAge is how long a connection may take new requests, less up to a tenth
+	// at random. A busy client then follows DNS, and finds new replicas. Requests in flight
+	// run to their end. The default is 0, which sets no limit.
+	//
+	// Like Timeout.Connect, it needs our base transport: a nil next, or [transport.NewBase].
+	// Over any other it does nothing.
+	MaxConnectionAge time.Duration
+
 	// Classify says what the result of an attempt means to the layers. The
 	// default is [transport.Classify].
 	Classify transport.Classifier
@@ -98,6 +106,7 @@ func (p *Policy) validate() error {
 		p.Fallback.Validate(),
 		p.Deadline.Validate(),
 		config.Span("Patience", p.Patience),
+		config.Span("MaxConnectionAge", p.MaxConnectionAge),
 		config.Check(p.Classify != nil, "Classify", "nil", "a function"),
 		config.Check(p.Priority >= degrade.Optional && p.Priority <= degrade.Critical,
 			"Priority", p.Priority, "degrade.Optional, Standard or Critical"),

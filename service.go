@@ -6,12 +6,14 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/resilienthttp/resilienthttp/balance"
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/bulkhead"
 	"github.com/resilienthttp/resilienthttp/coalesce"
 	"github.com/resilienthttp/resilienthttp/deadline"
+	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/routetree"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
@@ -96,11 +98,25 @@ func (t *Transport) compile(s *service, r *route) *stack.Route {
 	}
 	s.retry.Join(p.Retry, ch)
 	r.balance.Join(p.Balance, ch)
+	ch.AddAttempt(stack.AtBalance, limitConnectionAge(p.MaxConnectionAge))
 	stack.NewLayer[stack.Layer[deadline.Config]]().Join(p.Deadline, ch)
 	ch.AddAttempt(stack.AtNumber, numberAttempts(p))
 	s.resume.Join(p.Resume, ch)
 	s.coalesce.Join(p.Coalesce, ch)
 	return stack.NewRoute(&s.Service, ch)
+}
+
+// limitConnectionAge returns the layer that tells the base transport of MaxConnectionAge, or nil if that is off.
+func limitConnectionAge(age time.Duration) stack.AttemptLayer {
+	if age == 0 {
+		return nil
+	}
+	return func(next stack.Sender) stack.Sender {
+		return func(a stack.Attempt) stack.Result {
+			a.Req = a.Req.WithContext(dial.WithMaxAge(a.Req.Context(), age))
+			return next(a)
+		}
+	}
 }
 
 // tenant acquires the tenant of s that has the given key.

@@ -68,8 +68,9 @@ type Resolver interface {
 
 // Path says which of a host's connections a request wants.
 type Path struct {
-	Pin   Pin
-	Fresh bool // not the HTTP/2 connection in use, which may have died in silence
+	Pin    Pin
+	Fresh  bool          // not the HTTP/2 connection in use, which may have died in silence
+	MaxAge time.Duration // none that is older; zero sets no limit
 }
 
 // PathOf returns the Path that ctx carries, or the zero Path.
@@ -80,10 +81,21 @@ func PathOf(ctx context.Context) Path {
 
 // WithFresh returns a context whose request takes the host off its HTTP/2 connection, unless that is new.
 func WithFresh(ctx context.Context) context.Context {
-	return context.WithValue(ctx, pathKey{}, Path{PathOf(ctx).Pin, true})
+	path := PathOf(ctx)
+	path.Fresh = true
+	return context.WithValue(ctx, pathKey{}, path)
 }
 
 // WithPin returns a context whose request goes to one address.
 func WithPin(ctx context.Context, pin Pin) context.Context {
-	return context.WithValue(ctx, pathKey{}, Path{pin, PathOf(ctx).Fresh})
+	path := PathOf(ctx)
+	path.Pin = pin
+	return context.WithValue(ctx, pathKey{}, path)
+}
+
+// WithMaxAge returns a context whose request takes no connection that is older than age.
+func WithMaxAge(ctx context.Context, age time.Duration) context.Context {
+	path := PathOf(ctx)
+	path.MaxAge = age
+	return context.WithValue(ctx, pathKey{}, path)
 }
