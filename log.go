@@ -2,10 +2,16 @@ package resilienthttp
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"strings"
 
+	"github.com/resilienthttp/resilienthttp/internal/setting"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
+
+// maxChanged is how many changed keys a reload's line names.
+const maxChanged = 20
 
 // logObserver writes events to a logger, with the context of their call.
 type logObserver struct{ *slog.Logger }
@@ -33,8 +39,6 @@ func (l logObserver) ObserveContext(ctx context.Context, e transport.Event) {
 		} else {
 			l.WarnContext(ctx, "resilienthttp: endpoint rests", "host", e.Host, "endpoint", e.Endpoint, "reason", string(e.Reason))
 		}
-	case transport.KindReload:
-		l.InfoContext(ctx, "resilienthttp: policies reloaded")
 	case transport.KindRefusal:
 		if l.Enabled(ctx, slog.LevelDebug) { // an open breaker refuses many
 			l.DebugContext(ctx, "resilienthttp: refused", "host", e.Host, "method", e.Method, "reason", string(e.Reason), ruleAttr(e.Rule))
@@ -50,6 +54,28 @@ func (l logObserver) ObserveContext(ctx context.Context, e transport.Event) {
 		l.DebugContext(ctx, "resilienthttp: retry withheld", "host", e.Host, "method", e.Method,
 			"attempt", e.Attempt, "status", e.Status, "reason", string(e.Reason))
 	}
+}
+
+func (l logObserver) loaded(rs *rules) {
+	if len(rs.files) > 0 {
+		l.Info("resilienthttp: policies loaded", "hash", rs.hash())
+	}
+}
+
+func (l logObserver) reloaded(before, after *rules) {
+	var attrs []any
+	if len(before.files)+len(after.files) > 0 {
+		changed := setting.Changed(before.files, after.files)
+		if more := len(changed) - maxChanged; more > 0 {
+			changed = append(changed[:maxChanged], fmt.Sprintf("and %d more", more))
+		}
+		attrs = []any{"hash", after.hash(), "changed", strings.Join(changed, ", ")}
+	}
+	l.Info("resilienthttp: policies reloaded", attrs...)
+}
+
+func (l logObserver) notReloaded(kept *rules, err error) {
+	l.Error("resilienthttp: policies not reloaded, so the last good ones stay", "hash", kept.hash(), "error", err.Error())
 }
 
 // ruleAttr gives a rule by its name, to search for, and in words.

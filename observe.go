@@ -34,17 +34,17 @@ func (all observers) followers() (followers []transport.CallObserver) {
 	return followers
 }
 
-// reloaded reports a reload. Only a logger gets the text of the error.
-func (all observers) reloaded(err error) {
-	e := transport.Event{Kind: transport.KindReload, Reason: transport.ReasonApplied}
-	if err != nil {
-		e.Reason = transport.ReasonError
-	}
+func (all observers) reloaded(reason transport.Reason) {
 	for _, o := range all {
-		if logger, ok := o.(logObserver); ok && err != nil {
-			logger.Error("resilienthttp: policies not reloaded, so the last good ones stay", "error", err.Error())
-		} else {
-			o.Observe(e)
+		o.Observe(transport.Event{Kind: transport.KindReload, Reason: reason})
+	}
+}
+
+// log calls write with each logger, for what an event has no room for.
+func (all observers) log(write func(logObserver)) {
+	for _, o := range all {
+		if logger, ok := o.(logObserver); ok {
+			write(logger)
 		}
 	}
 }

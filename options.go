@@ -4,6 +4,7 @@ import (
 	"log/slog"
 
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/internal/setting"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -49,6 +50,12 @@ func WithOptions(opts ...Option) Option {
 				opt(o)
 			}
 		}
+	}
+}
+
+func init() {
+	setting.WithFile = func(file *setting.File, option any) any {
+		return WithOptions(func(o *options) { o.files = append(o.files, file) }, option.(Option))
 	}
 }
 

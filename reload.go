@@ -1,6 +1,10 @@
 package resilienthttp
 
-import "github.com/resilienthttp/resilienthttp/transport"
+import (
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/transport"
+)
 
 // Reload replaces every policy with those of opts, as given to [New]. If [Validate]
 // would fail, it returns that error and changes nothing. Either way it tells the
@@ -10,19 +14,31 @@ import "github.com/resilienthttp/resilienthttp/transport"
 // new limits. All state stays: open breakers, slots in use, spent tokens, forced
 // modes, the level and the stale cache. But a breaker closes if its endpoints have changed.
 func (t *Transport) Reload(opts ...Option) error {
+	before := t.rules.Load()
 	rules, err := newRules(collect(opts))
 	if err == nil {
 		err = rules.bind(t.base)
 	}
-	if err == nil {
-		for s, changes := range t.swap(rules) {
-			for _, change := range changes {
-				s.Note(nil, change)
-			}
+	if err != nil {
+		t.failure.Store(&reloadFailure{err, time.Now()})
+		t.observers.reloaded(transport.ReasonError)
+		t.observers.log(func(l logObserver) { l.notReloaded(before, err) })
+		return err
+	}
+	for s, changes := range t.swap(rules) {
+		for _, change := range changes {
+			s.Note(nil, change)
 		}
 	}
-	t.observers.reloaded(err)
-	return err
+	t.failure.Store(nil)
+	t.observers.reloaded(transport.ReasonApplied)
+	t.observers.log(func(l logObserver) { l.reloaded(before, &rules) })
+	return nil
+}
+
+type reloadFailure struct {
+	err error
+	at  time.Time
 }
 
 // swap puts each host under its new rule. A host that is added meanwhile either

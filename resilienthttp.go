@@ -35,7 +35,8 @@ type Transport struct {
 	decorator
 	base      http.RoundTripper
 	rules     atomic.Pointer[rules]
-	swapping  sync.Mutex // held by the reload that is replacing the rules
+	swapping  sync.Mutex                    // held by the reload that is replacing the rules
+	failure   atomic.Pointer[reloadFailure] // nil unless the latest reload failed
 	observers observers
 	listener  func(context.Context, transport.Event) // nil if nobody observes
 	cache     stack.Cache[fallback.Config]
@@ -72,6 +73,7 @@ func New(next http.RoundTripper, opts ...Option) *Transport {
 	t.hosts = table.Table[hostname.Addr, *service]{Capacity: maxHosts, Pinned: (*service).named, Busy: (*service).busy}
 	t.tenants = table.Table[stack.TenantKey, *stack.Tenant]{Capacity: maxTenants, Evicted: (*stack.Tenant).Forget}
 	o.observers.watch(t)
+	o.observers.log(func(l logObserver) { l.loaded(&rules) })
 	return t
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/routetree"
+	"github.com/resilienthttp/resilienthttp/internal/setting"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -45,6 +46,7 @@ type rules struct {
 	others    *rule   // for the hosts that no pattern matches
 	all       []*rule // others, then those of the hosts in the order given, then those of the routes
 	byPattern map[hostname.Pattern]*rule
+	files     []*setting.File
 
 	named    []string         // the hosts that a pattern names exactly
 	features []transport.Kind // as in transport.Status
@@ -72,6 +74,15 @@ func newRules(o *options) (rules, error) {
 		o.summarize(r)
 	}
 	return o.rules, errors.Join(o.errs...)
+}
+
+// hash returns that of each policy file.
+func (rs *rules) hash() string {
+	hashes := make([]string, len(rs.files))
+	for i, file := range rs.files {
+		hashes[i] = file.Hash
+	}
+	return strings.Join(hashes, ",")
 }
 
 // ensure returns the rule for p, which it adds if need be.

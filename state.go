@@ -145,7 +145,10 @@ func (t *Transport) status() transport.Status {
 	entries, rules := t.hosts.All(), t.rules.Load()
 	s := transport.Status{
 		Hosts: make([]transport.HostStatus, len(entries)), Level: t.Level(),
-		Named: slices.Clone(rules.named), Features: slices.Clone(rules.features),
+		Named: slices.Clone(rules.named), Features: slices.Clone(rules.features), PolicyHash: rules.hash(),
+	}
+	if failure := t.failure.Load(); failure != nil {
+		s.ReloadError, s.ReloadFailedAt = failure.err, failure.at
 	}
 	for i, e := range entries {
 		s.Hosts[i] = statusOf(e)

@@ -38,6 +38,7 @@ func readField(e entry, parent []int, extra ...string) (edits []edit) {
 	}
 	path := slices.Concat(parent, index)
 	value := fieldAt(policy, path)
+	e.at.Name = strings.TrimPrefix(e.at.Name+"."+setting.Spell(reflect.TypeOf(*policy).FieldByIndex(path).Name), ".")
 	if value.Kind() == reflect.Struct {
 		e.each(asKey, func(e entry) { edits = append(edits, readField(e, path)...) })
 		return edits
@@ -46,6 +47,7 @@ func readField(e entry, parent []int, extra ...string) (edits []edit) {
 	if word, _, _ := strings.Cut(e.value.Value, "("); fold(word) != "auto" && fold(word) != setting.Automatic {
 		e.decode(value)
 	}
+	e.file.Values[e.at] = fmt.Sprint(value)
 	set := func(p *resilienthttp.Policy) { fieldAt(p, path).Set(value) }
 	if err := resilienthttp.Validate(resilienthttp.WithDefault(set)); err != nil && len(e.file.faults) == before {
 		_, reason, _ := strings.Cut(err.Error(), "default policy: ")

@@ -16,14 +16,18 @@
 package policyfile
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/routetree"
+	"github.com/resilienthttp/resilienthttp/internal/setting"
 )
 
 // Load is [Parse] for the file at path.
@@ -32,7 +36,7 @@ func Load(path string) (resilienthttp.Option, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parse(data, "policyfile: "+path)
+	return parse(data, path)
 }
 
 // read returns the file at path, or enough of it to show that it is too large.
@@ -48,25 +52,28 @@ func read(path string) ([]byte, error) {
 // Parse returns the policies in data as one Option. Its edits run after those of
 // the options before it. An error gives the line and key of the first fault, and
 // what is allowed. Data that is empty or over 1 MiB is an error too.
-func Parse(data []byte) (resilienthttp.Option, error) { return parse(data, "policyfile") }
+func Parse(data []byte) (resilienthttp.Option, error) { return parse(data, "") }
 
 // file is what has been read so far.
 type file struct {
+	setting.File
 	options []resilienthttp.Option
 	faults  []error
 }
 
-func parse(data []byte, source string) (resilienthttp.Option, error) {
+func parse(data []byte, path string) (resilienthttp.Option, error) {
+	source := strings.TrimSuffix("policyfile: "+path, ": ")
 	root, err := document(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", source, err)
 	}
-	f := new(file)
+	sum := sha256.Sum256(data)
+	f := &file{File: setting.File{Path: path, Hash: hex.EncodeToString(sum[:6]), Values: map[setting.Key]string{}}}
 	entry{line: root.Line, value: root, file: f}.each(asKey, f.readSection)
 	if len(f.faults) > 0 {
 		return nil, fmt.Errorf("%s: %w", source, f.faults[0])
 	}
-	return resilienthttp.WithOptions(f.options...), nil
+	return setting.WithFile(&f.File, resilienthttp.WithOptions(f.options...)).(resilienthttp.Option), nil
 }
 
 func (f *file) readSection(e entry) {
@@ -81,9 +88,13 @@ func (f *file) readSection(e entry) {
 }
 
 func (f *file) readHost(host entry) {
+	host.at.Host, _ = asHost(host.key) // it has been checked
+	f.Values[host.at] = ""
 	var routes routetree.Tree[struct{}]
 	readRoute := func(route entry) {
 		pattern, _ := routetree.Parse(route.key) // asRoute has checked it
+		route.at.Route = pattern.Text
+		f.Values[route.at] = ""
 		if err := routes.Add(pattern, nil); err != nil {
 			route.fail("%v", err)
 		}

@@ -25,7 +25,7 @@ func Watch(ctx context.Context, rt *resilienthttp.Transport, path string, inCode
 		data, err := read(path)
 		found := fmt.Sprintln(err, string(data))
 		if found == previous && found != handled {
-			file, bad := parse(data, "policyfile: "+path)
+			file, bad := parse(data, path)
 			_ = rt.Reload(resilienthttp.WithOptions(inCode...), file, resilienthttp.WithError(cmp.Or(err, bad))) // Reload tells the observers of any error
 			handled = found
 		}

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/resilienthttp/resilienthttp/internal/setting"
 )
 
 const (
@@ -87,6 +89,7 @@ type entry struct {
 	line  int
 	value *yaml.Node
 	file  *file
+	at    setting.Key // the policy that it is in, and the field
 }
 
 // fail notes a fault in e. Reading goes on.
@@ -113,7 +116,7 @@ func (e entry) eachBut(seen map[string]bool, spell spelling, visit func(entry)) 
 	var merged []entry
 	lines := map[string]int{}
 	for pair := range slices.Chunk(e.value.Content, 2) {
-		child := entry{pair[0].Value, pair[0].Line, pair[1], e.file}
+		child := entry{pair[0].Value, pair[0].Line, pair[1], e.file, e.at}
 		switch name, err := spell(child.key); {
 		case pair[0].ShortTag() == "!!merge":
 			merged = append(merged, child.items()...)
@@ -139,7 +142,7 @@ func (e entry) items() (items []entry) {
 		return []entry{e}
 	}
 	for _, item := range e.value.Content {
-		items = append(items, entry{e.key, item.Line, item, e.file})
+		items = append(items, entry{e.key, item.Line, item, e.file, e.at})
 	}
 	return items
 }

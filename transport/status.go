@@ -37,6 +37,13 @@ type Status struct {
 	Level    degrade.Level
 	// CacheBytes and CacheEntries are the size of the stale cache.
 	CacheBytes, CacheEntries int
+	// PolicyHash is the first 12 hex digits of the SHA-256 of the policy file in force.
+	// It is empty with no file. Those of several files are joined by commas.
+	PolicyHash string
+	// ReloadError is why the latest reload failed, and ReloadFailedAt when. Both are zero unless it did.
+	// The error may have several lines, and may quote the file.
+	ReloadError    error
+	ReloadFailedAt time.Time
 }
 
 // HostStatus is a snapshot of one host.

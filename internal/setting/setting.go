@@ -21,7 +21,7 @@ func IsData(field reflect.StructField) bool {
 func Fields(v reflect.Value) iter.Seq2[string, reflect.Value] {
 	return func(yield func(string, reflect.Value) bool) {
 		for field, value := range v.Fields() {
-			if IsData(field) && !yield(key(field.Name), value) {
+			if IsData(field) && !yield(Spell(field.Name), value) {
 				return
 			}
 		}
@@ -30,5 +30,5 @@ func Fields(v reflect.Value) iter.Seq2[string, reflect.Value] {
 
 var wordBreak = regexp.MustCompile(`([a-z])([A-Z])`)
 
-// key turns MaxAttempts into max_attempts.
-func key(name string) string { return strings.ToLower(wordBreak.ReplaceAllString(name, "${1}_$2")) }
+// Spell turns MaxAttempts into max_attempts.
+func Spell(name string) string { return strings.ToLower(wordBreak.ReplaceAllString(name, "${1}_$2")) }
