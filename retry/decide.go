@@ -50,7 +50,7 @@ func (s *series) retry() (withheld transport.Reason) {
 	switch {
 	case s.left() <= 0:
 		return transport.ReasonAttempts
-	case !canReplay(s.call.Req):
+	case !hasBodyToSend(&s.call):
 		return transport.ReasonBody
 	case !s.mayResend():
 		return transport.ReasonUnsafe

@@ -89,7 +89,7 @@ func (l *layer) once(c stack.Call) stack.Result {
 
 func termsFor(c *stack.Call, repeatable bool) *delivery.Terms {
 	switch {
-	case stack.IsRead(c.Req):
+	case stack.IsRead(c.Req) && canReplay(c.Req): // any other needs to know whether it left
 		return &readTerms
 	case repeatable:
 		return &safeWriteTerms

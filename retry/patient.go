@@ -74,7 +74,7 @@ func (p *patient) retry() (withheld transport.Reason) {
 	switch {
 	case p.strikes >= p.most, p.capped() && p.left() <= 0:
 		return transport.ReasonAttempts
-	case !canReplay(p.call.Req):
+	case !hasBodyToSend(&p.call):
 		return transport.ReasonBody
 	case !p.mayResend():
 		return transport.ReasonUnsafe

@@ -6,7 +6,8 @@
 // A failure that may pass, such as a lost connection, a 503 or a 429, is retried unless one of these holds:
 //
 //  1. The call has made [Config.MaxAttempts].
-//  2. Its body cannot be sent again. A body is replayed through Request.GetBody and is never buffered.
+//  2. Its body cannot be sent again. A body is never buffered, so without Request.GetBody
+//     it is sent again only if the request never left and nobody has read from it.
 //  3. It is not safe to resend. It is safe if it only reads, has an Idempotency-Key, is marked safe, is
 //     covered by [Config.Idempotent], or provably never left. A PUT or DELETE is also safe when
 //     the host says to come back, by a 429 or by a 503 with Retry-After.

@@ -23,7 +23,11 @@ func (cfg *Config) repeatable(c *stack.Call) bool {
 		cfg.Idempotent == AllRequests || cfg.Idempotent == PutAndDelete && isPlainPutOrDelete(c.Req)
 }
 
+// canReplay reports whether req can be sent again even after its body has been read.
 func canReplay(req *http.Request) bool { return !body.Present(req) || req.GetBody != nil }
+
+// hasBodyToSend reports whether the next attempt of c can be given the whole body.
+func hasBodyToSend(c *stack.Call) bool { return canReplay(c.Req) || c.HasBody() }
 
 // isPlainPutOrDelete leaves out a conditional write, whose repeat would fail
 // against the first attempt's result.

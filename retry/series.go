@@ -88,7 +88,7 @@ func (s *series) send(req *http.Request, r *stack.Result) {
 // attempt gives c to the attempt layers. If its answer is slow, a hedge may join it.
 func (s *series) attempt(c *stack.Call, extra bool, r *stack.Result) {
 	a := stack.Attempt{Call: *c, Number: int(s.sends) + 1, Extra: extra, Tried: s.tried, Guard: termsFor(c, s.safe)}
-	a.Retriable = s.left() > 1 && canReplay(c.Req)
+	a.Retriable = s.left() > 1 && hasBodyToSend(c)
 	if s.latest.Resp != nil {
 		a.Replaces = s.latest.Resp.Body
 	}

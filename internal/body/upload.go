@@ -25,12 +25,15 @@ func NeedsTracking(req *http.Request) bool {
 
 // Upload follows the sending of one request's body.
 type Upload struct {
-	length int64 // as declared; not positive if unknown
+	length  int64 // as declared; not positive if unknown
+	oneShot bool  // there is no GetBody
 	// caller is the context of the caller's request, and sent that of the attempt.
 	caller, sent context.Context
+	untilRead    untilRead // takes the place of sent for a oneShot body
 
 	mu       sync.Mutex
 	progress Progress
+	dialling bool // the transport awaits a connection for a oneShot body
 	latest   *uploadBody
 	onIdle   []func()
 }
@@ -51,7 +54,7 @@ func NewUpload(req *http.Request) *Upload {
 	if !NeedsTracking(req) {
 		return nil
 	}
-	return &Upload{length: req.ContentLength}
+	return &Upload{length: req.ContentLength, oneShot: req.GetBody == nil}
 }
 
 // Track returns a copy of req whose body reports to u, as do the bodies with which
@@ -59,8 +62,10 @@ func NewUpload(req *http.Request) *Upload {
 func (u *Upload) Track(caller context.Context, req *http.Request) *http.Request {
 	u.caller, u.sent = caller, req.Context()
 	tracked := *req
-	tracked.Body = u.wrap(req.Body)
-	if req.GetBody != nil {
+	if u.oneShot {
+		u.untilRead = untilRead{u.sent, u}
+		tracked = *req.WithContext(&u.untilRead)
+	} else {
 		tracked.GetBody = func() (io.ReadCloser, error) {
 			rc, err := req.GetBody()
 			if err != nil {
@@ -69,6 +74,7 @@ func (u *Upload) Track(caller context.Context, req *http.Request) *http.Request 
 			return u.wrap(rc), nil
 		}
 	}
+	tracked.Body = u.wrap(req.Body)
 	return &tracked
 }
 

@@ -16,7 +16,8 @@ type uploadBody struct {
 	upload  *Upload
 	read    int64
 	reading bool
-	closed  bool      // Close has been called
+	closed  bool      // Close has been called, or rc has been reclaimed
+	held    bool      // that Close is held back; see [Upload.Reclaim]
 	sending *fileSend // nil unless the kernel is sending rc
 	pending bool      // rc is to be closed when the Read in progress returns
 }
@@ -74,12 +75,13 @@ func (b *uploadBody) Close() error {
 	again := b.closed
 	if !again {
 		b.closed, b.pending = true, b.reading && u.sent.Err() != nil && !closableDuringRead(b.rc)
+		b.held = u.dialling && u.unread()
 	}
-	pending := b.pending
+	pending, held := b.pending, b.held
 	u.mu.Unlock()
 
 	switch {
-	case again:
+	case again, held:
 	case !pending:
 		return b.closeReader()
 	case u.caller.Err() != nil || context.Cause(u.sent) == context.Canceled: //nolint:errorlint // a cut of ours has a cause of its own

@@ -72,6 +72,8 @@ type Scope interface {
 	Cut(cause error) bool
 	// Interim is told of each 1xx response.
 	Interim()
+	// Dialling is told when the wait for a connection begins, and when it ends with one.
+	Dialling(waiting bool)
 }
 
 // Follows reports whether a request needs to be traced, and so needs a [Scope].

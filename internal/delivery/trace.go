@@ -60,7 +60,7 @@ func (c *Courier) trace(req *http.Request, terms Terms, scope Scope) (*http.Resp
 		t.interimsHooked = above.Got1xxResponse != nil
 	}
 	t.hooks = httptrace.ClientTrace{
-		GetConn:              func(string) { t.update(func() { t.sought = true }) },
+		GetConn:              t.getConn,
 		GotConn:              t.gotConn,
 		GotFirstResponseByte: func() { t.update(func() { t.latest.answered = true }) },
 		Got1xxResponse:       t.gotInterim, // the host may have moved to HTTP/2 since its last answer
@@ -120,8 +120,14 @@ func (t *tracer) wroteField(name string, _ []string) {
 	}
 }
 
+func (t *tracer) getConn(string) {
+	t.update(func() { t.sought = true })
+	t.scope.Dialling(true)
+}
+
 // gotConn runs before anything is written, so it can still stop the new try.
 func (t *tracer) gotConn(info httptrace.GotConnInfo) {
+	t.scope.Dialling(false)
 	if !t.beginTry(info) {
 		t.scope.Cut(errResend)
 	}

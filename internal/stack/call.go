@@ -88,8 +88,8 @@ type Limits struct {
 // Attempt is one try at sending a call, as an attempt layer sees it.
 type Attempt struct {
 	Call
-	// Number counts from 1. Only the first attempt has the caller's request body;
-	// send gives each later attempt a new one from GetBody.
+	// Number counts from 1. The first attempt has the caller's request body. A later
+	// attempt gets a new one from GetBody, unless [Call.HasBody].
 	Number int
 	// Extra says that the call layers did not admit this attempt: it is a hedge, or a
 	// retry that has not passed through them again.

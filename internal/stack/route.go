@@ -108,22 +108,3 @@ func (r *Route) run(part Caller, req *http.Request, options *Options) Result {
 	returned = true
 	return result
 }
-
-// custody is what send has done with the bodies of a call. A panic returns no
-// Result, so this is the one record that is shared: send writes it, and RoundTrip
-// reads it when the call is over. [Call.Cutoff] also reads it, to tell a retry.
-type custody struct {
-	requestSent bool // the base transport has the caller's request body, and will close it
-	// The latest response of each of two attempts that may run side by side.
-	latest, latestBeside *http.Response
-}
-
-func (c *custody) closeOrphans(req *http.Request, returned bool) {
-	if !c.requestSent {
-		body.CloseRequest(req)
-	}
-	if !returned {
-		body.Discard(c.latest)
-		body.Discard(c.latestBeside)
-	}
-}

@@ -44,6 +44,7 @@ func (w *wire) send(a Attempt) (r Result) {
 	if err != nil {
 		return Result{Err: err, Class: transport.Abandoned}
 	}
+	defer a.custody.reclaim(a.Upload, &r)
 	if a.Replaces != nil {
 		a.Replaces.Close()
 	}
@@ -68,11 +69,11 @@ func record(a *Attempt, r *Result) {
 	}
 }
 
-// withBody returns the request to send. No two attempts share a reader.
+// withBody returns the request to send. No two attempts read from one reader.
 func withBody(a *Attempt) (*http.Request, error) {
 	req := a.Req
-	if a.Number == 1 {
-		a.custody.requestSent = true
+	if a.HasBody() {
+		a.custody.requestSent, a.custody.bodyGone = true, true
 	} else if body.Present(req) {
 		rc, err := req.GetBody()
 		if err != nil {
