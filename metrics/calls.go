@@ -69,7 +69,7 @@ func (c *Collector) find(s *callSort) (*tally, []*tally) {
 
 // tallyOf finds or creates the tally under the labels of a sort of call, which are bounded.
 func (c *Collector) tallyOf(s callSort, named bool) *tally {
-	s.host = c.hosts.Of(s.host, named)
+	s.host = c.reader.Hosts.Of(s.host, named)
 	s.route = c.routes.Of(s.route, s.route == "")
 	code := strconv.Itoa(s.status)
 	if s.status == 0 {

@@ -1,9 +1,6 @@
 package metrics
 
 import (
-	"slices"
-	"strings"
-
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/resilienthttp/resilienthttp/internal/telemetry"
@@ -12,51 +9,51 @@ import (
 
 var breakerStates = []transport.BreakerState{transport.BreakerClosed, transport.BreakerHalfOpen, transport.BreakerOpen}
 
-// gauges returns the gauges for a status, by name. Each scrape makes its own, so a host or an
-// endpoint that is gone leaves no series. The values of those that share a label are added up.
-func (c *Collector) gauges(status *transport.Status) map[string]*prometheus.GaugeVec {
-	vectors := map[string]*prometheus.GaugeVec{
-		"breaker_state":      c.newGauge("breaker_state", "Breakers in each state: 0 or 1, unless hosts share the label.", "host", "state"),
-		"endpoint_state":     c.newGauge("endpoint_state", "Endpoints in each state: 0 or 1, unless they share the labels.", "host", "endpoint", "state"),
-		"endpoint_in_flight": c.newGauge("endpoint_in_flight", "Attempts that await an endpoint's response headers.", "host", "endpoint"),
-	}
-	add := func(name string, value int, labels ...string) {
-		vectors[name].WithLabelValues(labels...).Add(float64(value))
+// describeReadings returns, by name, the metrics that each scrape reads from the clients' status.
+func describeReadings(client prometheus.Labels) map[string]*prometheus.Desc {
+	descs := map[string]*prometheus.Desc{}
+	add := func(name, help string, labels ...string) {
+		descs[name] = prometheus.NewDesc(fullName(name), help, labels, client)
 	}
 	for _, g := range telemetry.ClientGauges {
-		vectors[g.Name] = c.newGauge(g.Name, g.Help)
-		add(g.Name, g.Read(status))
+		add(g.Name, g.Help)
 	}
 	for _, g := range telemetry.HostGauges {
-		vectors[g.Name] = c.newGauge(g.Name, g.Help, "host")
+		add(g.Name, g.Help, "host")
 	}
-
-	// Endpoints get their labels in sorted order, so that the same ones do at each scrape.
-	labelled := telemetry.Labels{Most: c.maxEndpoints}
-	slices.SortFunc(status.Hosts, func(a, b transport.HostStatus) int { return strings.Compare(a.Host, b.Host) })
-	for i := range status.Hosts {
-		h := &status.Hosts[i]
-		host := c.hosts.Of(h.Host, h.Named)
-		for _, g := range telemetry.HostGauges {
-			add(g.Name, g.Read(h), host)
-		}
-		for _, state := range breakerStates {
-			add("breaker_state", telemetry.OneIf(h.Breaker == state), host, string(state))
-		}
-		slices.SortFunc(h.Endpoints, func(a, b transport.EndpointStatus) int { return strings.Compare(a.Endpoint, b.Endpoint) })
-		for _, e := range h.Endpoints {
-			endpoint := telemetry.Text(e.Endpoint)
-			if labelled.Of(host+" "+endpoint, false) == telemetry.Other {
-				endpoint = telemetry.Other
-			}
-			add("endpoint_state", telemetry.OneIf(!e.Resting), host, endpoint, "well")
-			add("endpoint_state", telemetry.OneIf(e.Resting), host, endpoint, "resting")
-			add("endpoint_in_flight", e.InFlight, host, endpoint)
-		}
+	for _, m := range telemetry.EndpointCounters {
+		add(m.Name+"_total", m.Help, "host", "endpoint")
 	}
-	return vectors
+	add("breaker_state", "Hosts whose breaker is in each state: 0 or 1, unless they share the label.", "host", "state")
+	add("endpoint_state", "Endpoints in each state: 0 or 1, unless they share the labels.", "host", "endpoint", "state")
+	add("endpoint_in_flight", "Attempts that await an endpoint's response headers.", "host", "endpoint")
+	return descs
 }
 
-func (c *Collector) newGauge(name, help string, labels ...string) *prometheus.GaugeVec {
-	return prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: fullName(name), Help: help, ConstLabels: c.client}, labels)
+// collectReading sends the metrics of a reading. Each scrape makes its own, so a host or
+// an endpoint that is gone leaves no series. The values of those that share a label are added up.
+func (c *Collector) collectReading(ch chan<- prometheus.Metric, r *telemetry.Reading) {
+	gauge := func(name string, value int, labels ...string) {
+		ch <- prometheus.MustNewConstMetric(c.readings[name], prometheus.GaugeValue, float64(value), labels...)
+	}
+	for _, g := range telemetry.ClientGauges {
+		gauge(g.Name, g.Read(&r.Status))
+	}
+	for label, hosts := range c.reader.ByLabel(r.Hosts) {
+		for _, g := range telemetry.HostGauges {
+			gauge(g.Name, telemetry.Sum(hosts, g.Read), label)
+		}
+		for _, state := range breakerStates {
+			inState := func(h *transport.HostStatus) int { return telemetry.OneIf(h.Breaker == state) }
+			gauge("breaker_state", telemetry.Sum(hosts, inState), label, string(state))
+		}
+	}
+	for l, e := range r.Endpoints {
+		gauge("endpoint_state", e.Well, l.Host, l.Endpoint, "well")
+		gauge("endpoint_state", e.Resting, l.Host, l.Endpoint, "resting")
+		gauge("endpoint_in_flight", e.InFlight, l.Host, l.Endpoint)
+		for _, m := range telemetry.EndpointCounters {
+			ch <- prometheus.MustNewConstMetric(c.readings[m.Name+"_total"], prometheus.CounterValue, m.Read(e.Totals), l.Host, l.Endpoint)
+		}
+	}
 }

@@ -58,11 +58,11 @@ func (c Config) Validate() error {
 // and give it to resilienthttp.WithObserver. It is safe for concurrent use. If
 // several clients share one, their figures are added up.
 type Collector struct {
-	client        prometheus.Labels
-	clients       telemetry.Clients[transport.Status]
-	hosts, routes telemetry.Labels
-	maxEndpoints  int
-	tallies       sync.Map // a []*tally for each callSort.key
+	reader   telemetry.Reader
+	readings map[string]*prometheus.Desc
+	routes   telemetry.Labels
+	tallies  sync.Map // a []*tally for each callSort.key
+	zeroed   sync.Map // for each host's label, the features whose counters it has, as a []transport.Kind
 
 	calls, routeCalls                  *prometheus.CounterVec
 	duration, routeDuration, queueTime *prometheus.HistogramVec
@@ -82,20 +82,20 @@ var (
 // New returns a Collector. It panics if the edited Config is not valid.
 func New(edits ...func(*Config)) *Collector {
 	cfg := config.Build(DefaultConfig(), edits)
+	client := prometheus.Labels{"client": telemetry.Text(cfg.Client)}
 	c := &Collector{
-		client:       prometheus.Labels{"client": telemetry.Text(cfg.Client)},
-		hosts:        telemetry.Labels{Most: cfg.MaxHosts},
-		routes:       telemetry.Labels{Most: maxRoutes},
-		maxEndpoints: cfg.MaxEndpoints,
-		events:       map[transport.Kind]*prometheus.CounterVec{},
+		reader:   telemetry.Reader{Hosts: telemetry.Labels{Most: cfg.MaxHosts}, MaxEndpoints: cfg.MaxEndpoints},
+		readings: describeReadings(client),
+		routes:   telemetry.Labels{Most: maxRoutes},
+		events:   map[transport.Kind]*prometheus.CounterVec{},
 	}
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: fullName(name) + "_total", Help: help, ConstLabels: c.client}, labels)
+		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: fullName(name) + "_total", Help: help, ConstLabels: client}, labels)
 		c.vectors = append(c.vectors, vec)
 		return vec
 	}
 	histogram := func(name, help string, labels ...string) *prometheus.HistogramVec {
-		vec := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: fullName(name), Help: help, ConstLabels: c.client, Buckets: slices.Clone(cfg.Buckets)}, labels)
+		vec := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: fullName(name), Help: help, ConstLabels: client, Buckets: slices.Clone(cfg.Buckets)}, labels)
 		c.vectors = append(c.vectors, vec)
 		return vec
 	}
@@ -118,7 +118,8 @@ func New(edits ...func(*Config)) *Collector {
 			c.events[kind] = counter(m.Name, m.Help, "host", "reason")
 		}
 	}
-	c.reloadFailing = c.newGauge("policy_reload_failing", "1 if the latest reload failed, so that older policies are in force.")
+	c.reloadFailing = prometheus.NewGaugeVec(prometheus.GaugeOpts{
+		Name: fullName("policy_reload_failing"), Help: "1 if the latest reload failed, so that older policies are in force.", ConstLabels: client}, nil)
 	c.vectors = append(c.vectors, c.reloadFailing)
 	return c
 }
@@ -134,9 +135,9 @@ func (c *Collector) Observe(e transport.Event) {
 		c.events[e.Kind].WithLabelValues(string(e.Reason)).Inc()
 		c.reloadFailing.WithLabelValues().Set(float64(telemetry.OneIf(e.Reason != transport.ReasonApplied)))
 	case e.Kind == transport.KindBreaker:
-		c.events[e.Kind].WithLabelValues(c.hosts.Of(e.Host, e.Named), string(e.From), string(e.To)).Inc()
+		c.events[e.Kind].WithLabelValues(c.reader.Hosts.Of(e.Host, e.Named), string(e.From), string(e.To)).Inc()
 	case c.events[e.Kind] != nil:
-		host := c.hosts.Of(e.Host, e.Named)
+		host := c.reader.Hosts.Of(e.Host, e.Named)
 		c.add(host, e.Kind, e.Reason, 1, e.Duration)
 		if e.Kind == transport.KindWait && slices.Contains(queues, e.Reason) {
 			c.queueTime.WithLabelValues(host).Observe(e.Duration.Seconds())
@@ -153,32 +154,27 @@ func (c *Collector) add(host string, kind transport.Kind, why transport.Reason, 
 }
 
 // Watch implements [transport.Watcher].
-func (c *Collector) Watch(read func() (transport.Status, bool)) { c.clients.Add(read) }
+func (c *Collector) Watch(read func() (transport.Status, bool)) { c.reader.Watch(read) }
 
 // Describe implements prometheus.Collector.
 func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
 	for _, vec := range c.vectors {
 		vec.Describe(ch)
 	}
-	for _, vec := range c.gauges(&transport.Status{}) {
-		vec.Describe(ch)
+	for _, desc := range c.readings {
+		ch <- desc
 	}
 }
 
 // Collect implements prometheus.Collector.
 func (c *Collector) Collect(ch chan<- prometheus.Metric) {
-	status := telemetry.Sum(c.clients.Read())
-	for _, vec := range c.gauges(&status) {
-		vec.Collect(ch)
-	}
+	status := c.reader.Read()
+	c.collectReading(ch, &status)
 	for _, name := range status.Named {
-		c.hosts.Of(name, true) // so that its counters exist before its first call
+		c.reader.Hosts.Of(name, true) // so that its counters exist before its first call
 	}
-	for host := range c.hosts.All {
-		c.zero(host, always)
-		for _, feature := range status.Features {
-			c.zero(host, feature)
-		}
+	for host := range c.reader.Hosts.All {
+		c.zeroAll(host, status.Features)
 	}
 	for _, vec := range c.vectors {
 		vec.Collect(ch)

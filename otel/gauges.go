@@ -41,22 +41,29 @@ func (m *meters) registerGauges(meter metric.Meter) {
 	for _, g := range hostGauges {
 		add(g.Name, g.Help)
 	}
+	counters := map[string]metric.Float64Observable{}
+	for _, c := range telemetry.EndpointCounters {
+		counters[c.Name] = handled(meter.Float64ObservableCounter(prefix+c.Name, metric.WithDescription(c.Help)))
+		all = append(all, counters[c.Name])
+	}
 	handled(meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		clients := m.clients.Read()
-		if len(clients) == 0 {
+		r := m.reader.Read()
+		if r.Clients == 0 {
 			return nil // its level of 0 would replace that of another Observer
 		}
-		status := telemetry.Sum(clients)
 		for _, g := range telemetry.ClientGauges {
-			o.ObserveInt64(gauges[g.Name], int64(g.Read(&status)))
+			o.ObserveInt64(gauges[g.Name], int64(g.Read(&r.Status)))
 		}
-		for _, g := range hostGauges {
-			sums := map[string]int{}
-			for i, h := range status.Hosts {
-				sums[m.hosts.Of(h.Host, h.Named)] += g.Read(&status.Hosts[i])
+		for label, hosts := range m.reader.ByLabel(r.Hosts) {
+			attrs := metric.WithAttributes(serverAttributes(label, 0)...)
+			for _, g := range hostGauges {
+				o.ObserveInt64(gauges[g.Name], int64(telemetry.Sum(hosts, g.Read)), attrs)
 			}
-			for host, sum := range sums {
-				o.ObserveInt64(gauges[g.Name], int64(sum), metric.WithAttributes(serverAttributes(host, 0)...))
+		}
+		for l, e := range r.Endpoints {
+			attrs := metric.WithAttributes(append(serverAttributes(l.Host, 0), endpointKey.String(l.Endpoint))...)
+			for _, c := range telemetry.EndpointCounters {
+				o.ObserveFloat64(counters[c.Name], c.Read(e.Totals), attrs)
 			}
 		}
 		return nil

@@ -22,8 +22,7 @@ var buckets = []float64{.005, .01, .025, .05, .075, .1, .25, .5, .75, 1, 2.5, 5,
 type meters struct {
 	histograms map[transport.Kind]metric.Float64Histogram
 	counters   map[transport.Kind]metric.Int64Counter
-	clients    telemetry.Clients[transport.Status]
-	hosts      telemetry.Labels
+	reader     telemetry.Reader
 	options    sync.Map     // caches the attributes of each series as a metric.MeasurementOption, which is costly to build
 	cached     atomic.Int64 // how many options have been built
 }
@@ -38,7 +37,7 @@ type series struct {
 	to                  transport.BreakerState
 }
 
-func newMeters(meter metric.Meter, maxHosts int) *meters {
+func newMeters(meter metric.Meter, cfg *Config) *meters {
 	histogram := func(name, about string) metric.Float64Histogram {
 		return handled(meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(about), metric.WithExplicitBucketBoundaries(buckets...)))
 	}
@@ -49,7 +48,7 @@ func newMeters(meter metric.Meter, maxHosts int) *meters {
 			transport.KindWait:    histogram(prefix+"wait.duration", "Waits in a queue or before a retry."),
 		},
 		counters: map[transport.Kind]metric.Int64Counter{},
-		hosts:    telemetry.Labels{Most: maxHosts},
+		reader:   telemetry.Reader{Hosts: telemetry.Labels{Most: cfg.MaxHosts}, MaxEndpoints: cfg.MaxEndpoints},
 	}
 	for kind, c := range telemetry.Counters {
 		m.counters[kind] = handled(meter.Int64Counter(prefix+c.Name, metric.WithDescription(c.Help)))
@@ -68,7 +67,7 @@ func handled[T any](instrument T, err error) T {
 
 // record measures e. The port is that of its request, or 0 if no call caused e.
 func (m *meters) record(ctx context.Context, e transport.Event, port int) {
-	e.Host = m.hosts.Of(e.Host, e.Named || e.Host == "")
+	e.Host = m.reader.Hosts.Of(e.Host, e.Named || e.Host == "")
 	if e.Host == telemetry.Other {
 		port = 0
 	}

@@ -37,6 +37,10 @@ type Config struct {
 	// MaxHosts is how many hosts have metrics of their own, beside those that a pattern
 	// names exactly. Later ones share the server.address "other". The default is 100.
 	MaxHosts int
+
+	// MaxEndpoints is how many endpoints have metrics of their own at one time. The rest
+	// share the resilienthttp.endpoint "other". The default is 500.
+	MaxEndpoints int
 }
 
 // Observer is a [transport.CallObserver]: give it to resilienthttp.WithObserver. It is
@@ -56,7 +60,7 @@ var (
 
 // New returns an Observer. Errors in making the instruments go to OpenTelemetry's error handler.
 func New(edits ...func(*Config)) *Observer {
-	cfg := Config{MaxHosts: 100}
+	cfg := Config{MaxHosts: 100, MaxEndpoints: 500}
 	for _, edit := range edits {
 		if edit != nil {
 			edit(&cfg)
@@ -66,7 +70,7 @@ func New(edits ...func(*Config)) *Observer {
 		tracer:     cmp.Or(cfg.TracerProvider, global.GetTracerProvider()).Tracer(scope),
 		propagator: cmp.Or(cfg.Propagator, global.GetTextMapPropagator()),
 		noAttempts: cfg.NoAttempts,
-		meters:     newMeters(cmp.Or(cfg.MeterProvider, global.GetMeterProvider()).Meter(scope), cfg.MaxHosts),
+		meters:     newMeters(cmp.Or(cfg.MeterProvider, global.GetMeterProvider()).Meter(scope), &cfg),
 	}
 }
 
@@ -80,10 +84,14 @@ func (o *Observer) ObserveContext(ctx context.Context, e transport.Event) {
 	}
 	s, inCall := ctx.Value(o).(span)
 	o.meters.record(ctx, e, s.port)
-	if inCall {
+	switch {
+	case !inCall:
+	case e.Kind == transport.KindBodyFailure:
+		o.bodyFailed(ctx, s, e)
+	default:
 		s.add(e)
 	}
 }
 
 // Watch implements [transport.Watcher].
-func (o *Observer) Watch(read func() (transport.Status, bool)) { o.meters.clients.Add(read) }
+func (o *Observer) Watch(read func() (transport.Status, bool)) { o.meters.reader.Watch(read) }

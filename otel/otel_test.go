@@ -27,6 +27,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/chaos"
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/otel"
@@ -81,6 +82,10 @@ func (r *rig) points(t *testing.T, name string, by attribute.Key) map[any]int64 
 		case metricdata.Histogram[float64]:
 			for _, p := range data.DataPoints {
 				plain = append(plain, metricdata.DataPoint[int64]{Attributes: p.Attributes, Value: int64(p.Count)})
+			}
+		case metricdata.Sum[float64]:
+			for _, p := range data.DataPoints {
+				plain = append(plain, metricdata.DataPoint[int64]{Attributes: p.Attributes, Value: int64(p.Value)})
 			}
 		case metricdata.Sum[int64]:
 			plain = data.DataPoints
@@ -228,6 +233,34 @@ func TestGaugesAndTheLimitOnHosts(t *testing.T) {
 	}
 	assert.Equal(t, map[any]int64{int64(8443): 2, nil: 2}, r.points(t, "resilienthttp.call.duration", "server.port"), "other has no port")
 	runtime.KeepAlive(rt)
+}
+
+func TestEndpointsHaveBoundedCounters(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(func(c *otel.Config) { c.MaxEndpoints = 1 })
+		rt := resilienthttp.New(stub.NewHost(stub.Status(503), stub.After(2*time.Second, stub.Status(200))), r.option,
+			resilienthttp.WithDefault(func(p *resilienthttp.Policy) {
+				p.Balance.Endpoints, p.Balance.Backup = []string{"http://a.test"}, []string{"http://b.test"}
+			}))
+		stub.Get(t.Context(), rt, stub.URL)
+		for name, want := range map[string][2]int64{"attempts": {1, 1}, "failures": {1, 0}, "answers": {0, 1}, "answer.seconds": {0, 2}} {
+			assert.Equal(t, map[any]int64{"http://a.test": want[0], "other": want[1]}, r.points(t, "resilienthttp.endpoint."+name, "resilienthttp.endpoint"), name)
+		}
+		runtime.KeepAlive(rt)
+	})
+}
+
+func TestBodyThatIsCutShowsInTheTrace(t *testing.T) {
+	r := newRig(nil)
+	cutting := chaos.New(stub.Reply(200, "a long body"), func(c *chaos.Config) { c.Faults = []chaos.Fault{{Rate: 1, CutAfter: 1}} })
+	stub.Get(t.Context(), resilienthttp.New(cutting, r.option), itemURL)
+	spans := r.spans.GetSpans()
+	require.Len(t, spans, 3)
+	call, failure := spans[1], spans[2]
+	assert.Equal(t, "resilienthttp body failure", failure.Name)
+	assert.Equal(t, call.SpanContext, failure.Parent)
+	assert.Equal(t, codes.Error, failure.Status.Code)
+	assert.Equal(t, "connection", attr(failure.Attributes, "error.type"))
 }
 
 func TestClientsWithAnObserverEachAreAddedUp(t *testing.T) {

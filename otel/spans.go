@@ -81,6 +81,13 @@ func (s span) add(e transport.Event) {
 	}
 }
 
+// bodyFailed gives a broken body a span of its own, under that of its call, which has ended at the headers.
+func (o *Observer) bodyFailed(ctx context.Context, call span, e transport.Event) {
+	attrs := trace.WithAttributes(requestAttributes(e, call.port)...)
+	_, failure := o.tracer.Start(trace.ContextWithSpan(ctx, call.trace), "resilienthttp body failure", attrs)
+	end(failure, e)
+}
+
 func end(span trace.Span, e transport.Event) {
 	defer span.End()
 	if !span.IsRecording() {

@@ -3,8 +3,6 @@ package telemetry
 import (
 	"slices"
 	"sync"
-
-	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // Clients is the clients that share one observer, each as a function that reads an S
@@ -41,17 +39,4 @@ func (c *Clients[S]) read() (all []S) {
 		return !ok
 	})
 	return all
-}
-
-// Sum adds up the status of several clients.
-func Sum(all []transport.Status) (sum transport.Status) {
-	for _, s := range all {
-		sum.Hosts, sum.Named = append(sum.Hosts, s.Hosts...), append(sum.Named, s.Named...)
-		sum.Features = append(sum.Features, s.Features...)
-		sum.Level = max(sum.Level, s.Level)
-		sum.CacheBytes += s.CacheBytes
-		sum.CacheEntries += s.CacheEntries
-	}
-	sum.Features = slices.Compact(slices.Sorted(slices.Values(sum.Features)))
-	return sum
 }
