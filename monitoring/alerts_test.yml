@@ -124,10 +124,96 @@ tests:
           - exp_labels: {job: shop, client: default, host: pay.test, severity: warning}
             exp_annotations: {summary: "10% of calls from shop to pay.test time out."}
 
+  - name: a method that fails among many reads fires, and 404s, a trickle and a blip do not
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", method="GET", code="200", outcome="fresh"}'
+        values: 0+1000x20
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", method="GET", code="404", outcome="fresh"}'
+        values: 0+500x20
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", method="GET", code="503", outcome="fresh"}'
+        values: 0+10x20
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", method="POST", code="200", outcome="fresh"}'
+        values: 0+10x20
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", method="POST", code="500", outcome="fresh"}'
+        values: 0+6x20
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", method="POST", code="none", outcome="error"}'
+        values: 0+2x20
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", method="POST", code="503", outcome="fallback"}'
+        values: 0+2x20
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", method="PUT", code="500", outcome="fresh"}'
+        values: 0+0x5 1+0x15
+    alert_rule_test:
+      - {eval_time: 5m, alertname: ResilientHTTPCallsFailing}
+      - eval_time: 11m
+        alertname: ResilientHTTPCallsFailing
+        exp_alerts:
+          - exp_labels: {job: shop, client: default, host: pay.test, method: POST, severity: warning}
+            exp_annotations: {summary: "50% of POST calls from shop to pay.test fail."}
+
+  - name: a limiter that refuses fires, and a trickle or a full bulkhead does not
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", method="GET", code="200", outcome="fresh"}'
+        values: 0+100x20
+      - series: 'resilienthttp_refusals_total{job="shop", client="default", host="pay.test", reason="rate_limited"}'
+        values: 0+68x20
+      - series: 'resilienthttp_refusals_total{job="shop", client="default", host="pay.test", reason="quota"}'
+        values: 0+1x20
+      - series: 'resilienthttp_refusals_total{job="shop", client="default", host="pay.test", reason="bulkhead_full"}'
+        values: 0+20x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: ResilientHTTPCallsRefused}
+      - eval_time: 11m
+        alertname: ResilientHTTPCallsRefused
+        exp_alerts:
+          - exp_labels: {job: shop, client: default, host: pay.test, reason: rate_limited, severity: warning}
+            exp_annotations: {summary: "68% of calls from shop to pay.test are refused: rate_limited."}
+
+  - name: a route that times out, fails or is refused fires, and one whose callers leave does not
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_route_calls_total{job="shop", client="default", host="pay.test", route="/export", code="none", outcome="timeout"}'
+        values: 0+1x20
+      - series: 'resilienthttp_route_calls_total{job="shop", client="default", host="pay.test", route="/export", code="none", outcome="refused"}'
+        values: 0+1x20
+      - series: 'resilienthttp_route_calls_total{job="shop", client="default", host="pay.test", route="/export", code="500", outcome="fresh"}'
+        values: 0+1x20
+      - series: 'resilienthttp_route_calls_total{job="shop", client="default", host="pay.test", route="/items", code="200", outcome="fresh"}'
+        values: 0+1000x20
+      - series: 'resilienthttp_route_calls_total{job="shop", client="default", host="pay.test", route="/items", code="none", outcome="canceled"}'
+        values: 0+500x20
+      - series: 'resilienthttp_route_calls_total{job="shop", client="default", host="pay.test", route="/items", code="none", outcome="timeout"}'
+        values: 0+10x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: ResilientHTTPRouteFailing}
+      - eval_time: 11m
+        alertname: ResilientHTTPRouteFailing
+        exp_alerts:
+          - exp_labels: {job: shop, client: default, host: pay.test, route: /export, severity: warning}
+            exp_annotations: {summary: "100% of calls from shop to /export of pay.test fail, time out or are refused."}
+
+  - name: a rest that no probe has ended is quiet, though the host and another instance are busy
+    interval: 1m
+    input_series:
+      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", method="GET", code="200", outcome="fresh"}'
+        values: 0+100x30
+      - series: 'resilienthttp_endpoint_state{job="shop", client="default", host="pay.test", instance="a", endpoint="10.0.0.1:443", state="resting"}'
+        values: 0 1+0x30
+      - series: 'resilienthttp_endpoint_attempts_total{job="shop", client="default", host="pay.test", instance="a", endpoint="10.0.0.1:443"}'
+        values: 0 50+0x30
+      - series: 'resilienthttp_endpoint_attempts_total{job="shop", client="default", host="pay.test", instance="b", endpoint="10.0.0.1:443"}'
+        values: 0+50x30
+    alert_rule_test:
+      - {eval_time: 12m, alertname: ResilientHTTPEndpointResting}
+      - {eval_time: 20m, alertname: ResilientHTTPEndpointResting}
+
   - name: an endpoint that keeps resting
     interval: 1m
     input_series:
-      - series: 'resilienthttp_calls_total{job="shop", client="default", host="pay.test", instance="a", outcome="fresh"}'
+      - series: 'resilienthttp_endpoint_attempts_total{job="shop", client="default", host="pay.test", instance="a", endpoint="10.0.0.1:443"}'
+        values: 0+6x30
+      - series: 'resilienthttp_endpoint_attempts_total{job="shop", client="default", host="pay.test", instance="a", endpoint="10.0.0.2:443"}'
         values: 0+100x30
       - series: 'resilienthttp_endpoint_state{job="shop", client="default", host="pay.test", instance="a", endpoint="10.0.0.1:443", state="resting"}'
         values: 1+0x30
