@@ -14,6 +14,9 @@ import (
 // state is the breaker of one host, route or tenant, and the package's [stack.Breaker].
 type state struct {
 	tenants stack.PerTenant[*state]
+	parent  *state // has this one among its tenants; nil for a host or a route
+	// tenantOpened is when a tenant's breaker last opened, as a mono.Time. It is zero once a later success has been seen.
+	tenantOpened atomic.Int64
 
 	blocking atomic.Bool            // the breaker is not closed, and does more than observe
 	outage   atomic.Pointer[outage] // of an automatic circuit, if it has one; its fields need mu
@@ -38,7 +41,7 @@ func (s *state) of(tenant *stack.Tenant) *state {
 	return s.tenants.Of(tenant, func() *state {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		own := &state{mode: s.mode}
+		own := &state{parent: s, mode: s.mode}
 		own.Configure(s.cfg)
 		return own
 	})
@@ -54,6 +57,7 @@ func (s *state) TenantsOpen() (open int) {
 }
 
 func (s *state) Status() (state transport.BreakerState, nextProbe time.Time, why transport.Rule) {
+	s = s.forAll()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	state, at := s.circuit.status()
@@ -71,7 +75,7 @@ func (s *state) Closed() bool { return !s.blocking.Load() }
 
 // Refusing reports whether the breaker is not closed, and no probe is due.
 func (s *state) Refusing() bool {
-	if s.Closed() {
+	if s = s.forAll(); s.Closed() {
 		return false
 	}
 	s.mu.Lock()
@@ -162,6 +166,9 @@ func note(service *stack.Service, req *http.Request, change *transport.Event) {
 func (s *state) settle() {
 	state, _ := s.circuit.status()
 	if state != s.state {
+		if s.state == transport.BreakerClosed && s.parent != nil {
+			s.parent.tenantOpened.Store(int64(mono.Now()))
+		}
 		s.state = state
 		s.wake()
 	}
