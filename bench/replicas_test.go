@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"io"
 	"math"
 	"net/http"
 	"sync"
@@ -27,11 +28,14 @@ type replicaSetting struct {
 // An entrant returns a client, and the URL by which it reaches the replicas.
 type entrant struct {
 	name  string
-	start func(t *testing.T, set *replicas.Set, http2 bool) (http.RoundTripper, string)
+	start func(t *testing.T, set *replicas.Set, c replicaCase, http2 bool) (http.RoundTripper, string)
 }
 
-func direct(wrap func(*http.Transport) http.RoundTripper) func(*testing.T, *replicas.Set, bool) (http.RoundTripper, string) {
-	return func(_ *testing.T, set *replicas.Set, _ bool) (http.RoundTripper, string) {
+func direct(wrap func(*http.Transport) http.RoundTripper) func(*testing.T, *replicas.Set, replicaCase, bool) (http.RoundTripper, string) {
+	return func(t *testing.T, set *replicas.Set, c replicaCase, _ bool) (http.RoundTripper, string) {
+		if c.gateway {
+			return behindGateway(t, wrap(set.Transport()), set.URL)
+		}
 		return wrap(set.Transport()), set.URL
 	}
 }
@@ -69,7 +73,7 @@ func replicasTable(s replicaSetting) func(*testing.T, *table) {
 		}
 		tab.head = append(tab.head, "Target", "Result")
 
-		cases := sim.ReplicaCases()
+		cases := replicaCases()
 		rows := make([][]string, len(cases))
 		var running sync.WaitGroup
 		for i, c := range cases {
@@ -87,14 +91,18 @@ func replicasTable(s replicaSetting) func(*testing.T, *table) {
 	}
 }
 
-func replicaRow(c sim.ReplicaCase, scores []replicaScore) []string {
+func replicaRow(c replicaCase, scores []replicaScore) []string {
 	row := []string{c.Name}
 	for _, s := range scores {
-		row = append(row, fmt.Sprintf("%v%%, %.1f", math.Floor(100*s.answered)/100, s.p99.Seconds()*1000))
+		row = append(row, fmt.Sprintf("%s, %.1f", percentDown(s.answered), s.p99.Seconds()*1000))
 	}
 	last := scores[len(scores)-4:]
 	nginx, haproxy, own, cut := last[0], last[1], last[2], last[3]
 	target, met := fmt.Sprint(c.Answered, "%"), own.answered >= c.Answered
+	if c.againstProxies {
+		least := min(max(nginx.answered, haproxy.answered), 99.9)
+		target, met = percentDown(least), own.answered >= least
+	}
 	if c.Quick {
 		limit := min(nginx.p99, haproxy.p99) * 11 / 10
 		target, met = fmt.Sprintf("%s, %.1f", target, limit.Seconds()*1000), met && own.p99 <= limit
@@ -105,8 +113,11 @@ func replicaRow(c sim.ReplicaCase, scores []replicaScore) []string {
 	return append(row, target, verdict(met))
 }
 
+// percentDown rounds down, so that a loss never shows as 100%.
+func percentDown(percent float64) string { return fmt.Sprint(math.Floor(100*percent)/100, "%") }
+
 // play gives each entrant replicas of its own, and runs all at once, so that they meet the same noise.
-func (s replicaSetting) play(t *testing.T, c sim.ReplicaCase, field []entrant) []replicaScore {
+func (s replicaSetting) play(t *testing.T, c replicaCase, field []entrant) []replicaScore {
 	var began atomic.Pointer[time.Time]
 	share := func() float64 {
 		if start := began.Load(); start != nil {
@@ -117,15 +128,16 @@ func (s replicaSetting) play(t *testing.T, c sim.ReplicaCase, field []entrant) [
 	scores := make([]replicaScore, len(field))
 	var plays []func()
 	for i, e := range field {
-		set := replicas.Start(t, s.Replicas, s.http2, func(i int, w http.ResponseWriter, r *http.Request) {
-			takes, status := c.Answer(i, share())
-			if r.URL.Path == healthPath && c.PassesChecks || fake.Sleep(r.Context(), takes) {
-				w.WriteHeader(status)
+		set := replicas.Start(t, s.Replicas, s.http2, s.handler(c, share))
+		rt, url := e.start(t, set, c, s.http2)
+		t.Cleanup((&http.Client{Transport: rt}).CloseIdleConnections)
+		plays = append(plays, func() {
+			if c.room > 0 {
+				scores[i] = s.driveStreams(t, rt, url, s.Replicas*(c.room-1))
+			} else {
+				scores[i].answered, scores[i].p99 = s.Drive(rt, c.Method, url)
 			}
 		})
-		rt, url := e.start(t, set, s.http2)
-		t.Cleanup((&http.Client{Transport: rt}).CloseIdleConnections)
-		plays = append(plays, func() { scores[i].answered, scores[i].p99 = s.Drive(rt, c.Method, url) })
 		for r := 0; c.Down != nil && r < s.Replicas; r++ {
 			plays = append(plays, func() { s.restart(c, set, r, share) })
 		}
@@ -139,8 +151,26 @@ func (s replicaSetting) play(t *testing.T, c sim.ReplicaCase, field []entrant) [
 	return scores
 }
 
+// handler returns what one entrant's replicas do.
+func (s replicaSetting) handler(c replicaCase, share func() float64) replicas.Handler {
+	if c.room > 0 {
+		return streaming(s.Replicas, c.room)
+	}
+	return func(i int, w http.ResponseWriter, r *http.Request) {
+		takes, status := c.Answer(i, share())
+		if _, err := io.Copy(io.Discard, r.Body); err != nil {
+			status = http.StatusBadRequest
+		}
+		if r.URL.Path == healthPath && c.PassesChecks {
+			w.WriteHeader(http.StatusOK)
+		} else if fake.Sleep(r.Context(), takes) {
+			w.WriteHeader(status)
+		}
+	}
+}
+
 // restart takes the i-th replica down and up as the case says.
-func (s replicaSetting) restart(c sim.ReplicaCase, set *replicas.Set, i int, share func() float64) {
+func (s replicaSetting) restart(c replicaCase, set *replicas.Set, i int, share func() float64) {
 	for down := false; share() < 1; time.Sleep(20 * time.Millisecond) {
 		if now := share(); now < 0 || down == c.Down(i, s.Replicas, now) {
 			continue
