@@ -57,6 +57,14 @@ type Policy struct {
 	// Over any other it does nothing.
 	MaxConnectionAge time.Duration
 
+	// ObserveOnly makes the client act as a plain one, and only report what the rest of the policy
+	// would have done. Each call is sent once, and is never delayed, cut, refused, shared or given a
+	// substitute. It still goes to an endpoint of Balance, and through WrapAttempt.
+	//
+	// So this also drops your own rate limits, timeouts and failover, and whatever
+	// [Transport.SetLevel] or [Transport.SetBreaker] would refuse.
+	ObserveOnly bool
+
 	// Classify says what the result of an attempt means to the layers. The
 	// default is [transport.Classify].
 	Classify transport.Classifier

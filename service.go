@@ -83,7 +83,10 @@ func (t *Transport) newScope() *scope {
 // Resuming and coalescing come last, since they go by the settings of retries and of the stale cache.
 func (t *Transport) compile(s *service, r *route) *stack.Route {
 	p := &r.policy
-	ch := &stack.Chain{Pattern: r.label.route.Text, Patience: p.Patience, Base: r.base, Opaque: r.opaque(), Classify: p.Classify}
+	ch := &stack.Chain{
+		Pattern: r.label.route.Text, Patience: p.Patience, ObserveOnly: p.ObserveOnly,
+		Base: r.base, Opaque: r.opaque(), Classify: p.Classify,
+	}
 	ch.Successor = func(req *http.Request) *stack.Route { return t.successor(s, r, req) }
 	if p.Partition != nil {
 		ch.Partition = func(req *http.Request) *stack.TenantEntry { return t.tenant(s, p.Partition(req)) }
@@ -99,10 +102,12 @@ func (t *Transport) compile(s *service, r *route) *stack.Route {
 	s.retry.Join(p.Retry, ch)
 	r.balance.Join(p.Balance, ch)
 	ch.AddAttempt(stack.AtBalance, limitConnectionAge(p.MaxConnectionAge))
-	stack.NewLayer[stack.Layer[deadline.Config]]().Join(p.Deadline, ch)
 	ch.AddAttempt(stack.AtNumber, numberAttempts(p))
-	s.resume.Join(p.Resume, ch)
-	s.coalesce.Join(p.Coalesce, ch)
+	if !p.ObserveOnly {
+		stack.NewLayer[stack.Layer[deadline.Config]]().Join(p.Deadline, ch)
+		s.resume.Join(p.Resume, ch)
+		s.coalesce.Join(p.Coalesce, ch)
+	}
 	return stack.NewRoute(&s.Service, ch)
 }
 

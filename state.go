@@ -60,7 +60,7 @@ func (t *Transport) Down() iter.Seq[HostState] {
 	}
 }
 
-// mattering yields the hosts that are named or critical.
+// mattering yields the hosts that are named or critical, but for those that are only observed.
 func (t *Transport) mattering() iter.Seq[*host] {
 	candidates := t.hosts.AllPinned
 	if t.rules.Load().unnamedCritical {
@@ -68,7 +68,9 @@ func (t *Transport) mattering() iter.Seq[*host] {
 	}
 	return func(yield func(*host) bool) {
 		for _, e := range candidates() {
-			if h := e.Value; (h.policy().Priority == degrade.Critical || h.Named.Load()) && !yield(e) {
+			p := e.Value.policy()
+			matters := !p.ObserveOnly && (p.Priority == degrade.Critical || e.Value.named())
+			if matters && !yield(e) {
 				return
 			}
 		}

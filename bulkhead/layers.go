@@ -20,6 +20,8 @@ type state struct {
 	sent, ended atomic.Int64
 
 	tenants tenants
+	// These count the calls that would be waiting, but for ObserveOnly.
+	overShare, overLimit atomic.Int64
 }
 
 func init() { stack.Provide(func() stack.Bulkhead[Config, Stats] { return newState() }) }
@@ -45,16 +47,22 @@ func (s *state) Join(cfg Config, ch *stack.Chain) {
 	if cfg.Disabled {
 		return
 	}
+	share := s.shareOf
+	automatic := func(*stack.Tenant) limit { return &s.automatic }
+	hard := func(*stack.Tenant) limit { return &s.slots }
+	if ch.ObserveOnly {
+		share, automatic, hard = unenforce(share, &s.overShare), unenforce(automatic, &s.overLimit), unenforce(hard, &s.overLimit)
+	}
 	if ch.Partition != nil {
 		fixed := cfg
 		fixed.MaxConcurrent = cfg.hardLimit() // a share is waited for as a limit that the user has set
-		ch.AddCall(stack.AtQueues, s.occupy(fixed, s.shareOf, func() int { return 0 }))
+		ch.AddCall(stack.AtQueues, s.occupy(fixed, share, func() int { return 0 }))
 	}
 	if cfg.isAutomatic() {
-		ch.AddCall(stack.AtQueues, s.admit(cfg))
+		ch.AddCall(stack.AtQueues, s.admit(cfg, automatic))
 		ch.AddAttempt(stack.AtMeasureLoad, s.measure)
 	}
-	ch.AddCall(stack.AtQueues, s.occupy(cfg, func(*stack.Tenant) limit { return &s.slots }, func() int { return s.automatic.stats().Queued }))
+	ch.AddCall(stack.AtQueues, s.occupy(cfg, hard, func() int { return s.automatic.stats().Queued }))
 	ch.Slots = append(ch.Slots, s)
 }
 
@@ -88,25 +96,26 @@ func (s *state) Release() {
 
 // admit returns the layer that keeps to the automatic limit. A long poll is
 // exempt, since it keeps the host no busier than an idle connection does.
-func (s *state) admit(cfg Config) stack.CallLayer {
+func (s *state) admit(cfg Config, limitOf limitFunc) stack.CallLayer {
 	return func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) stack.Result {
 			if c.Polls {
 				return next(c)
 			}
-			if !s.automatic.tryAcquire() {
-				if refusal := await(c, &s.automatic, &cfg, s.slots.stats().Queued); refusal != nil {
+			room := limitOf(c.Tenant)
+			if !room.tryAcquire() {
+				if refusal := await(c, room, &cfg, s.slots.stats().Queued); refusal != nil {
 					return *refusal
 				}
 			}
-			defer s.automatic.release()
+			defer room.release()
 			return next(c)
 		}
 	}
 }
 
 // occupy returns the layer that runs each call in one of the slots, which then stays with the response body.
-func (s *state) occupy(cfg Config, slotsOf func(*stack.Tenant) limit, queuedElsewhere func() int) stack.CallLayer {
+func (s *state) occupy(cfg Config, slotsOf limitFunc, queuedElsewhere func() int) stack.CallLayer {
 	leases := &s.leases
 	awaitSlot := func(c *stack.Call, slots limit) *stack.Result {
 		leases.sweep()

@@ -21,6 +21,9 @@ type limit interface {
 	rule() transport.Rule
 }
 
+// A limitFunc returns the limit for a call of the given tenant, which may be nil.
+type limitFunc func(*stack.Tenant) limit
+
 // await is for a call that has found no room under l. It waits for as long as room would still be of use, and
 // returns nil once c has got it. Elsewhere is how many calls wait for the bulkhead's other limit.
 //

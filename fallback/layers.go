@@ -22,11 +22,15 @@ func (s *store) Join(cfg Config, ch *stack.Chain) {
 	if cfg.Disabled {
 		return
 	}
-	if cfg.Respond != nil {
+	if cfg.Respond != nil && !ch.ObserveOnly {
 		ch.AddCall(stack.AtFallback, cfg.Respond.layer)
 	}
+	k := &keeper{cfg.MaxStale, s, ch.Callers}
 	if cfg.MaxStale != 0 {
-		ch.AddCall(stack.AtFallback, (&keeper{cfg.MaxStale, s, ch.Callers}).layer)
+		ch.AddCall(stack.AtFallback, k.layer)
+	}
+	if ch.ObserveOnly {
+		ch.AddCall(stack.AtFallback, k.foresee(cfg.Respond != nil))
 	}
 }
 

@@ -141,7 +141,7 @@ func (k *claim) release(refused bool) {
 // as its turn is known to come after its cutoff: limit, or the last moment that leaves time for
 // an answer, whichever is first.
 func (k *claim) await(c *stack.Call, s *stage, limit mono.Time) (refusal *stack.Result) {
-	began, cutoff := mono.Now(), c.Cutoff(limit+1)-1 // a turn at the very deadline is too late
+	began, cutoff := mono.Now(), cutoffOf(c, limit)
 	var wait time.Duration
 	var queued, delayed bool // delayed is by the meter, as opposed to a fetch or to waiters that were about to go
 	for c.Req.Context().Err() == nil && (!queued || mono.Now() < c.Deadline) {
@@ -176,11 +176,18 @@ func (k *claim) await(c *stack.Call, s *stage, limit mono.Time) (refusal *stack.
 	if queued {
 		c.Waited(began, k.reason, transport.Rule{})
 	}
-	rule := transport.Rule{Name: transport.RuleLateTurn, Span: wait}
+	return new(c.GiveUp(ErrLimited, k.reason, tooLate(wait, cutoff, limit), wait))
+}
+
+// cutoffOf returns the latest turn that is of use to c. A turn at the limit is, and one at the very deadline is not.
+func cutoffOf(c *stack.Call, limit mono.Time) mono.Time { return c.Cutoff(limit+1) - 1 }
+
+// tooLate returns the rule that refuses a request whose turn, after wait, would be past its cutoff.
+func tooLate(wait time.Duration, cutoff, limit mono.Time) transport.Rule {
 	if cutoff == limit {
-		rule.Name = transport.RuleMaxWait
+		return transport.Rule{Name: transport.RuleMaxWait, Span: wait}
 	}
-	return new(c.GiveUp(ErrLimited, k.reason, rule, wait))
+	return transport.Rule{Name: transport.RuleLateTurn, Span: wait}
 }
 
 // look passes s if the request's turn has come. Otherwise it leaves the request with a

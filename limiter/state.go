@@ -33,6 +33,7 @@ type state struct {
 	fleet    *fleet
 	follower *follower
 	tenants  *tenants
+	dryRun   *dryRun
 }
 
 func init() { stack.Provide(func() stack.Limiter[Config] { return newState() }) }
@@ -59,7 +60,9 @@ func (s *state) Configure(cfg Config) {
 	}
 	if s.local == nil {
 		s.local, s.fleet, s.tenants = newLocal(), newFleet(&s.bookings), new(tenants)
+		s.dryRun = new(dryRun)
 	}
+	s.dryRun.set(cfg.limits())
 	s.tenants.set(cfg.limits())
 	if cfg.Fleet.Store != nil {
 		s.fleet.set(cfg.limits(), cfg.Fleet)
@@ -80,6 +83,12 @@ func (s *state) Join(cfg Config, ch *stack.Chain) {
 		ch.LongestWait = max(ch.LongestWait, cfg.MaxWait)
 	}
 	l := &layer{state: s, maxWait: cfg.MaxWait, quotaKey: cfg.QuotaKey, follows: cfg.follows()}
+	if ch.ObserveOnly {
+		if cfg.hasLimits() {
+			ch.AddCall(stack.AtQueues, l.foresee)
+		}
+		return
+	}
 	if cfg.follows() || cfg.hasLimits() {
 		ch.AddCall(stack.AtQueues, l.reserve)
 	}

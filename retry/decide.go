@@ -44,9 +44,9 @@ func (s *series) mayResend() bool {
 	return s.safe || !s.latest.MayHaveArrived || isPlainPutOrDelete(s.call.Req) && declined(s.latest.Resp)
 }
 
-// retry waits and makes the next attempt, or says why there is none.
-func (s *series) retry() (withheld transport.Reason) {
-	asked := s.asked()
+// objection says why the latest attempt may not be retried after the wait that the host
+// has asked for. It is empty if the attempt may be, and the retry is then paid for.
+func (s *series) objection(asked time.Duration) transport.Reason {
 	switch {
 	case s.left() <= 0:
 		return transport.ReasonAttempts
@@ -55,7 +55,7 @@ func (s *series) retry() (withheld transport.Reason) {
 	case !s.mayResend():
 		return transport.ReasonUnsafe
 	case s.stillDialling():
-		return s.sendAgain(0)
+		return ""
 	case s.breakerOpen(&s.call):
 		return transport.ReasonBreakerOpen
 	case asked > s.cfg.MaxRetryAfter:
@@ -66,6 +66,18 @@ func (s *series) retry() (withheld transport.Reason) {
 		return transport.ReasonFutile
 	case asked < freeWait && !s.pay():
 		return transport.ReasonBudget
+	}
+	return ""
+}
+
+// retry waits and makes the next attempt, or says why there is none.
+func (s *series) retry() (withheld transport.Reason) {
+	asked := s.asked()
+	if withheld = s.objection(asked); withheld != "" {
+		return withheld
+	}
+	if s.stillDialling() {
+		return s.sendAgain(0)
 	}
 	delay := s.delay(asked)
 	if withheld = s.backOff(delay); withheld != "" {

@@ -34,7 +34,11 @@ func (s *state) Configure(cfg Config) {
 func (s *state) Join(cfg Config, ch *stack.Chain) {
 	l := &layer{cfg: cfg, state: s, breaker: ch.Closed, bulkheads: ch.Slots}
 	call := l.once
-	if !cfg.Disabled {
+	switch {
+	case cfg.Disabled:
+	case ch.ObserveOnly:
+		call = l.foresee
+	default:
 		ch.AddCall(stack.AtPersist, l.persist)
 		call = l.retry
 	}

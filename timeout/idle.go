@@ -95,9 +95,9 @@ func (b *bodyAlarm) Ring(now mono.Time) mono.Time {
 	case blocked && now < began.Add(limit):
 		return began.Add(limit)
 	case blocked && w.idle.stream:
-		w.cutBody("Timeout.StreamIdle", limit)
+		w.cutter.cutBody(w, "Timeout.StreamIdle", limit)
 	case blocked:
-		w.cutBody("Timeout.BodyIdle", limit)
+		w.cutter.cutBody(w, "Timeout.BodyIdle", limit)
 	}
 	return mono.Never
 }
@@ -106,16 +106,8 @@ func (b *bodyAlarm) Ring(now mono.Time) mono.Time {
 type wholeAlarm watchdog
 
 func (a *wholeAlarm) Ring(mono.Time) mono.Time {
-	(*watchdog)(a).cutBody(stack.WholeBodyLimit, a.cfg.Body)
+	a.cutter.cutBody((*watchdog)(a), stack.WholeBodyLimit, a.cfg.Body)
 	return mono.Never
-}
-
-func (w *watchdog) cutBody(field string, limit time.Duration) {
-	w.body.FailWith(w.timeout(field, limit))
-	go func() { // an alarm may neither stop its own timer nor run a user's Close
-		w.Cancel()
-		body.Interrupt(w.body.Inner())
-	}()
 }
 
 // wake sets the alarm again for a Read that begins. While nobody reads, the alarm stays off.

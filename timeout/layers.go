@@ -21,16 +21,21 @@ func (stateless) Join(cfg Config, ch *stack.Chain) {
 	if cfg.Disabled {
 		return
 	}
-	l := &layers{cfg: cfg}
+	l := &layers{cfg: cfg, cutter: enforcer{}}
+	attempts := l.limitAttempt
+	if ch.ObserveOnly {
+		l.cfg.Connect, l.cutter, attempts = dial.DefaultTimeout, observer{}, l.foresee(ch.Classify)
+	}
 	ch.AddCall(stack.AtTotalTimeout, func(next stack.Caller) stack.Caller {
 		l.longestWait = ch.LongestWait // known only now that the layers below have joined
 		return l.limitCall(next)
 	})
-	ch.AddAttempt(stack.AtAttemptTimeout, l.limitAttempt)
+	ch.AddAttempt(stack.AtAttemptTimeout, attempts)
 }
 
 type layers struct {
 	cfg         Config
+	cutter      cutter
 	longestWait time.Duration // for which the automatic total leaves room
 }
 
@@ -71,14 +76,20 @@ func automaticTotal(c *stack.Call) time.Duration {
 // limitAttempt runs each attempt under a watchdog, which then stays with the response body.
 func (l *layers) limitAttempt(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) (r stack.Result) {
-		w := &watchdog{layers: l, call: a.Origin, limits: a.Limits}
-		w.awaitHeaders(&a)
-		defer w.endWait() // covers both an error and a panic
-		r = next(a)
-		w.guardBody(&r)
+		w := l.watch(&a, next, &r)
 		if w.hurried && r.Class == transport.Transient && !a.HadFairWait(r.Took) {
 			r.Class = transport.Throttled // still worth a retry, but no failure
 		}
 		return r
 	}
+}
+
+// watch makes the attempt a under a new watchdog, and leaves its result in r.
+func (l *layers) watch(a *stack.Attempt, next stack.Sender, r *stack.Result) *watchdog {
+	w := &watchdog{layers: l, call: a.Origin, limits: a.Limits}
+	w.awaitHeaders(a)
+	defer w.endWait() // covers both an error and a panic
+	*r = next(*a)
+	w.guardBody(r)
+	return w
 }

@@ -26,6 +26,7 @@ type watchdog struct {
 	overtime stack.Overtime
 	longest  time.Duration // that overtime may make the limit
 	hurried  bool          // the cut came sooner than the host's policy would have made it
+	spared   error         // under ObserveOnly, what the attempt would have been cut with
 
 	body *stack.Tail // nil until there is one to guard
 	idle idleLimits
@@ -78,9 +79,9 @@ func (h *headerAlarm) Ring(now mono.Time) mono.Time {
 		return h.Ring(now)
 	case now >= totalEnd:
 		squeezed := now.Sub(w.Began) < total/2 // most of the time went on our own waits
-		w.hurried = w.Cut(w.timeout("Timeout.Total", total)) && (squeezed || c.Options.Total > 0)
+		w.hurried = w.cutter.cutAttempt(w, "Timeout.Total", total) && (squeezed || c.Options.Total > 0)
 	case now >= attemptEnd:
-		w.hurried = w.Cut(w.timeout("Timeout.Attempt", limits.PerAttempt)) && c.Options.Attempt > 0
+		w.hurried = w.cutter.cutAttempt(w, "Timeout.Attempt", limits.PerAttempt) && c.Options.Attempt > 0
 	default:
 		return min(attemptEnd, totalEnd)
 	}

@@ -68,8 +68,6 @@ const (
 	// KindFleetBypassed is an attempt that was sent or refused without the
 	// fleet's store: Reason is how that fails.
 	KindFleetBypassed Kind = "fleet_bypassed"
-	// KindWouldRefuse is a call that an observe-only breaker let through while open.
-	KindWouldRefuse Kind = "would_refuse"
 	// KindBreaker is a breaker's change of state: From and To.
 	KindBreaker Kind = "breaker"
 	// KindEndpoint is an Endpoint that begins a rest, for the Reason ReasonFailing
@@ -80,6 +78,20 @@ const (
 	KindNotStored Kind = "not_stored"
 	// KindReload is a reload of the policies, with no Host: Reason is ReasonApplied or ReasonError.
 	KindReload Kind = "reload"
+)
+
+// These say what a policy would have done, were it not ObserveOnly.
+const (
+	// KindWouldRefuse is as [KindRefusal]. Breaker.ObserveOnly causes it too.
+	KindWouldRefuse Kind = "would_refuse"
+	// KindWouldWait is a wait for ReasonBreakerOpen, ReasonBulkheadFull or ReasonRateLimited. Only the last has a Duration.
+	KindWouldWait Kind = "would_wait"
+	// KindWouldTimeOut is a call or a response body that has passed the time limit in Rule. Reason is ReasonTimeout.
+	KindWouldTimeOut Kind = "would_time_out"
+	// KindWouldRetry is a failed attempt that would have been retried: Status and Reason.
+	KindWouldRetry Kind = "would_retry"
+	// KindWouldFallBack is a call that would have failed, unless a retry saved it: Reason is ReasonStale or ReasonRespond.
+	KindWouldFallBack Kind = "would_fall_back"
 )
 
 // Outcome is what the caller of a call got.
@@ -156,6 +168,12 @@ const ReasonChanged Reason = "changed"
 const (
 	ReasonShared    Reason = "shared"     // the call got that request's result
 	ReasonNotShared Reason = "not_shared" // the call then sent its own
+)
+
+// What a call would have fallen back on.
+const (
+	ReasonStale   Reason = "stale"   // a stored copy
+	ReasonRespond Reason = "respond" // Fallback.Respond, which was not asked and might have declined
 )
 
 // ReasonApplied is how a reload ends whose policies are now in force.

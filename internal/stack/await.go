@@ -30,15 +30,26 @@ type Ruling struct {
 //
 // An observer may panic, so whatever a layer grants in ask needs a release that has been deferred already.
 func (c *Call) Await(why transport.Reason, ask func(again bool) Ruling) (refusal *Result) {
-	if last := c.Wait(why, ask); last.Cause != nil {
-		return new(c.GiveUp(last.Cause, why, last.Rule, last.RetryAfter))
+	r := ask(false)
+	if r.Cause == nil {
+		return nil
 	}
-	return nil
+	if c.route.observeOnly {
+		return c.foresee(why, r)
+	}
+	if r = c.waitAfter(r, why, ask); r.Cause == nil {
+		return nil
+	}
+	return new(c.GiveUp(r.Cause, why, r.Rule, r.RetryAfter))
 }
 
 // Wait is [Call.Await] for a layer that has no refusal to give. It returns the last ruling.
 func (c *Call) Wait(why transport.Reason, ask func(again bool) Ruling) Ruling {
-	r := ask(false)
+	return c.waitAfter(ask(false), why, ask)
+}
+
+// waitAfter waits for as long as r, and the rulings after it, tell c to.
+func (c *Call) waitAfter(r Ruling, why transport.Reason, ask func(again bool) Ruling) Ruling {
 	if r.Cause == nil || r.Until <= mono.Now() {
 		return r
 	}
@@ -134,7 +145,11 @@ func (c *Call) GiveUp(cause error, why transport.Reason, rule transport.Rule, re
 // Refuse notes a local refusal, and returns its result.
 func (c *Call) Refuse(cause error, why transport.Reason, rule transport.Rule, retryAfter time.Duration) Result {
 	retryAfter = max(retryAfter, 0)
-	c.Note(transport.Event{Kind: transport.KindRefusal, Reason: why, Rule: rule, Duration: retryAfter})
+	kind := transport.KindRefusal
+	if c.route.observeOnly {
+		kind = transport.KindWouldRefuse
+	}
+	c.Note(transport.Event{Kind: kind, Reason: why, Rule: rule, Duration: retryAfter})
 	return Result{Err: &transport.RejectedError{Host: c.Service.NameFor(c.Req), RetryAfter: retryAfter, Err: cause, Rule: rule}}
 }
 

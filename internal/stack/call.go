@@ -133,10 +133,10 @@ type Overdue interface {
 	Watch(scope *Scope, tried Endpoints)
 }
 
-// Note reports a wait, a refusal or a decision about c. No lock may be held.
-func (c *Call) Note(e transport.Event) {
-	e.Route = c.route.pattern
-	c.Service.tell(c.Original.Context(), c.Options, c.Original, e)
+// Note reports a wait, a refusal or a decision about the call. No lock may be held.
+func (o *Origin) Note(e transport.Event) {
+	e.Route = o.route.pattern
+	o.Service.tell(o.Original.Context(), o.Options, o.Original, e)
 }
 
 // MayGetFallback reports whether a layer above may answer c if it is refused.

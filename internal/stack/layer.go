@@ -43,6 +43,7 @@ func Once(next Sender) Caller {
 const (
 	AtPaceRefusals CallPlace = iota // slows only the refusals that no fallback has covered
 	AtFallback                      // covers every failure and refusal below
+	atSendAnyway                    // under ObserveOnly; the stale cache above must see what the host has really been sent
 	AtShed                          // a shed call goes straight to its fallback
 	AtResumeFrom                    // where a request for the rest of a body starts: it gets no fallback
 	AtTotalTimeout                  // its time includes the waits below
@@ -81,6 +82,8 @@ type Chain struct {
 	Base     http.RoundTripper
 	Opaque   bool // Base may add credentials; see [Opaque]
 	Classify transport.Classifier
+	// ObserveOnly has each layer join in a form that only notes what it would have done.
+	ObserveOnly bool
 	// Partition, if set, acquires the tenant of a request.
 	Partition func(*http.Request) *TenantEntry
 	// Successor, if set, returns the route that must take over a request which has not been sent yet, or nil.
@@ -121,6 +124,9 @@ func (ch *Chain) AddAttempt(at AttemptPlace, layer AttemptLayer) {
 func (ch *Chain) around(send Sender) Caller {
 	if ch.Adapter == nil {
 		ch.Adapter = Once
+	}
+	if ch.ObserveOnly {
+		ch.AddCall(atSendAnyway, sendAnyway(Once(wrap(send, ch.attempts[AtBalance], ch.attempts[AtNumber]))))
 	}
 	return wrap(ch.Adapter(wrap(send, ch.attempts[:]...)), ch.calls[:]...)
 }

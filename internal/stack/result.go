@@ -42,6 +42,9 @@ type Result struct {
 	// From is the endpoint that gave the result, or nil if the host is not balanced.
 	From Source
 
+	// Instead is set only under ObserveOnly. Below [sendAnyway] it is the host's own result, if this
+	// one is made up. Above, it is the result that the policy would have given.
+	Instead *Result
 	// NotBefore, if set, is the earliest that the caller should get this refusal.
 	NotBefore mono.Time
 
@@ -83,6 +86,7 @@ type Substitute uint8
 const (
 	Stale     Substitute = iota + 1 // a stored copy
 	Responded                       // the answer of Fallback.Respond
+	Withheld                        // none, and no layer may give one
 )
 
 // Status returns the status code of the response, or 0 if there is none.

@@ -24,6 +24,8 @@ type Route struct {
 	partition func(*http.Request) *TenantEntry
 	successor func(*http.Request) *Route
 	chain     Caller
+
+	observeOnly bool
 }
 
 // NewRoute returns the route that runs ch over service.
@@ -31,7 +33,7 @@ func NewRoute(service *Service, ch *Chain) *Route {
 	w := &wire{courier: delivery.NewCourier(ch.Base), base: ch.Base, classify: ch.Classify}
 	return &Route{
 		service: service, base: ch.Base, pattern: ch.Pattern, patience: ch.Patience,
-		partition: ch.Partition, successor: ch.Successor, chain: ch.around(w.send),
+		partition: ch.Partition, successor: ch.Successor, chain: ch.around(w.send), observeOnly: ch.ObserveOnly,
 	}
 }
 
