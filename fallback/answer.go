@@ -33,7 +33,7 @@ func readTerms(h http.Header) terms {
 		t.lifetime = t.SharedMaxAge
 	} else if t.MaxAge != header.Unlimited {
 		t.lifetime = t.MaxAge
-	} else if expires, ok := header.Date(h.Get("Expires")); ok {
+	} else if expires, ok := header.Date(header.First(h, "Expires")); ok {
 		t.lifetime = header.Until(expires, h)
 	}
 	// A private answer is not meant for the shared caches that s-maxage addresses, so there that can only shorten it.
@@ -90,7 +90,7 @@ func newAnswer(r *stack.Result, id *identity.Identity, maxStale time.Duration) *
 		stated, _ := header.Amount(strings.Trim(member, `"`), time.Second)
 		age = max(age, stated+r.Took)
 	}
-	if date, ok := header.Date(h.Get("Date")); ok {
+	if date, ok := header.Date(header.First(h, "Date")); ok {
 		byDate := min(time.Since(date), header.Unlimited/2) + mono.Until(r.Ended)
 		age = max(age, byDate.Truncate(time.Second)) // Date has no fractions
 	}

@@ -18,6 +18,7 @@ const webBegan = 1990
 type content struct {
 	ETag     string
 	Modified string // the Last-Modified, if there is one
+	Served   string // the Date
 	Encoding string
 	Length   int64 // -1 if unknown
 	// Decoded says that net/http decompresses the body, so what is read is not what a range counts.
@@ -26,32 +27,29 @@ type content struct {
 
 // contentOf returns the content of resp. It is zero unless resp has a strong ETag.
 func contentOf(resp *http.Response) content {
-	tags := resp.Header["Etag"]
-	if len(tags) == 0 {
-		return content{}
-	}
-	tag := strings.TrimSpace(tags[0])
+	tag := header.First(resp.Header, "Etag")
 	if len(tag) <= 2 || tag[0] != '"' || tag[len(tag)-1] != '"' {
 		return content{}
 	}
 	return content{
 		ETag:     tag,
-		Modified: resp.Header.Get("Last-Modified"),
-		Encoding: resp.Header.Get("Content-Encoding"),
+		Modified: header.First(resp.Header, "Last-Modified"),
+		Served:   header.First(resp.Header, "Date"),
+		Encoding: header.First(resp.Header, "Content-Encoding"),
 		Length:   resp.ContentLength,
 		Decoded:  resp.Uncompressed,
 	}
 }
 
 // reliable reports whether any later change to the content can be trusted to change its ETag.
-// H is the header that c came from. Nginx makes its ETag from the size and the second of the last
+// Nginx makes its ETag from the size and the second of the last
 // change, so a file that is served in that very second may be rewritten under the same ETag.
-func (c *content) reliable(h http.Header) bool {
+func (c *content) reliable() bool {
 	if c.Modified == "" {
-		return c.ETag != ""
+		return true
 	}
 	modified, _ := header.Date(c.Modified) // the year 1, if it is no date
-	served, _ := header.Date(h.Get("Date"))
+	served, _ := header.Date(c.Served)
 	return modified.Year() >= webBegan && served.Sub(modified) >= time.Second
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/dial"
+	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/longpoll"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
@@ -38,9 +39,9 @@ type download struct {
 	began   mono.Time     // when the first part's headers came
 	source  stack.Source  // the endpoint that served it, or nil
 
-	at      int64         // how many bytes the reader has had
-	recent  [overlap]byte // the last of those; byte i of the body is at i%overlap
-	*repair               // nil until the first part has broken
+	at      int64  // how many bytes the reader has had
+	recent  []byte // the last of those; byte i of the body is at i%overlap. It is nil until it may be needed.
+	*repair        // nil until the first part has broken
 
 	// The reader changes these under the lock, since Close may come during a Read.
 	mu        sync.Mutex
@@ -64,7 +65,7 @@ type repair struct {
 func (d *download) Read(p []byte) (n int, err error) {
 	if d.repair == nil {
 		n, err = d.readPart(p)
-		if err == nil || !stack.MayPass(d.part.Judge(err)) || longpoll.Watches(d.call.Original) {
+		if err == nil || !stack.MayPass(d.part.Judge(err)) || !d.resumable() {
 			return n, err
 		}
 		d.beginRepair(err)
@@ -83,6 +84,13 @@ func (d *download) Read(p []byte) (n int, err error) {
 		_ = d.Close()
 	}
 	return n, d.err
+}
+
+// resumable has the costlier of the checks, which a body that does not break is spared.
+func (d *download) resumable() bool {
+	req := d.call.Original
+	ownRanges := header.Values(req.Header, "Range") != nil || header.Values(req.Header, "If-Range") != nil // the caller may have signed them
+	return !ownRanges && !longpoll.Watches(req) && d.content.reliable()
 }
 
 // Close interrupts a Read in progress.
@@ -120,9 +128,15 @@ func (d *download) beginRepair(firstErr error) {
 func (d *download) readPart(p []byte) (int, error) {
 	n, err := d.part.Read(p)
 	d.at += int64(n)
+	if d.recent == nil {
+		if n == 0 || d.at == d.content.Length { // a small body comes whole, in one Read
+			return n, err
+		}
+		d.recent = make([]byte, overlap)
+	}
 	last := p[max(n-overlap, 0):n]
 	fitted := copy(d.recent[(d.at-int64(len(last)))%overlap:], last)
-	copy(d.recent[:], last[fitted:])
+	copy(d.recent, last[fitted:])
 	return n, err
 }
 

@@ -70,7 +70,7 @@ func (l *layers) watch(next stack.Caller) stack.Caller {
 			return r
 		}
 		content := contentOf(r.Resp)
-		if !content.reliable(r.Resp.Header) || !mayAskAgain(&c, r.Resp) {
+		if content.ETag == "" || !mayAskAgain(&c, r.Resp) {
 			return r
 		}
 		if t := c.Follow(&r); t != nil {
@@ -88,11 +88,10 @@ func (l *layers) backoff(tries int) time.Duration {
 
 // mayAskAgain reports whether a second request may follow c, which has been answered by resp.
 func mayAskAgain(c *stack.Call, resp *http.Response) bool {
-	switch h := c.Req.Header; {
+	switch {
 	case !stack.IsGet(c.Req), body.Present(c.Req), c.Polls, c.Options.MaxAttempts == 1:
 	case len(resp.Trailer) > 0: // they describe the whole body, and no part would bring them
-	case header.Values(h, "Range") != nil, header.Values(h, "If-Range") != nil: // the caller manages ranges, and may have signed them
-	case len(h["Cookie"]) > 0 && len(header.Cookies(resp)) > 0: // we would send a cookie that resp may have replaced
+	case len(c.Req.Header["Cookie"]) > 0 && len(header.Cookies(resp)) > 0: // we would send a cookie that resp may have replaced
 	default:
 		return true
 	}

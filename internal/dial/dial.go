@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"time"
 )
 
@@ -34,7 +35,13 @@ func Timeout(ctx context.Context) (limit time.Duration, set bool) {
 
 // Retriable is the context of an attempt that will be retried if it gets no connection. It is
 // a type, and no value in a context, so that it can be part of an allocation that is made anyway.
-type Retriable struct{ context.Context }
+type Retriable struct {
+	context.Context
+	ended atomic.Bool
+}
+
+// End says that the attempt is over, although its context may go on.
+func (r *Retriable) End() { r.ended.Store(true) }
 
 // Value implements context.Context.
 func (r *Retriable) Value(key any) any {
@@ -47,7 +54,7 @@ func (r *Retriable) Value(key any) any {
 // IsRetriable reports whether ctx is or descends from a [Retriable] that has not ended.
 func IsRetriable(ctx context.Context) bool {
 	attempt, ok := ctx.Value(retriableKey{}).(*Retriable)
-	return ok && attempt.Err() == nil
+	return ok && !attempt.ended.Load() && attempt.Err() == nil
 }
 
 // Pin is one address of a host's name. The zero Pin leaves the choice to the base transport.

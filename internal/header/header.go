@@ -34,6 +34,14 @@ func Get(h http.Header, name string) string {
 	return ""
 }
 
+// First is [Get] for a header that net/http has parsed, whose keys are all in canonical form.
+func First(h http.Header, name string) string {
+	if values := h[name]; len(values) > 0 {
+		return strings.TrimSpace(values[0])
+	}
+	return ""
+}
+
 // Each calls visit with what [Get] gives for each of the names, unless that is empty.
 // It looks through h only once, so the order is not fixed.
 func Each(h http.Header, names []string, visit func(value string)) {

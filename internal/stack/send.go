@@ -38,7 +38,9 @@ func (w *wire) send(a Attempt) (r Result) {
 		defer func() { a.Scope.EndWith(&r) }() // r is zero after a panic
 	}
 	if a.Scope == nil && a.Retriable {
-		a.Req = a.Req.WithContext(&dial.Retriable{Context: a.Req.Context()})
+		ctx := &dial.Retriable{Context: a.Req.Context()}
+		defer ctx.End()
+		a.Req = a.Req.WithContext(ctx)
 	}
 	req, err := withBody(&a)
 	if err != nil {
