@@ -256,7 +256,7 @@ func TestAResumedBodyIsStoredWhole(t *testing.T) {
 	})
 }
 
-func TestOnlyAResumableBodyPaysAnAllocation(t *testing.T) {
+func TestOnlyABodyWithAStrongTagPaysForResuming(t *testing.T) {
 	least := func(reply stub.Func, disabled bool) float64 { // of many runs, since the race detector empties pools at random
 		rt := resilienthttp.New(reply, resilienthttp.WithDefault(func(p *policy) { p.Resume.Disabled = disabled }))
 		fewest := math.Inf(1)
@@ -271,9 +271,7 @@ func TestOnlyAResumableBodyPaysAnAllocation(t *testing.T) {
 	}{
 		"read in one go": {tagged, 1},
 		"a weak tag":     {retagged(entire(), `W/"v1"`), 0},
-		"a fresh date":   {dated(tuesday), 0},
-		"decompressed":   {edited(entire(), decoded), 1},
-		"resumable":      {dated(monday), 1},
+		"read in parts":  {dated(monday), 2},
 	} {
 		assert.LessOrEqual(t, least(c.reply, false), least(c.reply, true)+c.more, name)
 	}

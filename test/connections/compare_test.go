@@ -97,7 +97,7 @@ func (tr *trial) get(path string) {
 
 // postOnce sends a request that nothing may send again.
 func (tr *trial) postOnce(path, content string, header ...string) {
-	req := stub.Request(tr.t.Context(), http.MethodPost, tr.url+path, content, header...)
+	req := stub.Request(resilienthttp.WithMaxAttempts(tr.t.Context(), 1), http.MethodPost, tr.url+path, content, header...)
 	req.GetBody = nil
 	tr.do(req)
 }
