@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/balance"
@@ -22,6 +23,8 @@ import (
 type plan struct {
 	*route          // for the calls that match no other
 	called sync.Map // *rule to *route; each of the host's routes is compiled when it is first called
+	// outdated is set as a reload begins. Raising a limit lets queued calls go before the next plan is ready.
+	outdated atomic.Bool
 }
 
 // route is one rule, with the state that its calls use.
@@ -64,6 +67,9 @@ func (l *limits) limitsSlots() bool { return !l.room.Disabled && l.room != onlyC
 func (t *Transport) adopt(s *service, host *rule) (changes []transport.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if old := s.plan.Load(); old != nil {
+		old.outdated.Store(true)
+	}
 	p := &host.policy
 	r := &route{rule: host, label: host, breaker: s.breaker, balance: s.balance, limits: []limits{{s.scope, p.Limiter, p.Bulkhead}}}
 	r.plan = &plan{route: r}
@@ -78,11 +84,16 @@ func (t *Transport) adopt(s *service, host *rule) (changes []transport.Event) {
 	if s.mode != breaker.ForcedOpen { // or calls that wait at a removed route's breaker would not hear of its release
 		s.routes = nil
 	}
+	kept := map[*scope]*rule{}
 	for key, state := range before {
-		if rule := host.routes.all.Covering(state.pattern); rule != nil && rule.route.Key() == key { // calls may be waiting at its limits
+		if rule := host.routes.all.Covering(state.pattern); rule != nil && rule.route.Key() == key {
 			s.keep(key, state)
-			changes = append(changes, state.retarget(t.routeOf(s, r.plan, rule))...)
+			kept[state] = rule
 		}
+	}
+	// Calls may be waiting at their limits, so these are configured now. All are kept first, since one may use another's state.
+	for state, rule := range kept {
+		changes = append(changes, state.retarget(t.routeOf(s, r.plan, rule))...)
 	}
 	s.Named.Store(host.exact())
 	s.plan.Store(r.plan)
@@ -98,11 +109,18 @@ func (s *scope) retarget(r *route) (changes []transport.Event) {
 		}
 	}
 	s.target = &r.policy.Balance
+	if s.balance != r.balance { // any endpoints that a route had of its own are left to its calls in flight
+		s.balance = stack.NewLayer[stack.Balancer[balance.Config]]()
+	}
 	return changes
 }
 
 func sameEndpoints(a, b balance.Config) bool {
-	return slices.Equal(a.Endpoints, b.Endpoints) && slices.Equal(a.Backup, b.Backup) && maps.Equal(a.Weights, b.Weights) && a.Spread == b.Spread
+	return sameInAnyOrder(a.Endpoints, b.Endpoints) && sameInAnyOrder(a.Backup, b.Backup) && maps.Equal(a.Weights, b.Weights) && a.Spread == b.Spread
+}
+
+func sameInAnyOrder(a, b []string) bool {
+	return slices.Equal(a, b) || slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
 }
 
 func (s *service) keep(key string, state *scope) {
@@ -134,9 +152,11 @@ func (t *Transport) match(s *service, req *http.Request) *route {
 // successor is for a request that has passed the queues of old. If a reload has
 // since given it other endpoints or a limit that old lacks, successor returns its present chain, and otherwise nil.
 func (t *Transport) successor(s *service, old *route, req *http.Request) *stack.Route {
-	if s.plan.Load() == old.plan {
+	if !old.plan.outdated.Load() {
 		return nil
 	}
+	s.mu.Lock()
+	s.mu.Unlock() //nolint:staticcheck // this waits for the reload to end
 	present := t.match(s, req)
 	if !sameEndpoints(present.policy.Balance, old.policy.Balance) {
 		return present.chain
@@ -188,9 +208,7 @@ func (t *Transport) configureRoute(s *service, current *plan, rule *rule) *route
 	if p.Breaker != h.Breaker {
 		r.breaker = own.breaker
 	}
-	if sameEndpoints(p.Balance, h.Balance) {
-		own.balance.Configure(balance.Config{}, t.base) // it may have had endpoints before a reload
-	} else {
+	if !sameEndpoints(p.Balance, h.Balance) {
 		r.balance = own.balance
 		r.balance.Configure(p.Balance, t.base)
 	}

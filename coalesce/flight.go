@@ -143,6 +143,9 @@ func (f *flight) await(c stack.Call, id *identity.Identity, leads bool) stack.Re
 		c.Note(transport.Event{Kind: transport.KindCoalesced, Reason: transport.ReasonShared})
 		return f.copyFor(c, 0)
 	}
+	if r, reloaded := c.TurnBack(); reloaded { // under the new policy the calls can share a request again
+		return r
+	}
 	c.Note(transport.Event{Kind: transport.KindCoalesced, Reason: transport.ReasonNotShared})
 	return f.next(c)
 }

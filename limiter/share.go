@@ -21,7 +21,11 @@ func (t *tenants) set(limits limitSet) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.all.set(time.Now(), limits)
+	// What was sent under a higher Rate, or under none, is no debt. At most it fills the new Rate.
+	excess := max(t.all.recent/t.all.capacity(), 1)
+	t.all.recent /= excess
 	for _, s := range t.shares.All() {
+		s.own.recent /= excess
 		s.resize()
 	}
 }
