@@ -82,6 +82,12 @@ func TestReloadMeetsTheOtherFeatures(t *testing.T) {
 		assert.ErrorIs(t, getPath(rt, "/").Err, breaker.ErrOpen)
 	})
 	rate := func(n float64) func(*policy) { return func(p *policy) { p.Limiter.Rate = n } }
+	inBubble(t, "calls that wait for a route's rate then queue for the slots that it has gained", func(t *testing.T) {
+		paced := onRoute("/items", rate(1))
+		rt := resilienthttp.New(stub.After(3*time.Second, stub.Status(204)), onHost(slots(1, 10)), paced)
+		time.AfterFunc(time.Second/2, func() { assert.NoError(t, rt.Reload(onHost(slots(100, 10)), paced, onRoute("/items", slots(1, 10)))) })
+		assert.Equal(t, 5, answered(5, func() stub.Result { return getPath(rt, "/items") }))
+	})
 	for name, before := range map[string]func(*policy){"a window": perHour(1_000_000), "a higher rate": rate(1000)} {
 		inBubble(t, "a tenant's requests under "+name+" are no debt under a new rate", func(t *testing.T) {
 			rt := resilienthttp.New(stub.Status(204), onHost(byTenant), onHost(before))

@@ -52,7 +52,8 @@ func (l *limits) configure() {
 
 // onlyCounts is the bulkhead of a route that has the same MaxConcurrent as its host.
 // It holds no call back. But a reload that raises only the host's limit finds the route's calls counted.
-var onlyCounts = bulkhead.Config{MaxConcurrent: math.MaxInt}
+// Calls that began before that reload may then find the slots in use, and so need a queue.
+var onlyCounts = bulkhead.Config{MaxConcurrent: math.MaxInt, MaxQueue: math.MaxInt}
 
 func (l *limits) limitsRate() bool {
 	return !l.pace.Disabled && (l.pace.Rate > 0 || len(l.pace.Windows) > 0 || l.pace.FollowServer)
