@@ -38,8 +38,8 @@ func TestHostsShowsEachNameAndPort(t *testing.T) {
 		hosts := rt.Hosts()
 		require.Len(t, hosts, 2)
 		slots, opened := transport.Rule{Name: transport.RuleMaxConcurrent, Count: 2}, transport.Rule{Name: transport.RuleFailures, Count: 1}
-		assert.Equal(t, transport.HostStatus{Host: "a.test:8443", Breaker: "open", BreakerRule: opened, SlotsRule: slots, NextProbe: time.Now().Add(30 * s), Slots: 2}, hosts[0].HostStatus)
-		assert.Equal(t, transport.HostStatus{Host: "b.test", Named: true, Breaker: "closed", InFlight: 2, Queued: 1, Slots: 2, SlotsRule: slots, Latency: 40 * ms}, hosts[1].HostStatus)
+		assert.Equal(t, transport.HostStatus{Host: "a.test:8443", Breaker: "open", WorstBreaker: "open", BreakerRule: opened, SlotsRule: slots, NextProbe: time.Now().Add(30 * s), Slots: 2}, hosts[0].HostStatus)
+		assert.Equal(t, transport.HostStatus{Host: "b.test", Named: true, Breaker: "closed", WorstBreaker: "closed", InFlight: 2, Queued: 1, Slots: 2, SlotsRule: slots, Latency: 40 * ms}, hosts[1].HostStatus)
 		assert.Equal(t, 443, hosts[1].Port)
 		assert.Equal(t, 30*s, hosts[1].Policy.Breaker.Cooldown)
 		assert.Equal(t, 30*s, rt.Policies()[""].Breaker.Cooldown)

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -15,7 +16,7 @@ type HostState struct {
 	transport.HostStatus
 	Port int
 	// Partitions is how many are remembered, and PartitionsOpen how many of those have
-	// a breaker for the host that is not closed. Breaker is that of the calls with no partition key.
+	// a breaker for the host that is not closed.
 	Partitions, PartitionsOpen int
 	// Policy is a copy of the policy in force.
 	Policy Policy
@@ -50,14 +51,57 @@ func (t *Transport) Hosts() []HostState {
 // Down yields those of [Transport.Hosts] that matter and whose breaker would
 // refuse a call made now; one that is due a probe would not. A host matters if
 // a pattern names it exactly or it is critical. Down is far cheaper than Hosts.
+//
+// A route's own breaker counts as its host's, unless the route has a lower Priority or is only observed.
 func (t *Transport) Down() iter.Seq[HostState] {
 	return func(yield func(HostState) bool) {
 		for e := range t.mattering() {
-			if e.Value.breaker.Refusing() && !yield(stateOf(e)) {
+			if e.Value.refusing() && !yield(stateOf(e)) {
 				return
 			}
 		}
 	}
+}
+
+// refusing reports whether a breaker that counts for s would refuse a call made now.
+func (s *service) refusing() bool {
+	for r := range s.routesWithBreakers {
+		if r.countsFor(s) && r.breaker.Refusing() {
+			return true
+		}
+	}
+	return s.breaker.Refusing()
+}
+
+// countsFor reports whether the breaker of r can make its host s count as down.
+func (r *route) countsFor(s *service) bool {
+	return r.policy.Priority >= s.policy().Priority && !r.policy.ObserveOnly
+}
+
+// routesWithBreakers yields the routes that have been called, and have a breaker of their own.
+func (s *service) routesWithBreakers(yield func(*route) bool) {
+	for _, called := range s.plan.Load().called.Range {
+		if r := called.(*route); r.breaker != s.breaker && !yield(r) {
+			return
+		}
+	}
+}
+
+// routeIdle is how long a route's probe may be overdue before its breaker stops counting for its
+// host. Only a call can close that breaker, so one failed nightly export would show the host as down all day.
+const routeIdle = time.Minute
+
+// worstBreaker returns [transport.HostStatus.WorstBreaker], given the state of the host's own.
+func (s *service) worstBreaker(own transport.BreakerState) transport.BreakerState {
+	if own != transport.BreakerClosed {
+		return own
+	}
+	for r := range s.routesWithBreakers {
+		if state, nextProbe, _ := r.breaker.Status(); state != transport.BreakerClosed && time.Since(nextProbe) < routeIdle {
+			return state
+		}
+	}
+	return own
 }
 
 // mattering yields the hosts that are named or critical, but for those that are only observed.
@@ -135,6 +179,7 @@ func statusOf(e *host) transport.HostStatus {
 	s := transport.HostStatus{Host: h.Name, Named: h.Named.Load(), Latency: h.Evidence.Host().Latency, InFlight: e.Users()}
 	s.Endpoints = h.endpoints()
 	s.Breaker, s.NextProbe, s.BreakerRule = h.breaker.Status()
+	s.WorstBreaker = h.worstBreaker(s.Breaker)
 	if !h.policy().Bulkhead.Disabled {
 		load := h.bulkhead.Stats()
 		s.Slots, s.InFlight, s.Queued = load.Slots, load.InFlight, load.Queued

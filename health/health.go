@@ -58,7 +58,7 @@ func (p *Probes) Drain() { p.draining.Store(true) }
 //   - "live" always passes. A restart cannot mend what is outside the process.
 //   - "startup" passes after [Probes.Started].
 //   - "ready" passes between Started and [Probes.Drain], while every check
-//     passes and no critical host is being refused by its breaker.
+//     passes and no critical host is being refused by a breaker; see [resilienthttp.Transport.Down].
 //
 // An unready program gets no traffic, so it sends no call that could close a breaker.
 // An open breaker therefore fails readiness only until its next probe is due.

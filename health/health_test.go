@@ -247,3 +247,19 @@ func BenchmarkReadyWith10000Hosts(b *testing.B) {
 		})
 	}
 }
+
+func TestCriticalHostIsDownForEveryTenantOrOnARoute(t *testing.T) {
+	for name, option := range map[string]resilienthttp.Option{
+		"tenants": resilienthttp.WithHost("api.test", func(p *resilienthttp.Policy) {
+			brittle(p)
+			p.Partition = func(r *http.Request) string { return r.Header.Get("X-Tenant") }
+		}),
+		"route": resilienthttp.WithRoute("api.test", "/items", brittle),
+	} {
+		rt := resilienthttp.New(stub.Status(503), resilienthttp.WithHost("api.test", critical), option)
+		for _, tenant := range []string{"ann", "bob"} {
+			stub.Get(t.Context(), rt, stub.URL, "X-Tenant", tenant)
+		}
+		assert.Equal(t, `503 {"status":"unready","hosts_down":["api.test"]}`, ask(started(rt), "ready"), name)
+	}
+}

@@ -24,7 +24,8 @@ func describeReadings(client prometheus.Labels) map[string]*prometheus.Desc {
 	for _, m := range telemetry.EndpointCounters {
 		add(m.Name+"_total", m.Help, "host", "endpoint")
 	}
-	add("breaker_state", "Hosts whose breaker is in each state: 0 or 1, unless they share the label.", "host", "state")
+	add(telemetry.PolicyInfo.Name, telemetry.PolicyInfo.Help, "hash")
+	add("breaker_state", "Hosts whose worst breaker is in each state: 0 or 1, unless they share the label.", "host", "state")
 	add("endpoint_state", "Endpoints in each state: 0 or 1, unless they share the labels.", "host", "endpoint", "state")
 	add("endpoint_in_flight", "Attempts that await an endpoint's response headers.", "host", "endpoint")
 	return descs
@@ -39,12 +40,15 @@ func (c *Collector) collectReading(ch chan<- prometheus.Metric, r *telemetry.Rea
 	for _, g := range telemetry.ClientGauges {
 		gauge(g.Name, g.Read(&r.Status))
 	}
+	for hash := range r.PolicyHashes {
+		gauge(telemetry.PolicyInfo.Name, 1, hash)
+	}
 	for label, hosts := range c.reader.ByLabel(r.Hosts) {
 		for _, g := range telemetry.HostGauges {
 			gauge(g.Name, telemetry.Sum(hosts, g.Read), label)
 		}
 		for _, state := range breakerStates {
-			inState := func(h *transport.HostStatus) int { return telemetry.OneIf(h.Breaker == state) }
+			inState := func(h *transport.HostStatus) int { return telemetry.OneIf(h.WorstBreaker == state) }
 			gauge("breaker_state", telemetry.Sum(hosts, inState), label, string(state))
 		}
 	}

@@ -1,13 +1,19 @@
 package metrics_test
 
 import (
+	"crypto/sha256"
+	"fmt"
+	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/metrics"
+	"github.com/resilienthttp/resilienthttp/policyfile"
 )
 
 func TestSeriesOfRoutesAndReloads(t *testing.T) {
@@ -25,4 +31,17 @@ func TestSeriesOfRoutesAndReloads(t *testing.T) {
 	})
 	assert.NoError(t, rt.Reload())
 	assert.Subset(t, scrape(t, m), []string{`policy_reloads_total{reason="applied"} 1`, `policy_reload_failing 0`})
+}
+
+func TestHashOfThePolicyFileIsALabel(t *testing.T) {
+	const text = "default: {retry: {max_attempts: 2}}"
+	file, err := policyfile.Parse([]byte(text))
+	require.NoError(t, err)
+	hash := fmt.Sprintf("%.6x", sha256.Sum256([]byte(text)))
+	m := metrics.New()
+	rt := resilienthttp.New(stub.Status(200), resilienthttp.WithObserver(m), file)
+	assert.Contains(t, scrape(t, m), `policy_info{hash="`+hash+`"} 1`)
+	require.NoError(t, rt.Reload())
+	assert.NotContains(t, strings.Join(scrape(t, m), " "), "policy_info")
+	runtime.KeepAlive(rt)
 }

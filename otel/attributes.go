@@ -23,6 +23,7 @@ const (
 	durationKey attribute.Key = "resilienthttp.duration" // in seconds
 	messageKey  attribute.Key = "resilienthttp.message"
 	stateKey    attribute.Key = "resilienthttp.state"
+	hashKey     attribute.Key = "resilienthttp.policy.hash"
 )
 
 // otherMethod is the Event.Method of a request whose method is not standard.

@@ -11,8 +11,8 @@ import (
 
 // hostGauges adds two to the shared list, in place of Prometheus's breaker_state and endpoint_state.
 var hostGauges = append([]telemetry.Gauge[transport.HostStatus]{
-	{Name: "breakers.open", Help: "Breakers that are open or half-open.", Read: func(h *transport.HostStatus) int {
-		return telemetry.OneIf(h.Breaker != transport.BreakerClosed)
+	{Name: "breakers.open", Help: "Hosts with a breaker that is open or half-open.", Read: func(h *transport.HostStatus) int {
+		return telemetry.OneIf(h.WorstBreaker != transport.BreakerClosed)
 	}},
 	{Name: "endpoints.resting", Help: "Endpoints that are avoided.", Read: func(h *transport.HostStatus) (n int) {
 		for _, e := range h.Endpoints {
@@ -28,7 +28,7 @@ func (m *meters) registerGauges(meter metric.Meter) {
 	gauges := map[string]metric.Int64Observable{}
 	var all []metric.Observable
 	add := func(name, help string) {
-		if name == "degradation.level" {
+		if name == "degradation.level" || name == telemetry.PolicyInfo.Name {
 			gauges[name] = handled(meter.Int64ObservableGauge(prefix+name, metric.WithDescription(help)))
 		} else {
 			gauges[name] = handled(meter.Int64ObservableUpDownCounter(prefix+name, metric.WithDescription(help)))
@@ -41,6 +41,7 @@ func (m *meters) registerGauges(meter metric.Meter) {
 	for _, g := range hostGauges {
 		add(g.Name, g.Help)
 	}
+	add(telemetry.PolicyInfo.Name, telemetry.PolicyInfo.Help)
 	counters := map[string]metric.Float64Observable{}
 	for _, c := range telemetry.EndpointCounters {
 		counters[c.Name] = handled(meter.Float64ObservableCounter(prefix+c.Name, metric.WithDescription(c.Help)))
@@ -53,6 +54,9 @@ func (m *meters) registerGauges(meter metric.Meter) {
 		}
 		for _, g := range telemetry.ClientGauges {
 			o.ObserveInt64(gauges[g.Name], int64(g.Read(&r.Status)))
+		}
+		for hash := range r.PolicyHashes {
+			o.ObserveInt64(gauges[telemetry.PolicyInfo.Name], 1, metric.WithAttributes(hashKey.String(hash)))
 		}
 		for label, hosts := range m.reader.ByLabel(r.Hosts) {
 			attrs := metric.WithAttributes(serverAttributes(label, 0)...)

@@ -2,6 +2,7 @@ package otel_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"runtime"
@@ -31,6 +32,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/otel"
+	"github.com/resilienthttp/resilienthttp/policyfile"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -248,6 +250,17 @@ func TestEndpointsHaveBoundedCounters(t *testing.T) {
 		}
 		runtime.KeepAlive(rt)
 	})
+}
+
+func TestHashOfThePolicyFileIsAnAttribute(t *testing.T) {
+	const text = "default: {retry: {max_attempts: 2}}"
+	file, err := policyfile.Parse([]byte(text))
+	require.NoError(t, err)
+	hash := fmt.Sprintf("%.6x", sha256.Sum256([]byte(text)))
+	r := newRig(nil)
+	rt := resilienthttp.New(stub.Status(200), r.option, file)
+	assert.Equal(t, map[any]int64{hash: 1}, r.points(t, "resilienthttp.policy.info", "resilienthttp.policy.hash"))
+	runtime.KeepAlive(rt)
 }
 
 func TestBodyThatIsCutShowsInTheTrace(t *testing.T) {

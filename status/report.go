@@ -19,14 +19,34 @@ const (
 	mostRows  = 20
 )
 
+// mostErrorText is how many characters of a failed reload's error are shown.
+const mostErrorText = 2000
+
 // report is what the page shows, in either form.
 type report struct {
 	Time  time.Time     `json:"time"`
 	Level degrade.Level `json:"level"`
+	// Policies leaves out the clients that have neither a file nor a failed reload.
+	Policies []policies `json:"policies"`
 	// Total counts the hosts whose name contains Filter. Hosts holds the worst of them.
 	Filter string  `json:"filter"`
 	Total  int     `json:"total"`
 	Hosts  []*host `json:"hosts"`
+}
+
+// policies says which file a client has in force, and why its latest reload failed.
+type policies struct {
+	Hash     string    `json:"hash,omitzero"`
+	Error    string    `json:"reload_error,omitzero"`
+	FailedAt time.Time `json:"reload_failed_at,omitzero"`
+}
+
+func policiesOf(s transport.Status) policies {
+	p := policies{Hash: s.PolicyHash, FailedAt: s.ReloadFailedAt}
+	if s.ReloadError != nil {
+		p.Error = fmt.Sprintf("%.*s", mostErrorText, s.ReloadError)
+	}
+	return p
 }
 
 type host struct {
@@ -38,13 +58,18 @@ type host struct {
 }
 
 func (p *Page) report(filter string) report {
-	r := report{Time: time.Now(), Filter: filter, Hosts: []*host{}}
+	r := report{Time: time.Now(), Filter: filter, Policies: []policies{}, Hosts: []*host{}}
+	for _, s := range p.statuses.Read() {
+		r.Level = max(r.Level, s.Level)
+		if own := policiesOf(s); own != (policies{}) && !slices.Contains(r.Policies, own) {
+			r.Policies = append(r.Policies, own)
+		}
+	}
 	logs := map[hostKey]*failureLog{}
 	for _, entry := range p.logs.All() {
 		logs[entry.Value.host] = entry.Value
 	}
 	for _, client := range p.clients.Read() {
-		r.Level = max(r.Level, client.Level())
 		states := client.Hosts()
 		for i := range states {
 			if state := &states[i]; strings.Contains(state.Host, filter) {
@@ -82,8 +107,8 @@ func worstFirst(a, b *host) int {
 
 // The methods below are for the template.
 
-// Open reports whether the host's breaker is anything but closed.
-func (h host) Open() bool { return h.State.Breaker != transport.BreakerClosed }
+// Open reports whether the host's breaker, or a route's, is anything but closed.
+func (h host) Open() bool { return h.State.WorstBreaker != transport.BreakerClosed }
 
 // Strained reports whether the host has failed or queued calls, or a part that is shut off or resting.
 func (h host) Strained() bool { return h.Failed+h.trouble+h.State.Queued > 0 }

@@ -1,9 +1,9 @@
 // Package status serves a read-only page on what a client is doing: its worst
 // hosts first, each with its breaker, load, limits and latest failed calls.
 //
-// The page shows host names, endpoints and the patterns of routes. It shows no path,
-// query, header, partition key or error text. It checks no credentials, so mount it
-// where you would mount pprof.
+// The page shows host names, endpoints, the patterns of routes, and why a reload has failed,
+// which may quote the policy file. Of a call it shows no path, query, header, partition key
+// or error text. It checks no credentials, so mount it where you would mount pprof.
 package status
 
 import (
@@ -37,11 +37,15 @@ var page = template.Must(template.New("").Parse(pageText))
 // application/json. It lists at most 50 hosts, and host=text in the query keeps those
 // whose name contains text.
 type Page struct {
-	logs    table.Table[hostKey, *failureLog]
-	clients telemetry.Clients[*resilienthttp.Transport]
+	logs     table.Table[hostKey, *failureLog]
+	clients  telemetry.Clients[*resilienthttp.Transport]
+	statuses telemetry.Clients[transport.Status]
 }
 
-var _ transport.CallObserver = (*Page)(nil)
+var (
+	_ transport.CallObserver = (*Page)(nil)
+	_ transport.Watcher      = (*Page)(nil)
+)
 
 // New returns a Page that no client has been given yet.
 func New() *Page { return &Page{logs: table.Table[hostKey, *failureLog]{Capacity: keptHosts}} }
@@ -54,6 +58,9 @@ func (p *Page) Attach(client *resilienthttp.Transport) {
 		return client, client != nil
 	})
 }
+
+// Watch implements [transport.Watcher].
+func (p *Page) Watch(read func() (transport.Status, bool)) { p.statuses.Add(read) }
 
 // BeginCall implements [transport.CallObserver]. It records every call, since any may fail.
 func (p *Page) BeginCall(req *http.Request, e transport.Event) *http.Request {

@@ -2,6 +2,7 @@ package status_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/chaos"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/policyfile"
 	"github.com/resilienthttp/resilienthttp/status"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -296,4 +298,23 @@ func BenchmarkPage(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestPageShowsTheFileInForceAndAFailedReload(t *testing.T) {
+	const text = "default: {retry: {max_attempts: 2}}"
+	file, err := policyfile.Parse([]byte(text))
+	require.NoError(t, err)
+	hash := fmt.Sprintf("%.6x", sha256.Sum256([]byte(text)))
+	page := status.New()
+	rt := resilienthttp.New(byName, resilienthttp.WithObserver(page), file)
+	require.Error(t, rt.Reload(resilienthttp.WithError(errors.New("line 3: <b> is no key"+strings.Repeat(".", 1<<20)))))
+	html := fetch(page, "/").Body.String()
+	assert.Contains(t, html, "policy file "+hash)
+	assert.Contains(t, html, "<pre>line 3: &lt;b&gt; is no key")
+	assert.Less(t, len(html), 10<<10)
+	assert.Contains(t, fetch(page, "/?format=json").Body.String(), `{"hash":"`+hash+`","reload_error":"line 3`)
+
+	require.NoError(t, rt.Reload(file))
+	assert.NotContains(t, fetch(page, "/").Body.String(), "reload failed")
+	runtime.KeepAlive(rt)
 }

@@ -51,8 +51,13 @@ type HostStatus struct {
 	// Host is the host's name, with its port unless that is 80 or 443.
 	Host string
 	// Named is true if a pattern names the host exactly.
-	Named   bool
+	Named bool
+	// Breaker is the state of the host's breaker. With partitions it is that of the empty key, unless the host is down for
+	// every tenant that calls it: two or more have open breakers, and no call has succeeded since the latest opened.
 	Breaker BreakerState
+	// WorstBreaker is Breaker or, if that is closed, the state of a route's own breaker that is not.
+	// A route that nobody has called for a minute since its probe was due does not count.
+	WorstBreaker BreakerState
 	// BreakerRule is why a breaker is not closed.
 	BreakerRule Rule
 	// NextProbe is when a breaker that is not closed lets its next call through.

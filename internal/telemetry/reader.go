@@ -30,8 +30,9 @@ type snapshot struct {
 // Reading is the clients' status, added up.
 type Reading struct {
 	transport.Status
-	Clients   int
-	Endpoints map[EndpointLabels]Endpoint // must not be changed
+	Clients      int
+	PolicyHashes map[string]bool             // of the clients that have a file
+	Endpoints    map[EndpointLabels]Endpoint // must not be changed
 }
 
 // Watch adds a client, as [transport.Watcher] does.
@@ -48,13 +49,16 @@ func (r *Reader) Read() Reading {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	clients := r.clients.Read()
-	sum := Reading{Clients: len(clients), Endpoints: r.fold(r.list(clients))}
+	sum := Reading{Clients: len(clients), PolicyHashes: map[string]bool{}, Endpoints: r.fold(r.list(clients))}
 	for _, s := range clients {
 		sum.Hosts, sum.Named = append(sum.Hosts, s.Hosts...), append(sum.Named, s.Named...)
 		sum.Features = append(sum.Features, s.Features...)
 		sum.Level = max(sum.Level, s.Level)
 		sum.CacheBytes += s.CacheBytes
 		sum.CacheEntries += s.CacheEntries
+		if s.PolicyHash != "" {
+			sum.PolicyHashes[s.PolicyHash] = true
+		}
 	}
 	sum.Features = slices.Compact(slices.Sorted(slices.Values(sum.Features)))
 	return sum

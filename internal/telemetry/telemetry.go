@@ -10,6 +10,9 @@ type Metric struct{ Name, Help string }
 // CallDuration describes the histogram of calls.
 const CallDuration = "Time from the start of a call to its response headers or error."
 
+// PolicyInfo is the gauge that has the hash of the policy file as a label.
+var PolicyInfo = Metric{"policy.info", "1 for the hash of each policy file in force."}
+
 // Counters maps each kind of event to the metric that counts it.
 var Counters = map[transport.Kind]Metric{
 	transport.KindRetry:         {"retries", "Retries sent, by what had failed."},
