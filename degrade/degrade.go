@@ -27,6 +27,14 @@ const (
 // String returns "optional", "standard" or "critical".
 func (p Priority) String() string { return enum.Name(p, Optional, "optional", "standard", "critical") }
 
+// MarshalText returns the priority's name.
+func (p Priority) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
+
+// UnmarshalText reads a priority's name. Letter case and surrounding space make no difference.
+func (p *Priority) UnmarshalText(text []byte) error {
+	return read(p, text, "priority", Optional, Critical)
+}
+
 // Level is how far a program has degraded. A greater level is worse.
 type Level int
 
@@ -47,12 +55,18 @@ func (l Level) String() string {
 func (l Level) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
 
 // UnmarshalText reads a level's name. Letter case and surrounding space make no difference.
-func (l *Level) UnmarshalText(text []byte) error {
-	for level := Normal; level <= Maintenance; level++ {
-		if strings.EqualFold(strings.TrimSpace(string(text)), level.String()) {
-			*l = level
+func (l *Level) UnmarshalText(text []byte) error { return read(l, text, "level", Normal, Maintenance) }
+
+// read sets v to the value from first to last that text names.
+func read[T Priority | Level](v *T, text []byte, what string, first, last T) error {
+	var names []string
+	for value := first; value <= last; value++ {
+		name := fmt.Sprint(value)
+		if strings.EqualFold(strings.TrimSpace(string(text)), name) {
+			*v = value
 			return nil
 		}
+		names = append(names, name)
 	}
-	return fmt.Errorf("degrade: level is %q, must be NORMAL, DEGRADED, MINIMAL or MAINTENANCE", text)
+	return fmt.Errorf("degrade: %s is %q, must be %s or %v", what, text, strings.Join(names[:len(names)-1], ", "), last)
 }
