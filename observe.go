@@ -41,9 +41,9 @@ func (all observers) reloaded(reason transport.Reason) {
 }
 
 // log calls write with each logger, for what an event has no room for.
-func (all observers) log(write func(logObserver)) {
+func (all observers) log(write func(*logObserver)) {
 	for _, o := range all {
-		if logger, ok := o.(logObserver); ok {
+		if logger, ok := o.(*logObserver); ok {
 			write(logger)
 		}
 	}

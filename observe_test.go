@@ -4,7 +4,9 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"net/http"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -97,7 +99,7 @@ func TestLogger(t *testing.T) {
 			`level=DEBUG msg="resilienthttp: retried" host=api.test method=GET attempt=1 status=503 reason=status delay=0s`,
 			`level=DEBUG msg="resilienthttp: retry withheld" host=api.test method=GET attempt=2 status=503 reason=attempts`,
 			`level=WARN msg="resilienthttp: breaker changed state" host=api.test from=closed to=open rule=Breaker.Failures why="1 failure in a row"`,
-			`level=INFO msg="resilienthttp: breaker changed state" host=api.test from=open to=half_open rule=Breaker.Failures why="1 failure in a row"`,
+			`level=DEBUG msg="resilienthttp: breaker changed state" host=api.test from=open to=half_open rule=Breaker.Failures why="1 failure in a row"`,
 			`level=INFO msg="resilienthttp: breaker changed state" host=api.test from=half_open to=closed rule=recovered why="the host answers again"`,
 		}, got)
 	})
@@ -128,6 +130,42 @@ func TestLoggerWarnsOfAFailureAndReportsItsEnd(t *testing.T) {
 		} {
 			assert.Contains(t, log.String(), want)
 		}
+	})
+}
+
+func TestADeadHostLogsAFewLinesAMinute(t *testing.T) {
+	for name, edit := range map[string]func(*policy){
+		"by default":   nil,
+		"with tenants": func(p *policy) { p.Partition = func(r *http.Request) string { return r.URL.Path } },
+		"with replicas": func(p *policy) {
+			p.Balance.Endpoints = []string{"http://a", "http://b", "http://c", "http://d", "http://e", "http://f"}
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var log strings.Builder
+			rt := resilienthttp.New(stub.Reset(), onHost(edit), resilienthttp.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+			for i, end := 0, time.Now().Add(time.Minute); time.Now().Before(end); i++ {
+				getPath(rt, "/"+strconv.Itoa(i%20))
+				time.Sleep(10 * ms)
+			}
+			assert.Contains(t, log.String(), "from=closed to=open", name)
+			assert.LessOrEqual(t, strings.Count(log.String(), "\n"), 7, name)
+		})
+	}
+}
+
+func TestAChangeThatRepeatsIsLoggedAgainInTheNextMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		rt := resilienthttp.New(unavailable, resilienthttp.WithLogger(slog.New(slog.NewTextHandler(&log, nil))), onHost(func(p *policy) {
+			p.Retry.Disabled, p.Breaker.Failures, p.Partition = true, 1, func(r *http.Request) string { return r.URL.Path }
+		}))
+		for i := range 20 {
+			getPath(rt, "/"+strconv.Itoa(i))
+			time.Sleep(6 * s)
+		}
+		assert.Equal(t, 6, strings.Count(log.String(), "level=WARN"))
+		assert.Equal(t, 2, strings.Count(log.String(), `repeats="at Debug`))
 	})
 }
 

@@ -1,9 +1,12 @@
 package resilienthttp
 
 import (
+	"fmt"
 	"log/slog"
+	"strings"
 
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
+	"github.com/resilienthttp/resilienthttp/internal/routetree"
 	"github.com/resilienthttp/resilienthttp/internal/setting"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -11,35 +14,32 @@ import (
 // Option configures a [Transport].
 type Option func(*options)
 
-// options is what the Options have said. Its rules have only their patterns and edits until newRules completes them.
+// options is what the Options have said.
 type options struct {
-	rules
-	tables    map[routeSource]routeTable
+	edits     []edit
 	observers observers
 	errs      []error
 }
 
-type routeEdit struct {
-	pattern string
-	edit    func(*Policy)
+// edit is one call of WithDefault, WithHost or WithRoute.
+type edit struct {
+	host  hostname.Pattern  // zero for the default policy
+	route routetree.Pattern // zero unless it is for a route
+	apply func(*Policy)     // nil if it only gives a name
+	file  *setting.File     // nil if it is from code
 }
+
+func (e edit) inCode() bool { return e.file == nil }
+
+func (e edit) inFile() bool { return e.file != nil }
+
+// name returns the name of the policy that e is for, as in [Transport.Policies].
+func (e edit) name() string { return strings.TrimSpace(e.host.String() + " " + e.route.Text) }
 
 func collect(opts []Option) *options {
-	others := new(rule)
-	o := &options{tables: map[routeSource]routeTable{}}
-	o.rules = rules{others: others, all: []*rule{others}, byPattern: map[hostname.Pattern]*rule{}}
+	o := new(options)
 	WithOptions(opts...)(o)
 	return o
-}
-
-// host returns the rule for a host pattern. For a bad one it notes the error, and returns a rule that nothing uses.
-func (o *options) host(text string) *rule {
-	pattern, err := parsePattern(text)
-	if err != nil {
-		o.errs = append(o.errs, err)
-		return new(rule)
-	}
-	return o.ensure(pattern)
 }
 
 // WithOptions returns opts as one Option.
@@ -55,7 +55,11 @@ func WithOptions(opts ...Option) Option {
 
 func init() {
 	setting.WithFile = func(file *setting.File, option any) any {
-		return WithOptions(func(o *options) { o.files = append(o.files, file) }, option.(Option))
+		given := collect([]Option{WithDefault(nil), option.(Option)}) // with an edit, even an empty file leaves its mark
+		for i := range given.edits {
+			given.edits[i].file = file
+		}
+		return Option(func(o *options) { o.edits = append(o.edits, given.edits...) })
 	}
 }
 
@@ -68,7 +72,11 @@ func WithError(err error) Option {
 // WithDefault edits the policy of every host. All such edits run, in order,
 // before those of [WithHost].
 func WithDefault(edit func(*Policy)) Option {
-	return func(o *options) { o.others.addEdit(edit) }
+	return withEdit(hostname.Pattern{}, routetree.Pattern{}, edit)
+}
+
+func withEdit(host hostname.Pattern, route routetree.Pattern, apply func(*Policy)) Option {
+	return func(o *options) { o.edits = append(o.edits, edit{host: host, route: route, apply: apply}) }
 }
 
 // WithHost edits the policy of the hosts that match pattern: "name", "name:port"
@@ -80,21 +88,37 @@ func WithDefault(edit func(*Policy)) Option {
 // and port, under a wildcard too. A nil edit only names the host, which keeps the
 // policy and the routes that it would have had.
 func WithHost(pattern string, edit func(*Policy)) Option {
-	return func(o *options) { o.host(pattern).addEdit(edit) }
+	host, err := parsePattern(pattern)
+	if err != nil {
+		return WithError(err)
+	}
+	return withEdit(host, routetree.Pattern{}, edit)
 }
 
 // WithRoute edits the policy of some requests to the hosts of a [WithHost] pattern.
 // The route is written as for [http.ServeMux], less the host: "POST /export/{id}".
 // The most specific route that matches a request applies, and two that conflict are an error.
 //
+// The spellings of other routers work too: "/users/:id", "/users/*" (a last * is the rest of the path),
+// "ANY /x", and "GET|POST /x", which is two routes. Such a route is ignored if it conflicts with another, and the log says so.
+//
 // A route's policy is its host's, and then its own edits. A rate limit or bulkhead
 // that it sets holds beside the host's, and its other settings replace the host's.
 // A nil edit only names the route, for metrics.
 func WithRoute(host, route string, edit func(*Policy)) Option {
-	return func(o *options) {
-		r := o.host(host)
-		r.given = append(r.given, routeEdit{route, edit})
+	pattern, err := parsePattern(host)
+	if err != nil {
+		return WithError(err)
 	}
+	routes, err := routetree.Parse(route)
+	if err != nil {
+		return WithError(blame(pattern, "", fmt.Errorf("bad route %q: %w", route, err)))
+	}
+	var opts []Option
+	for _, r := range routes {
+		opts = append(opts, withEdit(pattern, r, edit))
+	}
+	return WithOptions(opts...)
 }
 
 // WithObserver tells observer what the client does. It may be given more than
@@ -110,11 +134,13 @@ func WithObserver(observer transport.Observer) Option {
 // WithLogger logs a failed reload at Error; a breaker that opens, an endpoint that rests
 // and a fleet store that fails at Warn; other changes at Info; and retries, refusals
 // and timeouts at Debug. A line has the context of the call that caused it. Without it, the client prints nothing.
+//
+// A breaker's probes are at Debug too, and so is a change that a host has already logged three times in the minute.
 func WithLogger(logger *slog.Logger) Option {
 	if logger == nil {
 		return nil
 	}
-	return WithObserver(logObserver{logger})
+	return WithObserver(&logObserver{Logger: logger})
 }
 
 // Validate returns the error with which [New] would panic, or nil. It names

@@ -1,8 +1,10 @@
 package resilienthttp
 
 import (
+	"slices"
 	"time"
 
+	"github.com/resilienthttp/resilienthttp/internal/setting"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -14,26 +16,66 @@ import (
 // new limits. All state stays: open breakers, slots in use, spent tokens, forced
 // modes, the level and the stale cache. But a breaker closes if its endpoints have changed.
 func (t *Transport) Reload(opts ...Option) error {
-	before := t.rules.Load()
-	rules, err := newRules(collect(opts))
+	before, o := t.rules.Load(), collect(opts)
+	partial := o.keep(before.edits)
+	rules, err := newRules(o)
 	if err == nil {
 		err = rules.bind(t.base)
 	}
 	if err != nil {
 		t.failure.Store(&reloadFailure{err, time.Now()})
 		t.observers.reloaded(transport.ReasonError)
-		t.observers.log(func(l logObserver) { l.notReloaded(before, err) })
+		t.observers.log(func(l *logObserver) { l.notReloaded(before, err) })
 		return err
 	}
-	for s, changes := range t.swap(rules) {
+	changes, ok := t.swap(&rules, before, partial)
+	if !ok {
+		return t.Reload(opts...)
+	}
+	for s, changes := range changes {
 		for _, change := range changes {
 			s.Note(nil, change)
 		}
 	}
 	t.failure.Store(nil)
 	t.observers.reloaded(transport.ReasonApplied)
-	t.observers.log(func(l logObserver) { l.reloaded(before, &rules) })
+	t.observers.log(func(l *logObserver) { l.reloaded(before, &rules) })
 	return nil
+}
+
+// keep adds to o the edits that the client has, if o ends with a watched file, and reports whether it does.
+// That file takes the place of the one from the same path, or else of the last one. Any
+// edits before it in o take the place of those for the same policy, so that none runs twice.
+func (o *options) keep(had []edit) bool {
+	at := slices.IndexFunc(o.edits, func(e edit) bool { return e.inFile() && e.file.Watched })
+	if at < 0 {
+		return false
+	}
+	again, fromFile := o.edits[:at], o.edits[at:]
+	var old *setting.File
+	for _, e := range had {
+		if e.inFile() && (old == nil || old.Path != fromFile[0].file.Path) {
+			old = e.file
+		}
+	}
+	type target struct {
+		name   string
+		inCode bool
+	}
+	replaced := map[target]bool{}
+	for _, e := range again {
+		replaced[target{e.name(), e.inCode()}] = true
+	}
+	o.edits = slices.Clone(again)
+	for _, e := range had {
+		if e.inFile() && e.file == old {
+			o.edits, fromFile = append(o.edits, fromFile...), nil
+		} else if !replaced[target{e.name(), e.inCode()}] {
+			o.edits = append(o.edits, e)
+		}
+	}
+	o.edits = append(o.edits, fromFile...)
+	return true
 }
 
 type reloadFailure struct {
@@ -44,14 +86,19 @@ type reloadFailure struct {
 // swap puts each host under its new rule. A host that is added meanwhile either
 // finds the new rules, or is in the table before that is listed.
 // It returns the changes of state that each host has to report.
-func (t *Transport) swap(rules rules) map[*service][]transport.Event {
+//
+// Partial rules were made from those of before. If another reload has replaced those, swap does nothing and returns false.
+func (t *Transport) swap(rules, before *rules, partial bool) (map[*service][]transport.Event, bool) {
 	t.swapping.Lock()
 	defer t.swapping.Unlock()
-	t.rules.Store(&rules)
+	if partial && t.rules.Load() != before {
+		return nil, false
+	}
+	t.rules.Store(rules)
 	changes := map[*service][]transport.Event{}
 	for _, e := range t.hosts.All() {
 		changes[e.Value] = t.adopt(e.Value, rules.match(e.Value.addr))
 	}
 	t.hosts.Repin()
-	return changes
+	return changes, true
 }

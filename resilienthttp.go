@@ -73,7 +73,7 @@ func New(next http.RoundTripper, opts ...Option) *Transport {
 	t.hosts = table.Table[hostname.Addr, *service]{Capacity: maxHosts, Pinned: (*service).named, Busy: (*service).busy}
 	t.tenants = table.Table[stack.TenantKey, *stack.Tenant]{Capacity: maxTenants, Evicted: (*stack.Tenant).Forget}
 	o.observers.watch(t)
-	o.observers.log(func(l logObserver) { l.loaded(&rules) })
+	o.observers.log(func(l *logObserver) { l.loaded(&rules) })
 	return t
 }
 

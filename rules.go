@@ -20,11 +20,12 @@ import (
 type rule struct {
 	pattern hostname.Pattern // zero for the default rule
 	policy  Policy
-	edits   []func(*Policy) // none if the rule only gives a name
+	edits   []edit // none if the rule only gives a name
 
 	// These are of a host's rule.
-	given  []routeEdit // the routes given for this very pattern
-	routes routeTable  // also those that it inherits
+	given  []edit     // the routes given for this very pattern
+	from   *rule      // whose policy it has, which is itself if it has an edit
+	routes routeTable // also those that it inherits
 
 	// These are of a route's rule.
 	route routetree.Pattern
@@ -34,19 +35,15 @@ type rule struct {
 	opaque func() bool       // whether base may add credentials; asked late, since asking copies http.DefaultTransport
 }
 
-// routeTable is the routes of a host. Hosts that inherit routes share the table, and a host that
-// adds some extends it, so 2,000 hosts under 2,000 routes do not make four million rules.
-type routeTable struct {
-	all    *routetree.Tree[rule] // gives a request its route's name
-	edited *routetree.Tree[rule] // gives it its policy
-}
-
 // rules is what a client's options come to. A reload replaces it whole.
 type rules struct {
 	others    *rule   // for the hosts that no pattern matches
 	all       []*rule // others, then those of the hosts in the order given, then those of the routes
 	byPattern map[hostname.Pattern]*rule
-	files     []*setting.File
+
+	edits    []edit // all that were given, in order
+	files    []*setting.File
+	warnings []error // what is probably a mistake, but does not keep the rules from working
 
 	named    []string         // the hosts that a pattern names exactly
 	features []transport.Kind // as in transport.Status
@@ -54,26 +51,58 @@ type rules struct {
 	unnamedCritical bool
 }
 
+// builder makes rules.
+type builder struct {
+	rules
+	tables map[routeSource]routeTable
+	errs   []error
+}
+
 // newRules runs the edits, and checks each policy. It stops after a stage that
 // finds errors, or each host and route that inherits one would repeat it.
 func newRules(o *options) (rules, error) {
-	if err := o.others.edit(defaultPolicy()); err != nil {
-		return o.rules, errors.Join(err, errors.Join(o.errs...))
+	b := &builder{tables: map[routeSource]routeTable{}, errs: o.errs}
+	b.others = new(rule)
+	b.others.from = b.others
+	b.all, b.byPattern = []*rule{b.others}, map[hostname.Pattern]*rule{}
+	for _, e := range o.edits {
+		b.add(e)
 	}
-	for _, r := range o.all[1:] {
-		o.errs = append(o.errs, r.edit(o.others.policy))
+	if err := b.others.edit(defaultPolicy()); err != nil {
+		return b.rules, errors.Join(err, errors.Join(b.errs...))
 	}
-	if err := errors.Join(o.errs...); err != nil {
-		return o.rules, err
+	b.splitByPort()
+	b.startFromCode()
+	for _, r := range b.all[1:] {
+		b.errs = append(b.errs, r.edit(b.others.policy))
 	}
-	o.splitByPort()
-	for _, r := range o.all[1:] {
-		o.inherit(r)
+	if err := errors.Join(b.errs...); err != nil {
+		return b.rules, err
 	}
-	for _, r := range o.all {
-		o.summarize(r)
+	for _, r := range b.all[1:] {
+		b.inherit(r)
 	}
-	return o.rules, errors.Join(o.errs...)
+	for _, r := range b.all {
+		b.summarize(r)
+	}
+	return b.rules, errors.Join(b.errs...)
+}
+
+// add gives e to the rule of its host.
+func (rs *rules) add(e edit) {
+	rs.edits = append(rs.edits, e)
+	if e.inFile() && !slices.Contains(rs.files, e.file) {
+		rs.files, rs.warnings = append(rs.files, e.file), append(rs.warnings, e.file.Warnings...)
+	}
+	r := rs.others
+	if e.host.Name != "" {
+		r = rs.ensure(e.host)
+	}
+	if e.route.Text != "" {
+		r.given = append(r.given, e)
+	} else {
+		r.addEdit(e)
+	}
 }
 
 // hash returns that of each policy file.
@@ -94,103 +123,20 @@ func (rs *rules) ensure(p hostname.Pattern) *rule {
 	return rs.byPattern[p]
 }
 
-// splitByPort adds rules where what a name with no edit inherits depends on the port.
-// Under "*.pay.test:8443", "eu.pay.test" gets a second rule, "eu.pay.test:8443".
-func (rs *rules) splitByPort() {
-	hosts := rs.all[1:]
-	for _, wide := range hosts {
-		if !wide.pattern.Wildcard || wide.pattern.Port == 0 {
-			continue
-		}
-		for _, r := range hosts {
-			p := r.pattern
-			if p.Port = wide.pattern.Port; r.pattern.Port == 0 && len(r.edits) == 0 && wide.pattern.Matches(p.Example()) {
-				rs.ensure(p)
-			}
-		}
-	}
-}
-
-func (r *rule) addEdit(edit func(*Policy)) {
-	if edit != nil {
-		r.edits = append(r.edits, edit)
+func (r *rule) addEdit(e edit) {
+	if e.apply != nil {
+		r.edits = append(r.edits, e)
 	}
 }
 
 // edit gives r the policy from, after r's edits.
 func (r *rule) edit(from Policy) error {
 	r.policy = from.clone()
-	for _, edit := range r.edits {
-		edit(&r.policy)
+	for _, e := range r.edits {
+		e.apply(&r.policy)
 		r.policy = r.policy.clone() // share nothing with the editor
 	}
-	return r.blame(r.policy.validate())
-}
-
-// routeSource names a routeTable: the last rule whose routes went into it,
-// and the port if anything that the table inherits depends on that.
-type routeSource struct {
-	rule *rule
-	port uint16
-}
-
-// inherit gives r the policy of the most specific rule that covers it and has an edit,
-// which may be r. It gives r the routes of that rule and of the more specific ones.
-func (o *options) inherit(r *rule) {
-	from := o.others
-	var givers []*rule
-	for p := range r.pattern.Covering {
-		c := o.byPattern[p]
-		if c != nil && len(c.given) > 0 {
-			givers = append(givers, c)
-		}
-		if c != nil && len(c.edits) > 0 {
-			from = c
-			break
-		}
-	}
-	r.policy = from.policy
-	port := from.pattern.Port
-	for _, giver := range slices.Backward(givers) {
-		port = cmp.Or(port, giver.pattern.Port)
-		source := routeSource{giver, port}
-		if _, built := o.tables[source]; !built {
-			o.tables[source] = o.extend(r, source)
-		}
-		r.routes = o.tables[source]
-	}
-}
-
-// extend returns a table with the routes that host has so far, and those of source.
-func (o *options) extend(host *rule, source routeSource) routeTable {
-	table := routeTable{host.routes.all.Extend(), host.routes.edited.Extend()}
-	pattern := source.rule.pattern
-	pattern.Port = source.port
-
-	first, byText := len(o.all), map[string]*rule{}
-	for _, given := range source.rule.given {
-		route, err := routetree.Parse(given.pattern)
-		if err != nil {
-			o.errs = append(o.errs, source.rule.blame(fmt.Errorf("bad route %q: %w", given.pattern, err)))
-			continue
-		}
-		r := byText[route.Text]
-		if r == nil {
-			r = &rule{pattern: pattern, route: route, index: len(o.all)}
-			if same := table.edited.Covering(route); same != nil && same.route.Text == route.Text {
-				r.edits = slices.Clone(same.edits) // the inherited edits run first
-			}
-			byText[route.Text], o.all = r, append(o.all, r)
-		}
-		r.addEdit(given.edit)
-	}
-	for _, r := range o.all[first:] {
-		o.errs = append(o.errs, r.edit(host.policy), source.rule.blame(table.all.Add(r.route, r)))
-		if len(r.edits) > 0 {
-			_ = table.edited.Add(r.route, r) // any conflict is one in table.all too
-		}
-	}
-	return table
+	return blame(r.pattern, r.route.Text, r.policy.validate())
 }
 
 // policyOf returns the rule whose policy a route of this host follows. For a route that only
@@ -202,17 +148,12 @@ func (r *rule) policyOf(route *rule) *rule {
 	return cmp.Or(r.routes.edited.Covering(route.route), r)
 }
 
-// blame says which rule err is about.
-func (r *rule) blame(err error) error {
-	switch {
-	case err == nil:
+// blame says which policy err is about.
+func blame(host hostname.Pattern, route string, err error) error {
+	if err == nil {
 		return nil
-	case r.pattern.Name == "":
-		return fmt.Errorf("resilienthttp: default policy: %w", err)
-	case r.index == 0:
-		return fmt.Errorf("resilienthttp: host %q: %w", r.pattern, err)
 	}
-	return fmt.Errorf("resilienthttp: host %q: route %q: %w", r.pattern, r.route.Text, err)
+	return &setting.PolicyError{Host: host.String(), Route: route, Err: err}
 }
 
 // name returns the host pattern, and then the route if there is one.
@@ -226,7 +167,7 @@ func (rs *rules) bind(base http.RoundTripper) error {
 	for _, r := range rs.all {
 		if r.base = base; r.policy.WrapAttempt != nil {
 			if r.base = r.policy.WrapAttempt(base); r.base == nil {
-				return r.blame(errors.New("WrapAttempt returned nil"))
+				return blame(r.pattern, r.route.Text, errors.New("WrapAttempt returned nil"))
 			}
 		}
 		r.opaque = sync.OnceValue(func() bool { return stack.Opaque(r.base) })

@@ -29,7 +29,7 @@ func Example() {
 		log.Panic(err)
 	}
 	rt := resilienthttp.New(nil, inCode, file)
-	go policyfile.Watch(ctx, rt, path, inCode) //nolint:errcheck // it says only why ctx ended
+	go policyfile.Watch(ctx, rt, path) //nolint:errcheck // it says only why ctx ended
 
 	fmt.Println(rt.Policies()["pay.example.com POST /export/{id}"].Timeout.Total)
 	// Output: 1m0s

@@ -4,10 +4,8 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -38,21 +36,32 @@ func readField(e entry, parent []int, extra ...string) (edits []edit) {
 	}
 	path := slices.Concat(parent, index)
 	value := fieldAt(policy, path)
-	e.at.Name = strings.TrimPrefix(e.at.Name+"."+setting.Spell(reflect.TypeOf(*policy).FieldByIndex(path).Name), ".")
+	e.at.Field = strings.TrimPrefix(e.at.Field+"."+setting.Spell(reflect.TypeOf(*policy).FieldByIndex(path).Name), ".")
 	if value.Kind() == reflect.Struct {
 		e.each(asKey, func(e entry) { edits = append(edits, readField(e, path)...) })
 		return edits
 	}
-	before := len(e.file.faults)
-	if word, _, _ := strings.Cut(e.value.Value, "("); fold(word) != "auto" && fold(word) != setting.Automatic {
+	before := len(e.file.mistakes)
+	word, _, _ := strings.Cut(e.value.Value, "(")
+	switch {
+	case fold(word) == "auto" || fold(word) == setting.Automatic:
+		e.record(setting.Automatic)
+	case value.Kind() == reflect.Func:
+		return e.readFunction(path)
+	default:
 		e.decode(value)
+		e.record(fmt.Sprint(value))
 	}
-	e.file.Values[e.at] = fmt.Sprint(value)
 	set := func(p *resilienthttp.Policy) { fieldAt(p, path).Set(value) }
-	if err := resilienthttp.Validate(resilienthttp.WithDefault(set)); err != nil && len(e.file.faults) == before {
-		_, reason, _ := strings.Cut(err.Error(), "default policy: ")
-		reason, _, _ = strings.Cut(reason, " (write ") // advice such as "write 5*time.Second" is for Go code
-		e.fail("%s", reason)
+	if len(policy.Balance.Weights) > 0 {
+		e.file.weighted = true // validate sees them beside their endpoints
+	} else if err := resilienthttp.Validate(resilienthttp.WithDefault(set)); err != nil && len(e.file.mistakes) == before {
+		for _, reason := range reasons(err) {
+			e.fail("%s", reason)
+		}
+	}
+	if len(e.file.mistakes) > before {
+		return nil
 	}
 	return []edit{set}
 }
@@ -61,18 +70,28 @@ func readField(e entry, parent []int, extra ...string) (edits []edit) {
 func (e entry) fieldIn(v reflect.Value, extra ...string) []int {
 	name := fold(e.key)
 	switch field, found := v.Type().FieldByNameFunc(func(field string) bool { return strings.EqualFold(field, name) }); {
+	case e.isExtension():
 	case !found:
 		var keys []string
-		for key := range setting.Fields(v) {
-			keys = append(keys, key)
+		for _, field := range fieldsOf(v.Type()) {
+			keys = append(keys, setting.Spell(field.Name))
 		}
 		e.fail("unknown key, must be one of %s", strings.Join(append(keys, extra...), ", "))
-	case !setting.IsData(field):
+	case !hasKey(field):
 		e.fail("can be set only in Go code")
 	default:
 		return field.Index
 	}
 	return nil
+}
+
+// hasKey reports whether a file can set a field.
+func hasKey(field reflect.StructField) bool {
+	return setting.IsData(field) || functions[field.Name] != nil
+}
+
+func fieldsOf(t reflect.Type) []reflect.StructField {
+	return slices.DeleteFunc(slices.Collect(t.Fields()), func(field reflect.StructField) bool { return !hasKey(field) })
 }
 
 // decode sets v to the value of e. It has a case for each shape of value.
@@ -105,48 +124,8 @@ func (e entry) decode(v reflect.Value) {
 	case e.value.Kind != yaml.ScalarNode:
 		e.fail("must be a single value")
 	default:
-		if ok, allowed := setScalar(v, strings.TrimSpace(e.value.Value)); !ok {
-			e.fail("is %.100q, must be %s", e.value.Value, allowed)
+		if s := scalarOf(v.Type()); !s.set(v, strings.TrimSpace(e.value.Value)) {
+			e.fail("is %.100q, must be %s", e.value.Value, s.allowed)
 		}
 	}
-}
-
-// setScalar parses text itself, ignoring YAML's types, so that quotes make no difference and 010 is ten.
-// It reports whether that worked, and what v's type allows.
-func setScalar(v reflect.Value, text string) (ok bool, allowed string) {
-	_, named := reflect.TypeAssert[fmt.Stringer](v)
-	number, err := strconv.ParseFloat(text, 64)
-	switch {
-	case v.Type() == reflect.TypeFor[time.Duration]():
-		d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
-		v.SetInt(int64(d))
-		return err == nil && d >= 0, "a duration with a unit (ms, s, m or h), such as 500ms or 1m30s"
-	case v.CanInt() && named:
-		return setByName(v, text)
-	case v.CanInt():
-		v.SetInt(int64(number))
-		return err == nil && float64(v.Int()) == number, "a whole number"
-	case v.CanFloat():
-		v.SetFloat(number)
-		return err == nil, "a number, such as 0.5"
-	case v.Kind() == reflect.Bool:
-		b, ok := map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}[strings.ToLower(text)]
-		v.SetBool(b)
-		return ok, "true or false"
-	}
-	v.SetString(text)
-	return true, "text"
-}
-
-// setByName sets an enumeration by trying the String of each small number. A number that
-// is not a member has a bracket in its String, as in "degrade.Priority(7)".
-func setByName(v reflect.Value, text string) (ok bool, allowed string) {
-	var names []string
-	for i := int64(-8); i < 32 && !ok; i++ {
-		v.SetInt(i)
-		if name := fmt.Sprint(v); !strings.Contains(name, "(") {
-			names, ok = append(names, name), fold(name) == fold(text)
-		}
-	}
-	return ok, "one of " + strings.Join(names, ", ")
 }

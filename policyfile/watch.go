@@ -11,8 +11,11 @@ import (
 
 const pollEvery = 500 * time.Millisecond
 
-// Watch reloads rt with inCode and then the file at path, once at the start and
-// again after each change. It blocks until ctx ends, and returns the cause of that.
+// Watch keeps rt in step with the file at path: it reloads rt once at the start, and again after each
+// change. It blocks until ctx ends, and returns the cause of that.
+//
+// The file takes the place of the one that rt was given, and the policies from rt's other options stay.
+// So inCode is not needed. Any edits in it replace rt's own for the same host or route, and run before the file's.
 //
 // It reads the file twice a second, following symbolic links. To let a write finish, it acts
 // only once two reads in a row have found the same content. While the file is bad, empty or
@@ -25,7 +28,9 @@ func Watch(ctx context.Context, rt *resilienthttp.Transport, path string, inCode
 		data, err := read(path)
 		found := fmt.Sprintln(err, string(data))
 		if found == previous && found != handled {
-			file, bad := parse(data, path)
+			f := parse(data, path)
+			f.Watched = true
+			file, bad := f.option()
 			_ = rt.Reload(resilienthttp.WithOptions(inCode...), file, resilienthttp.WithError(cmp.Or(err, bad))) // Reload tells the observers of any error
 			handled = found
 		}

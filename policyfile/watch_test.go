@@ -75,3 +75,47 @@ func TestWatchFollowsAConfigMapAndKeepsTheLastGoodPolicy(t *testing.T) {
 		assert.Contains(t, log.String(), path+": the file is empty")
 	})
 }
+
+func TestWatchReplacesOnlyTheFile(t *testing.T) {
+	addOne := func(p *policy) { p.Retry.MaxAttempts++ } // shows how often it has run
+	a, b := resilienthttp.WithHost("a.test", addOne), resilienthttp.WithHost("b.test", addOne)
+	base := parse(t, "hosts: {base.test: {retry: {max_attempts: 9}}}")
+	last := resilienthttp.WithHost("last.test", func(p *policy) { p.Retry.MaxAttempts = 9 })
+	for name, inCode := range map[string][]resilienthttp.Option{
+		"given no options": nil, "given them all": {base, a, b}, "given some": {a}, "given only a logger": {resilienthttp.WithLogger(slog.Default())},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			path := write(t, "hosts: {gone.test: }")
+			file, err := policyfile.Load(path)
+			require.NoError(t, err)
+			rt := resilienthttp.New(stub.Status(204), base, a, b, file, last)
+			go policyfile.Watch(t.Context(), rt, path, inCode...)
+			time.Sleep(5 * time.Second)
+			const text = "hosts: {a.test: {priority: critical}, last.test: {retry: {max_attempts: 2}}}"
+			require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+			time.Sleep(5 * time.Second)
+
+			got := rt.Policies()
+			for name, p := range got {
+				p.Classify = nil
+				got[name] = p
+			}
+			assert.Equal(t, policies(base, a, b, parse(t, text), last), got, name)
+		})
+	}
+}
+
+func TestWatchKeepsAReloadThatOvertakesIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var rt *resilienthttp.Transport
+		rt = resilienthttp.New(stub.Status(204), resilienthttp.WithDefault(func(*policy) {
+			if rt != nil { // the watcher is making its rules
+				assert.NoError(t, rt.Reload(resilienthttp.WithHost("new.test", nil)))
+			}
+		}))
+		go policyfile.Watch(t.Context(), rt, write(t, "hosts: {file.test: }"))
+		time.Sleep(5 * time.Second)
+		assert.Contains(t, rt.Policies(), "new.test")
+		assert.Contains(t, rt.Policies(), "file.test")
+	})
+}

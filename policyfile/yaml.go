@@ -7,6 +7,7 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -33,35 +34,53 @@ var slips = []struct {
 	{regexp.MustCompile(`(?m)^[^#\n]*?(\x{a0}|` + "```)"), "YAML does not allow %+q here"},
 }
 
-func explain(err error, data []byte) error {
+var syntaxError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
+
+// explain turns an error of the YAML package into a mistake.
+func explain(err error, data []byte) *Mistake {
 	for _, slip := range slips {
 		if at := slip.find.FindSubmatchIndex(data); at != nil {
-			return fmt.Errorf("line %d: %s (%w)", bytes.Count(data[:at[2]], []byte("\n"))+1, fmt.Sprintf(slip.advice, data[at[2]:at[3]]), err)
+			advice := fmt.Sprintf(slip.advice, data[at[2]:at[3]])
+			return &Mistake{Line: bytes.Count(data[:at[2]], []byte("\n")) + 1, Message: fmt.Sprintf("%s (%v)", advice, err)}
 		}
 	}
-	return err
+	m := &Mistake{Message: err.Error()}
+	if parts := syntaxError.FindStringSubmatch(m.Message); parts != nil {
+		m.Line, _ = strconv.Atoi(parts[1]) // 0 if there is none
+		m.Message = "not valid YAML: " + parts[2]
+	}
+	return m
 }
 
+// toYAML11 respells the two things in YAML 1.2, and so in JSON, that the YAML package refuses.
+var toYAML11 = strings.NewReplacer("%YAML 1.2", "%YAML 1.1", `\\`, `\\`, `\/`, `/`)
+
 // document returns the one YAML document in data.
-func document(data []byte) (*yaml.Node, error) {
+func document(data []byte) (*yaml.Node, *Mistake) {
 	if len(data) > maxSize {
-		return nil, errors.New("the file is over 1 MiB")
+		return nil, &Mistake{Message: "the file is over 1 MiB"}
 	}
-	var root *yaml.Node
+	if root, mistake := decode(data); mistake == nil {
+		return root, nil
+	}
+	return decode([]byte(toYAML11.Replace(string(data))))
+}
+
+func decode(data []byte) (root *yaml.Node, _ *Mistake) {
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var doc yaml.Node
 		switch err := decoder.Decode(&doc); {
 		case errors.Is(err, io.EOF) && root == nil:
-			return nil, errors.New("the file is empty; for no policies, write {}")
+			return nil, &Mistake{Message: "the file is empty; for no policies, write {}"}
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
 			return nil, explain(err, data)
 		case isNull(doc.Content[0]):
 		case root != nil:
-			return nil, fmt.Errorf("line %d: a second document begins, and only one is allowed", doc.Line)
+			return nil, &Mistake{Line: doc.Line, Message: "a second document begins, and only one is allowed"}
 		case expand(&doc, maxWeight) < 0:
-			return nil, errors.New("the file is too large once its aliases are expanded")
+			return nil, &Mistake{Message: "the file is too large once its aliases are expanded"}
 		default:
 			root = doc.Content[0]
 		}
@@ -92,14 +111,26 @@ type entry struct {
 	at    setting.Key // the policy that it is in, and the field
 }
 
-// fail notes a fault in e. Reading goes on.
-func (e entry) fail(format string, args ...any) {
-	reason := fmt.Sprintf(format, args...)
+// fail notes a mistake in e. Reading goes on.
+func (e entry) fail(format string, args ...any) { e.note(fmt.Sprintf(format, args...), false) }
+
+// warn notes a probable mistake in e, with which the file still opens.
+func (e entry) warn(message string) Mistake { return e.note(message, true) }
+
+func (e entry) note(message string, warning bool) Mistake {
 	if e.key != "" {
-		reason = fmt.Sprintf("%.200q: %s", e.key, reason)
+		message = fmt.Sprintf("%.200q: %s", e.key, message)
 	}
-	e.file.faults = append(e.file.faults, fmt.Errorf("line %d: %s", e.line, reason))
+	m := Mistake{Path: e.file.Path, Line: e.line, Message: message, Warning: warning}
+	e.file.mistakes = append(e.file.mistakes, m)
+	return m
 }
+
+// record notes that the file has e's key, with that value.
+func (e entry) record(value string) { e.file.Values[e.at], e.file.lines[e.at] = value, e.line }
+
+// isExtension reports whether e's key is the writer's own, as for a place to keep anchors.
+func (e entry) isExtension() bool { return strings.HasPrefix(strings.ToLower(e.key), "x-") }
 
 // spelling returns the one form of a key, so that two ways to write it count as a repeat.
 type spelling func(key string) (string, error)

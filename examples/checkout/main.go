@@ -96,7 +96,7 @@ func run(to services, addr, dir, policies string, grace time.Duration) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	if policies != "" {
-		go policyfile.Watch(ctx, rt, policies, code) //nolint:errcheck // it says only why ctx ended
+		go policyfile.Watch(ctx, rt, policies) //nolint:errcheck // it says only why ctx ended
 	}
 	group.Go(func() error {
 		shop.sendQueued(ctx)

@@ -6,6 +6,8 @@ package routetree
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"net/http"
 )
 
@@ -17,8 +19,9 @@ type Tree[V any] struct {
 	one, rest *Tree[V]            // the children for the wildcards, to spare each request their lookup
 
 	// These are set if a pattern ends here.
-	text  string
-	value *V
+	text    string
+	foreign bool
+	value   *V
 }
 
 // Extend returns a tree with the patterns of t. It shares them, and adding to it leaves t as it is.
@@ -26,7 +29,7 @@ func (t *Tree[V]) Extend() *Tree[V] {
 	if t == nil {
 		return new(Tree[V])
 	}
-	return &Tree[V]{base: t, one: t.one, rest: t.rest, text: t.text, value: t.value}
+	return &Tree[V]{base: t, one: t.one, rest: t.rest, text: t.text, foreign: t.foreign, value: t.value}
 }
 
 func (t *Tree[V]) child(step string) *Tree[V] {
@@ -37,6 +40,9 @@ func (t *Tree[V]) child(step string) *Tree[V] {
 	}
 	return nil
 }
+
+// ErrIgnored is the conflict of a foreign pattern. The tree goes without it, and that is no reason to refuse the others.
+var ErrIgnored = errors.New("it is ignored")
 
 // Add gives p a value, in place of any that it had. It fails if some request
 // would match p and another pattern, and neither is more specific.
@@ -58,7 +64,7 @@ func (t *Tree[V]) Add(p Pattern, value *V) error {
 		}
 		t = t.children[step]
 	}
-	t.text, t.value = p.Text, value
+	t.text, t.foreign, t.value = p.Text, p.Foreign, value
 	return nil
 }
 
@@ -75,7 +81,12 @@ func (t *Tree[V]) conflict(p Pattern, steps []string, wider, narrower bool) erro
 		return nil
 	}
 	if len(steps) == 0 {
-		if t.text == "" || t.text == p.Text || wider != narrower {
+		switch {
+		case t.text == "" || t.text == p.Text || wider != narrower:
+			return nil
+		case p.Foreign:
+			return fmt.Errorf("%w: %q matches some of the same requests, and neither is more specific", ErrIgnored, t.text)
+		case t.foreign:
 			return nil
 		}
 		return askServeMux(t.text, p.Text) // for its explanation

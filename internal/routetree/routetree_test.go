@@ -28,8 +28,7 @@ func TestMatchesAndFindsConflictsAsAServeMuxDoes(t *testing.T) {
 		tree, mux, added := new(routetree.Tree[string]), http.NewServeMux(), map[string]bool{}
 		for range 12 {
 			text := pick("", "GET ", "HEAD ", "POST ") + path("a", "b", "a%2Fb", "{x#}") + pick("/a", "/{y}", "/", "/{$}", "/{rest...}")
-			pattern, err := routetree.Parse(text)
-			require.NoError(t, err)
+			pattern := parse(t, text)
 			if random.IntN(3) == 0 {
 				_ = tree.Extend().Add(pattern, new("of another tree"))
 				tree = tree.Extend()
@@ -61,8 +60,7 @@ func TestMatchesAndFindsConflictsAsAServeMuxDoes(t *testing.T) {
 
 func TestMatchingAllocatesNothing(t *testing.T) {
 	var tree routetree.Tree[bool]
-	pattern, err := routetree.Parse("GET /v1/items/{id}")
-	require.NoError(t, err)
+	pattern := parse(t, "GET /v1/items/{id}")
 	require.NoError(t, tree.Add(pattern, new(true)))
 	for _, path := range []string{"/v1/items/1", "/v1/other"} {
 		req := httptest.NewRequest(http.MethodGet, path, nil)
@@ -72,10 +70,17 @@ func TestMatchingAllocatesNothing(t *testing.T) {
 
 func TestAnUncleanPathDoesNotEscapeItsRoute(t *testing.T) {
 	var tree routetree.Tree[bool]
-	pattern, err := routetree.Parse("/export/{id}")
-	require.NoError(t, err)
+	pattern := parse(t, "/export/{id}")
 	require.NoError(t, tree.Add(pattern, new(true)))
 	for _, path := range []string{"//export/1", "/a/../export/./1", "/../../export//1", "/%65xport/1"} {
 		assert.NotNil(t, tree.Match(httptest.NewRequest(http.MethodGet, "http://api.test"+path, nil)), path)
 	}
+}
+
+func parse(t *testing.T, text string) routetree.Pattern {
+	t.Helper()
+	patterns, err := routetree.Parse(text)
+	require.NoError(t, err)
+	require.Len(t, patterns, 1)
+	return patterns[0]
 }

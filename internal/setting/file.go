@@ -1,6 +1,8 @@
 package setting
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -10,20 +12,40 @@ import (
 type File struct {
 	Path string // empty for data that came from elsewhere
 	Hash string // the first 12 hex digits of its SHA-256
+	// Watched asks a reload to keep the client's other edits, and replace only the file's.
+	Watched bool
+	// Warnings is its probable mistakes, for the log.
+	Warnings []error
 	// Values is what it sets, in one spelling. A value may hold a secret, so it is never logged.
 	Values map[Key]string
 }
 
-// Key is a place in a file. Host is empty for the default policy, and Name for a host or route as a whole.
-type Key struct{ Host, Route, Name string }
+// Key is a place in a file.
+type Key struct {
+	Policy string // as Transport.Policies names it
+	Field  string // such as "timeout.total"; empty for the policy as a whole
+}
 
 // String returns text such as "pay.example.com POST /export timeout.total".
-func (k Key) String() string {
-	if k.Host == "" {
-		k.Host = "default"
-	}
-	return strings.Join(strings.Fields(k.Host+" "+k.Route+" "+k.Name), " ")
+func (k Key) String() string { return strings.TrimSpace(cmp.Or(k.Policy, "default") + " " + k.Field) }
+
+// PolicyError is an error in one policy. Host is empty for the default policy.
+type PolicyError struct {
+	Host, Route string
+	Err         error
 }
+
+func (e *PolicyError) Error() string {
+	switch {
+	case e.Host == "":
+		return fmt.Sprintf("resilienthttp: default policy: %v", e.Err)
+	case e.Route == "":
+		return fmt.Sprintf("resilienthttp: host %q: %v", e.Host, e.Err)
+	}
+	return fmt.Sprintf("resilienthttp: host %q: route %q: %v", e.Host, e.Route, e.Err)
+}
+
+func (e *PolicyError) Unwrap() error { return e.Err }
 
 // WithFile returns a resilienthttp.Option that is like option, and marks its edits as those of file.
 // The root package sets it, so that it need not export what only package policyfile calls.

@@ -1,0 +1,93 @@
+package policyfile
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/resilienthttp/resilienthttp/internal/setting"
+)
+
+// scalar is how a single value of some type is written, for the parser and the schema.
+type scalar struct {
+	allowed string // in words
+	// set parses text itself, ignoring YAML's types, so that quotes make no difference and 010 is ten.
+	set func(v reflect.Value, text string) (ok bool)
+	// These are for the schema: the values that JSON has a type for, and a pattern for those that are text.
+	typed   schema
+	pattern string
+}
+
+const numeral = `\+?(\d+\.?\d*|\.\d+)`
+
+var switches = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
+
+func scalarOf(t reflect.Type) scalar {
+	switch v := reflect.Zero(t); {
+	case t == reflect.TypeFor[time.Duration]():
+		return scalar{
+			"a duration with a unit (ms, s, m or h), such as 500ms or 1m30s", setDuration,
+			schema{"const": 0}, `0|(` + numeral + ` *([nuµmNUM]?[sS]|[mhMH]) *)+`,
+		}
+	case v.CanInt() && t.Implements(reflect.TypeFor[fmt.Stringer]()):
+		return enumeration(t)
+	case v.CanInt():
+		return scalar{"a whole number", setInt, schema{"type": "integer", "minimum": 0}, `\d+`}
+	case v.CanFloat():
+		return scalar{"a number, such as 0.5", setFloat, schema{"type": "number", "minimum": 0}, numeral}
+	case t.Kind() == reflect.Bool:
+		return scalar{"true or false", setBool, schema{"type": "boolean"}, anySpelling(slices.Sorted(maps.Keys(switches))...)}
+	}
+	return scalar{"text", setString, schema{"type": "string"}, `.*`}
+}
+
+func setDuration(v reflect.Value, text string) bool {
+	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
+	v.SetInt(int64(d))
+	return err == nil && d >= 0
+}
+
+func setInt(v reflect.Value, text string) bool {
+	number, err := strconv.ParseFloat(text, 64)
+	v.SetInt(int64(number))
+	return err == nil && float64(v.Int()) == number
+}
+
+func setFloat(v reflect.Value, text string) bool {
+	number, err := strconv.ParseFloat(text, 64)
+	v.SetFloat(number)
+	return err == nil
+}
+
+func setBool(v reflect.Value, text string) bool {
+	on, ok := switches[strings.ToLower(text)]
+	v.SetBool(on)
+	return ok
+}
+
+func setString(v reflect.Value, text string) bool {
+	v.SetString(text)
+	return true
+}
+
+// enumeration finds the names of t by trying the String of each small number. A number
+// that is not a member has a bracket in its String, as in "degrade.Priority(7)".
+func enumeration(t reflect.Type) scalar {
+	var names []string
+	values := map[string]int64{}
+	for i := int64(-8); i < 32; i++ {
+		if name := fmt.Sprint(reflect.ValueOf(i).Convert(t)); !strings.Contains(name, "(") {
+			names, values[fold(name)] = append(names, setting.Spell(name)), i
+		}
+	}
+	set := func(v reflect.Value, text string) bool {
+		value, ok := values[fold(text)]
+		v.SetInt(value)
+		return ok
+	}
+	return scalar{"one of " + strings.Join(names, ", "), set, schema{"enum": names}, anySpelling(names...)}
+}

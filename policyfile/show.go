@@ -1,0 +1,65 @@
+package policyfile
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/setting"
+)
+
+// Show writes, as YAML, the policy that the file at path alone would give req: the host and route that
+// req matches, the lines of the file that take effect, and every value. It sends nothing.
+func Show(w io.Writer, path string, req *http.Request) error {
+	data, err := read(path)
+	if err != nil {
+		return err
+	}
+	f := parse(data, path)
+	option, err := f.option()
+	if err = cmp.Or(err, resilienthttp.Validate(option)); err != nil {
+		return err
+	}
+	match := resilienthttp.New(nil, option).Match(req)
+	shown := struct {
+		Host, Route string
+		Lines       []string
+		Policy      any
+	}{Host: cmp.Or(match.Host, "none"), Route: cmp.Or(match.Route, "none"), Lines: f.inEffect(match.From)}
+	if data, err = json.Marshal(match.Policy); err == nil {
+		err = yaml.Unmarshal(data, &shown.Policy)
+	}
+	encoder := yaml.NewEncoder(w)
+	encoder.SetIndent(2)
+	return cmp.Or(err, encoder.Encode(shown), encoder.Close())
+}
+
+// inEffect describes the keys of the given policies, less those that a later one overrides.
+func (f *file) inEffect(policies []string) (lines []string) {
+	all := slices.SortedFunc(maps.Keys(f.lines), func(a, b setting.Key) int {
+		return cmp.Or(f.lines[a]-f.lines[b], cmp.Compare(a.Field, b.Field))
+	})
+	var keys []setting.Key
+	for _, policy := range policies {
+		for _, key := range all {
+			if key.Policy != policy || key.Field == "" {
+				continue
+			}
+			if addsUp := key.Field == "classify" && f.Values[key] != setting.Automatic; !addsUp {
+				keys = slices.DeleteFunc(keys, func(earlier setting.Key) bool { return earlier.Field == key.Field })
+			}
+			keys = append(keys, key)
+		}
+	}
+	for _, key := range keys {
+		lines = append(lines, fmt.Sprintf("%s:%d %v = %s", f.Path, f.lines[key], key, f.Values[key]))
+	}
+	return lines
+}
