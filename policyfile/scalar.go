@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/resilienthttp/resilienthttp/internal/setting"
 )
 
 // scalar is how a single value of some type is written, for the parser and the schema.
@@ -81,7 +79,7 @@ func enumeration(t reflect.Type) scalar {
 	values := map[string]int64{}
 	for i := int64(-8); i < 32; i++ {
 		if name := fmt.Sprint(reflect.ValueOf(i).Convert(t)); !strings.Contains(name, "(") {
-			names, values[fold(name)] = append(names, setting.Spell(name)), i
+			names, values[fold(name)] = append(names, strings.NewReplacer(" ", "_", "-", "_").Replace(name)), i
 		}
 	}
 	set := func(v reflect.Value, text string) bool {
