@@ -134,7 +134,7 @@ func (s *state) Status(host string) (all []transport.EndpointStatus) {
 	for _, from := range s.sources {
 		for _, e := range from.endpoints {
 			all = append(all, transport.EndpointStatus{
-				Endpoint: e.name(host), Backup: from.backup, Drained: from.weight == 0, Resting: e.resting && from.weight > 0,
+				Endpoint: e.name(host), Backup: from.backup, Drained: from.weight == 0, Resting: e.resting && from.weight > 0, Failing: e.streak > 0,
 				InFlight: e.inFlight, Attempts: e.attempts, Failures: e.failures, Answers: e.answers, AnswerTime: e.answerTime,
 			})
 		}

@@ -86,13 +86,15 @@ func (p *Page) report(filter string) report {
 func troubleOf(s *resilienthttp.HostState) int {
 	n := s.PartitionsOpen
 	for _, e := range s.Endpoints {
-		n += telemetry.OneIf(e.Resting)
+		n += telemetry.OneIf(unwell(e))
 	}
 	for _, r := range s.Routes {
 		n += telemetry.OneIf(r.Breaker != transport.BreakerClosed)
 	}
 	return n
 }
+
+func unwell(e transport.EndpointStatus) bool { return e.Resting || e.Failing && !e.Drained }
 
 func worstFirst(a, b *host) int {
 	return cmp.Or(
@@ -116,9 +118,9 @@ func (h host) Strained() bool { return h.Failed+h.trouble+h.State.Queued > 0 }
 // Latency returns the host's recent latency, rounded.
 func (h host) Latency() time.Duration { return h.State.Latency.Round(100 * time.Microsecond) }
 
-// Endpoints returns at most mostRows of the host's endpoints, the resting ones first.
+// Endpoints returns at most mostRows of the host's endpoints, the resting and failing ones first.
 func (h host) Endpoints() []transport.EndpointStatus {
-	return worst(h.State.Endpoints, func(e transport.EndpointStatus) bool { return e.Resting })
+	return worst(h.State.Endpoints, unwell)
 }
 
 // Routes returns at most mostRows of the routes that have been called, those whose breaker is not closed first.

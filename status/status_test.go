@@ -3,15 +3,18 @@ package status_test
 import (
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -257,6 +260,32 @@ func TestPageAddsOneAllocationToAHealthyCall(t *testing.T) {
 		return testing.AllocsPerRun(1000, func() { stub.Do(rt, req) })
 	}
 	assert.Less(t, allocations(status.New())-allocations(transport.ObserverFunc(func(transport.Event) {})), 3.0, "the race detector may add one")
+}
+
+func TestLastReplicaThatRefusesDialsIsNotWell(t *testing.T) {
+	dead := httptest.NewServer(nil)
+	dead.Close()
+	page := status.New()
+	rt := resilienthttp.New(nil, resilienthttp.WithObserver(page), resilienthttp.WithDefault(func(p *policy) { p.Balance.Endpoints = []string{dead.URL} }))
+	stub.Get(resilienthttp.WithMaxAttempts(t.Context(), 1), rt, "http://api.test/")
+	html := fetch(page, "/").Body.String()
+	assert.Contains(t, html, dead.URL+"<td><b>failing</b>")
+	assert.Contains(t, html, "(the connection was refused)")
+	runtime.KeepAlive(rt)
+}
+
+func TestAttemptSaysWhyItGotNoConnection(t *testing.T) {
+	for want, err := range map[string]error{
+		"the name was not resolved":        &net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}},
+		"the address could not be reached": &net.OpError{Op: "dial", Err: syscall.EHOSTUNREACH},
+		"the certificate was not accepted": &tls.CertificateVerificationError{Err: assert.AnError},
+	} {
+		page := status.New()
+		rt := resilienthttp.New(stub.Fail(err), resilienthttp.WithObserver(page))
+		stub.Get(resilienthttp.WithMaxAttempts(t.Context(), 1), rt, stub.URL)
+		assert.Contains(t, fetch(page, "/").Body.String(), want)
+		runtime.KeepAlive(rt)
+	}
 }
 
 func TestPageIsReadOnly(t *testing.T) {

@@ -20,6 +20,7 @@ type Event struct {
 	Outcome Outcome
 	Reason  Reason
 	// Rule is what decided a refusal, a timeout, a wait for the breaker or a slot, or a breaker's change.
+	// For an attempt that got no connection, it says why.
 	Rule     Rule
 	Attempt  int
 	Duration time.Duration

@@ -49,6 +49,14 @@ const (
 	RuleDeadline RuleName = "deadline"
 )
 
+// Why an attempt that failed for [ReasonConnection] got no connection.
+const (
+	RuleLookup      RuleName = "lookup_failed"
+	RuleDialRefused RuleName = "dial_refused"
+	RuleDial        RuleName = "dial_failed" // in any other way
+	RuleCertificate RuleName = "certificate"
+)
+
 // ruleWords says each rule in words. Any other name is that of a time limit.
 var ruleWords = map[RuleName]string{
 	RuleOutage:        "$failures and no success in $span",
@@ -69,6 +77,10 @@ var ruleWords = map[RuleName]string{
 	RuleLateTurn:      "its turn would come in $span, too late for an answer",
 	RuleStrict:        "$name is set",
 	RuleDeadline:      "the caller's deadline",
+	RuleLookup:        "the name was not resolved",
+	RuleDialRefused:   "the connection was refused",
+	RuleDial:          "the address could not be reached",
+	RuleCertificate:   "the certificate was not accepted",
 }
 
 // String returns the rule in words, such as "212 failures and no success in 4.1s".

@@ -85,6 +85,8 @@ type EndpointStatus struct {
 	Drained bool
 	// Resting is true while it is avoided, for having failed or been slow.
 	Resting bool
+	// Failing is true if its latest result was a failure, or too slow. The last endpoint never rests, however it fails.
+	Failing bool
 	// InFlight attempts await their response headers.
 	InFlight int
 	// These are totals since it was listed. Attempts have ended. Failures are those that failed or were throttled, and

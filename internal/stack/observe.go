@@ -2,9 +2,12 @@ package stack
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"net"
 	"net/http"
 	"slices"
+	"syscall"
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/neterr"
@@ -73,6 +76,21 @@ func timeoutRule(ctx context.Context, err error) transport.Rule {
 	return transport.Rule{}
 }
 
+// whyNoConnection names the step of connecting at which err arose, if any. An event may not hold the error's text.
+func whyNoConnection(err error) transport.RuleName {
+	switch {
+	case neterr.Is[*net.DNSError](err):
+		return transport.RuleLookup
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return transport.RuleDialRefused
+	case neterr.IsDial(err):
+		return transport.RuleDial
+	case neterr.Is[*tls.CertificateVerificationError](err):
+		return transport.RuleCertificate
+	}
+	return ""
+}
+
 // Followed reports whether anyone wants to hear of each attempt of c.
 func (c *Call) Followed() bool { return c.Service.Followers != nil || c.Options.Followers != nil }
 
@@ -93,7 +111,7 @@ func (w *wire) followed(a *Attempt, req *http.Request, began mono.Time, r *Resul
 	case neterr.IsTimeout(r.Err), Expired(a.Original.Context()):
 		e.Reason, e.Rule = transport.ReasonTimeout, timeoutRule(a.Original.Context(), r.Err)
 	default:
-		e.Reason = transport.ReasonConnection
+		e.Reason, e.Rule.Name = transport.ReasonConnection, whyNoConnection(r.Err)
 	}
 	for _, f := range followers {
 		f.ObserveContext(req.Context(), e)
