@@ -23,12 +23,12 @@ type controls struct {
 // Level returns the level that the breakers show, or the one given to
 // [Transport.SetLevel] if that is worse. They show Minimal while that of a
 // critical host is not closed, and Degraded for any other host that a pattern
-// names exactly.
+// names exactly. Routes and tenants count as they do for [Transport.Down].
 func (t *Transport) Level() degrade.Level {
 	level := degrade.Level(t.controls.level.Load())
 	for e := range t.mattering() {
 		switch s := e.Value; {
-		case s.breaker.Closed():
+		case !s.down():
 		case s.policy().Priority == degrade.Critical:
 			return max(level, degrade.Minimal)
 		default:

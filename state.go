@@ -73,6 +73,16 @@ func (s *service) refusing() bool {
 	return s.breaker.Refusing()
 }
 
+// down reports whether a breaker that counts for s is not closed, even if a probe is due.
+func (s *service) down() bool {
+	for r := range s.routesWithBreakers {
+		if r.countsFor(s) && r.breaker.Down() && r.recentState() != transport.BreakerClosed {
+			return true
+		}
+	}
+	return s.breaker.Down()
+}
+
 // countsFor reports whether the breaker of r can make its host s count as down.
 func (r *route) countsFor(s *service) bool {
 	return r.policy.Priority >= s.policy().Priority && !r.policy.ObserveOnly
@@ -91,13 +101,21 @@ func (s *service) routesWithBreakers(yield func(*route) bool) {
 // host. Only a call can close that breaker, so one failed nightly export would show the host as down all day.
 const routeIdle = time.Minute
 
+// recentState returns the state of the breaker of r, or closed if r is idle.
+func (r *route) recentState() transport.BreakerState {
+	if state, nextProbe, _ := r.breaker.Status(); time.Since(nextProbe) < routeIdle {
+		return state
+	}
+	return transport.BreakerClosed
+}
+
 // worstBreaker returns [transport.HostStatus.WorstBreaker], given the state of the host's own.
 func (s *service) worstBreaker(own transport.BreakerState) transport.BreakerState {
 	if own != transport.BreakerClosed {
 		return own
 	}
 	for r := range s.routesWithBreakers {
-		if state, nextProbe, _ := r.breaker.Status(); state != transport.BreakerClosed && time.Since(nextProbe) < routeIdle {
+		if state := r.recentState(); state != transport.BreakerClosed {
 			return state
 		}
 	}

@@ -48,6 +48,7 @@ func TestHostIsDownWhenItFailsForEveryTenantThatCalls(t *testing.T) {
 			failing = 20
 			assert.Equal(t, transport.BreakerOpen, callAsFirst(5), "all five that call fail")
 			assert.True(t, isDown(rt))
+			assert.Equal(t, degrade.Degraded, rt.Level())
 
 			time.Sleep(time.Minute)
 			assert.False(t, isDown(rt), "probes are due, so an unready pod gets calls again")
@@ -69,9 +70,11 @@ func TestRouteWithAnOpenBreakerMakesItsHostDown(t *testing.T) {
 			assert.Equal(t, transport.BreakerClosed, rt.Hosts()[0].Breaker)
 			assert.Equal(t, transport.BreakerOpen, rt.Hosts()[0].WorstBreaker)
 			assert.Equal(t, down, isDown(rt))
+			assert.Equal(t, down, rt.Level() == degrade.Degraded)
 
 			time.Sleep(time.Hour + time.Minute)
 			assert.Equal(t, transport.BreakerClosed, rt.Hosts()[0].WorstBreaker, "nobody calls the route")
+			assert.Equal(t, degrade.Normal, rt.Level())
 		})
 	}
 }

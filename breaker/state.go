@@ -73,6 +73,8 @@ func (s *state) Status() (state transport.BreakerState, nextProbe time.Time, why
 // Closed reports whether calls and their retries pass freely.
 func (s *state) Closed() bool { return !s.blocking.Load() }
 
+func (s *state) Down() bool { return !s.forAll().Closed() }
+
 // Refusing reports whether the breaker is not closed, and no probe is due.
 func (s *state) Refusing() bool {
 	if s = s.forAll(); s.Closed() {

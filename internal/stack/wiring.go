@@ -32,10 +32,10 @@ type Breaker[C, M any] interface {
 	// Reset forgets all failures, those of the tenants too, and returns the states before and after.
 	Reset() (from, to transport.BreakerState)
 	// Status returns the state, when a call may next probe, and why the breaker is not closed.
-	// If the host is down for every tenant, Status and Refusing describe one of the tenants' breakers.
+	// If the host is down for every tenant, Status, Down and Refusing describe one of the tenants' breakers.
 	Status() (state transport.BreakerState, nextProbe time.Time, why transport.Rule)
-	// Closed reports whether calls and their retries pass freely.
-	Closed() bool
+	// Down reports whether the breaker is not closed, and does more than observe.
+	Down() bool
 	// Refusing reports whether the breaker is not closed, and no probe is due.
 	Refusing() bool
 	// TenantsOpen returns how many tenants have a breaker that is not closed.
