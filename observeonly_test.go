@@ -154,9 +154,9 @@ func TestObserveOnlyCutsNothing(t *testing.T) {
 	})
 	inBubble(t, "a body that stalls arrives whole", func(t *testing.T) {
 		r := newRig(observing(func(p *policy) { p.Timeout.BodyIdle = s }), stub.Stream(func(_ context.Context, w io.Writer) {
-			io.WriteString(w, "one ")
+			_, _ = io.WriteString(w, "one ")
 			time.Sleep(time.Minute)
-			io.WriteString(w, "two")
+			_, _ = io.WriteString(w, "two")
 		}))
 		assert.Equal(t, "one two", r.get().Content)
 		assert.Equal(t, []transport.RuleName{"Timeout.BodyIdle"}, limits(r))
@@ -214,5 +214,21 @@ func TestObserveOnlyAsASwitch(t *testing.T) {
 		stub.Together(50, func(int) stub.Result { return r.post() })
 		require.NoError(t, r.Reload(resilienthttp.WithDefault(narrow)))
 		assert.Zero(t, r.post().Took)
+	})
+}
+
+func TestExplainSaysWhatWouldHaveHappened(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(observing(func(p *policy) { p.Timeout.Attempt = s }), ok, stub.After(2*s, ok))
+		r.get()
+		ctx, why := resilienthttp.Explain(t.Context())
+		stub.Get(ctx, r, stub.URL)
+		assert.Equal(t, `GET "api.test"
+   1.000s  would have timed out (Timeout.Attempt is 1s)
+   2.000s  attempt 1: 200 after 2s
+   2.000s  would have been retried: timeout
+   2.000s  would have fallen back on a stale answer
+   2.000s  200 after 2s
+`, why.String())
 	})
 }

@@ -247,4 +247,5 @@ func (rs *rules) summarize(r *rule) {
 	feature(transport.KindCoalesced, p.Coalesce.Enabled)
 	feature(transport.KindEndpoint, len(p.Balance.Endpoints)+len(p.Balance.Backup) > 0 || p.Balance.Spread)
 	feature(transport.KindWouldRefuse, !p.Breaker.Disabled && p.Breaker.ObserveOnly)
+	feature(transport.KindWouldRetry, p.ObserveOnly)
 }

@@ -140,7 +140,7 @@ func (l *layers) ask(c *stack.Call, again bool, a *admission) stack.Ruling {
 	if s.changed == nil {
 		s.changed = make(chan struct{})
 	}
-	r := l.ruling(c, denied, waitsUntil, now)
+	r := l.ruling(denied, waitsUntil, now)
 	r.Rule, r.News, a.notBefore = s.circuit.rule(), s.changed, denied.notBefore
 	return r
 }

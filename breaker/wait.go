@@ -47,7 +47,7 @@ func (l *lines) of(c *stack.Call) stack.Line {
 }
 
 // ruling turns a denial into what the call does about it. Now is from before the circuit decided.
-func (l *layers) ruling(c *stack.Call, d *denial, waitsUntil, now mono.Time) stack.Ruling {
+func (l *layers) ruling(d *denial, waitsUntil, now mono.Time) stack.Ruling {
 	r := stack.Ruling{Cause: ErrOpen, Until: max(d.waitUntil, waitsUntil)}
 	if d.nextProbe != mono.Never {
 		r.RetryAfter = mono.Until(d.nextProbe)

@@ -13,6 +13,8 @@ var (
 	limits      = reasons{transport.ReasonRateLimited, transport.ReasonQuota}
 	queues      = slices.Concat(limits, reasons{transport.ReasonBreakerOpen, transport.ReasonBulkheadFull})
 	faults      = reasons{transport.ReasonTimeout, transport.ReasonConnection}
+	retried     = slices.Concat(faults, reasons{transport.ReasonStatus, transport.ReasonThrottled})
+	foreseen    = reasons{transport.ReasonBreakerOpen, transport.ReasonRateLimited, transport.ReasonBulkheadFull}
 	storeFaults = slices.Concat(faults, reasons{transport.ReasonDenied, transport.ReasonError})
 )
 
@@ -28,7 +30,7 @@ var possible = map[transport.Kind]map[transport.Kind]reasons{
 		transport.KindWait:        {transport.ReasonBulkheadFull},
 	},
 	transport.KindRetry: {
-		transport.KindRetry: slices.Concat(faults, reasons{transport.ReasonStatus, transport.ReasonThrottled}),
+		transport.KindRetry: retried,
 		transport.KindRetryWithheld: {
 			transport.ReasonAttempts, transport.ReasonUnsafe, transport.ReasonBody, transport.ReasonBudget,
 			transport.ReasonFutile, transport.ReasonDeadline, transport.ReasonRetryAfter, transport.ReasonBreakerOpen},
@@ -62,6 +64,13 @@ var possible = map[transport.Kind]map[transport.Kind]reasons{
 		transport.KindWait:     {transport.ReasonLookup},
 	},
 	transport.KindWouldRefuse: {transport.KindWouldRefuse: {transport.ReasonBreakerOpen}},
+	transport.KindWouldRetry: {
+		transport.KindWouldRefuse:   append(reasons{transport.ReasonShed}, foreseen...),
+		transport.KindWouldWait:     foreseen,
+		transport.KindWouldTimeOut:  {transport.ReasonTimeout},
+		transport.KindWouldRetry:    retried,
+		transport.KindWouldFallBack: {transport.ReasonStale, transport.ReasonRespond},
+	},
 }
 
 // zeroAll creates, at 0, a host's counters for each event that the features can cause. Prometheus

@@ -77,6 +77,7 @@ func TestCountersOfAFeatureExistOnceAPolicySwitchesItOn(t *testing.T) {
 		"fleet_changes_total timeout":      func(p *resilienthttp.Policy) { p.Limiter.Rate, p.Limiter.Fleet.Store = 1, struct{ limiter.Store }{} },
 		"coalesced_total shared":           func(p *resilienthttp.Policy) { p.Coalesce.Enabled = true },
 		"endpoint_changes_total failing":   func(p *resilienthttp.Policy) { p.Balance.Backup = []string{"http://b.test"} },
+		"would_fall_back_total stale":      func(p *resilienthttp.Policy) { p.ObserveOnly = true },
 		"would_refuse_total breaker_open":  func(p *resilienthttp.Policy) { p.Breaker.ObserveOnly = true },
 	} {
 		m, registry := metrics.New(), prometheus.NewPedanticRegistry()

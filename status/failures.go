@@ -7,6 +7,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/window"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 const (
@@ -28,25 +29,51 @@ type failureLog struct {
 	host   hostKey
 	mu     sync.Mutex
 	recent window.Counter
-	calls  []*story // newest first
+	calls  []*story                            // newest first
+	spared map[transport.Event]*window.Counter // what ObserveOnly has spared calls, by the event's kind and reason alone
+}
+
+// update changes the log of a host, under its lock.
+func (p *Page) update(host hostKey, change func(*failureLog)) {
+	entry := p.logs.Add(host, func() *failureLog {
+		return &failureLog{host: host, recent: window.New(recently), spared: map[transport.Event]*window.Counter{}}
+	})
+	defer entry.Release()
+	entry.Value.mu.Lock()
+	defer entry.Value.mu.Unlock()
+	change(entry.Value)
 }
 
 func (p *Page) logFailure(host hostKey, call *story) {
-	entry := p.logs.Add(host, func() *failureLog { return &failureLog{host: host, recent: window.New(recently)} })
-	defer entry.Release()
-	log := entry.Value
-	log.mu.Lock()
-	defer log.mu.Unlock()
-	log.recent.Add(mono.Now())
-	log.calls = slices.Insert(log.calls[:min(len(log.calls), keptCalls-1)], 0, call)
+	p.update(host, func(l *failureLog) {
+		l.recent.Add(mono.Now())
+		l.calls = slices.Insert(l.calls[:min(len(l.calls), keptCalls-1)], 0, call)
+	})
 }
 
-// read returns how many calls have recently failed, and the latest of them.
-func (l *failureLog) read() (recent int, latest []*story) {
+func (p *Page) logSpared(host hostKey, e *transport.Event) {
+	what := transport.Event{Kind: e.Kind, Reason: e.Reason}
+	p.update(host, func(l *failureLog) {
+		if l.spared[what] == nil {
+			l.spared[what] = new(window.New(recently))
+		}
+		l.spared[what].Add(mono.Now())
+	})
+}
+
+// read fills in what h has of the log, which may be nil.
+func (l *failureLog) read(h *host) {
+	h.Calls, h.Spared = []*story{}, map[string]int{} // which JSON shows as empty, and not as null
 	if l == nil {
-		return 0, []*story{} // which JSON shows as an empty list
+		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.recent.Sum(mono.Now()), slices.Clone(l.calls)
+	now := mono.Now()
+	h.Failed, h.Calls = l.recent.Sum(now), append(h.Calls, l.calls...)
+	for what, counter := range l.spared {
+		if n := counter.Sum(now); n > 0 {
+			h.Spared[what.String()] = n
+		}
+	}
 }

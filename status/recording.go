@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -42,6 +43,12 @@ func (r *recording) Value(key any) any {
 		return r
 	}
 	return r.Context.Value(key)
+}
+
+// host returns the key of the call's host, whose name is in e.
+func (r *recording) host(e *transport.Event) hostKey {
+	addr, _ := hostname.Of(r.req.URL)
+	return hostKey{e.Host, int(addr.Port)}
 }
 
 // add records e. If e is the call's first failure, add returns the story to log. Later ones

@@ -53,6 +53,7 @@ type host struct {
 	State  *resilienthttp.HostState `json:"state"`
 	Failed int                      `json:"failed_in_5m"`
 	Calls  []*story                 `json:"latest_failed_calls"`
+	Spared map[string]int           `json:"observed_in_5m"` // how often each thing would have happened
 
 	trouble int // how many of its partitions, routes and endpoints are shut off or resting
 }
@@ -73,8 +74,9 @@ func (p *Page) report(filter string) report {
 		states := client.Hosts()
 		for i := range states {
 			if state := &states[i]; strings.Contains(state.Host, filter) {
-				failed, latest := logs[hostKey{state.Host, state.Port}].read()
-				r.Hosts = append(r.Hosts, &host{state, failed, latest, troubleOf(state)})
+				h := &host{State: state, trouble: troubleOf(state)}
+				logs[hostKey{state.Host, state.Port}].read(h)
+				r.Hosts = append(r.Hosts, h)
 			}
 		}
 	}
@@ -101,6 +103,7 @@ func worstFirst(a, b *host) int {
 		cmp.Compare(telemetry.OneIf(b.Open()), telemetry.OneIf(a.Open())),
 		cmp.Compare(b.Failed, a.Failed),
 		cmp.Compare(b.trouble, a.trouble),
+		cmp.Compare(len(b.Spared), len(a.Spared)),
 		cmp.Compare(b.State.Queued, a.State.Queued),
 		cmp.Compare(telemetry.OneIf(b.State.Named), telemetry.OneIf(a.State.Named)),
 		cmp.Compare(b.State.InFlight, a.State.InFlight),
@@ -112,8 +115,8 @@ func worstFirst(a, b *host) int {
 // Open reports whether the host's breaker, or a route's, is anything but closed.
 func (h host) Open() bool { return h.State.WorstBreaker != transport.BreakerClosed }
 
-// Strained reports whether the host has failed or queued calls, or a part that is shut off or resting.
-func (h host) Strained() bool { return h.Failed+h.trouble+h.State.Queued > 0 }
+// Strained reports whether the host has failed, spared or queued calls, or a part that is shut off or resting.
+func (h host) Strained() bool { return h.Failed+h.trouble+len(h.Spared)+h.State.Queued > 0 }
 
 // Latency returns the host's recent latency, rounded.
 func (h host) Latency() time.Duration { return h.State.Latency.Round(100 * time.Microsecond) }
@@ -150,5 +153,9 @@ func (host) Limits(p resilienthttp.Policy) string {
 		add(!p.Limiter.Disabled, "%d requests in %v", w.Count, w.Per)
 	}
 	add(!p.Limiter.Disabled && p.Limiter.FollowServer, "the host's own quota")
-	return cmp.Or(strings.Join(limits, ", "), "none")
+	text := cmp.Or(strings.Join(limits, ", "), "none")
+	if p.ObserveOnly {
+		return "only observed: " + text
+	}
+	return text
 }

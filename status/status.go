@@ -16,7 +16,6 @@ import (
 	"weak"
 
 	"github.com/resilienthttp/resilienthttp"
-	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/table"
 	"github.com/resilienthttp/resilienthttp/internal/telemetry"
@@ -77,11 +76,15 @@ func (*Page) Observe(transport.Event) {}
 
 // ObserveContext implements [transport.ContextObserver].
 func (p *Page) ObserveContext(ctx context.Context, e transport.Event) {
-	if r, ok := ctx.Value(p).(*recording); ok {
-		if story := r.add(&e); story != nil {
-			addr, _ := hostname.Of(r.req.URL)
-			p.logFailure(hostKey{e.Host, int(addr.Port)}, story)
-		}
+	r, ok := ctx.Value(p).(*recording)
+	if !ok {
+		return
+	}
+	if story := r.add(&e); story != nil {
+		p.logFailure(r.host(&e), story)
+	}
+	if strings.HasPrefix(string(e.Kind), "would_") {
+		p.logSpared(r.host(&e), &e)
 	}
 }
 

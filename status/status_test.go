@@ -347,3 +347,25 @@ func TestPageShowsTheFileInForceAndAFailedReload(t *testing.T) {
 	assert.NotContains(t, fetch(page, "/").Body.String(), "reload failed")
 	runtime.KeepAlive(rt)
 }
+
+func TestPageSaysWhatAnObservedPolicyWouldHaveDone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		page := status.New()
+		rt := resilienthttp.New(stub.After(2*time.Second, byName), resilienthttp.WithObserver(page), resilienthttp.WithDefault(func(p *policy) {
+			p.ObserveOnly, p.Timeout.Attempt = true, time.Second
+			p.Bulkhead.MaxConcurrent, p.Bulkhead.MaxQueue = 2, 1
+		}))
+		stub.Together(7, func(int) stub.Result { return stub.Get(t.Context(), rt, stub.URL) })
+		text := fetch(page, "/").Body.String()
+		for _, want := range []string{
+			"only observed: ", "<b>4</b> would have been refused: bulkhead full", "<b>1</b> would have waited for a slot",
+			"<b>3</b> would have timed out", "<b>3</b> would have been retried: timeout",
+		} {
+			assert.Contains(t, text, want)
+		}
+		assert.Contains(t, fetch(page, "/?format=json").Body.String(), `"failed_in_5m":0,"latest_failed_calls":[],"observed_in_5m":{"would have been refused: bulkhead full":4,`)
+		time.Sleep(6 * time.Minute)
+		assert.NotContains(t, fetch(page, "/").Body.String(), "would have")
+		runtime.KeepAlive(rt)
+	})
+}

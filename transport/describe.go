@@ -37,6 +37,16 @@ func (e Event) describe() string {
 		return "no retry: " + why
 	case KindRefusal:
 		return "refused: " + why
+	case KindWouldRefuse:
+		return "would have been refused: " + why
+	case KindWouldWait:
+		return "would have waited " + waitWords[e.Reason]
+	case KindWouldTimeOut:
+		return "would have timed out"
+	case KindWouldRetry:
+		return "would have been retried: " + why
+	case KindWouldFallBack:
+		return "would have fallen back on " + why
 	case KindBreaker:
 		return fmt.Sprintf("breaker went from %s to %s", e.From, e.To)
 	case KindEndpoint:
@@ -58,6 +68,8 @@ func (e Event) outcome() string {
 // reasonWords holds the reasons whose label does not speak for itself.
 var reasonWords = map[Reason]string{
 	ReasonConnection: "connection error",
+	ReasonStale:      "a stale answer",
+	ReasonRespond:    "Fallback.Respond",
 	ReasonAttempts:   "all attempts are used",
 	ReasonUnsafe:     "the request may have taken effect",
 	ReasonBody:       "the request body cannot be replayed",

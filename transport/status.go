@@ -33,6 +33,7 @@ type Status struct {
 	Named []string
 	// Features is which of KindRetry, KindResume, KindBreaker, KindNotStored, KindPaced, KindFleet, KindHedge,
 	// KindCoalesced, KindEndpoint and KindWouldRefuse can happen, because some policy has their cause switched on.
+	// KindWouldRetry stands for all the kinds that Policy.ObserveOnly causes.
 	Features []Kind
 	Level    degrade.Level
 	// CacheBytes and CacheEntries are the size of the stale cache.

@@ -115,7 +115,9 @@ func TestSpreadKeepsTheNameOnEveryAddress(t *testing.T) {
 			assert.Len(t, answerers(t, rt, set.URL, 100), 3)
 			set.Down(1)
 			assert.Equal(t, map[string]bool{"0": true, "2": true}, answerers(t, rt, set.URL, 100))
-			assert.Equal(t, transport.EndpointStatus{Endpoint: set.Addr(1), Resting: true}, rt.Hosts()[0].Endpoints[1])
+			down := rt.Hosts()[0].Endpoints[1]
+			assert.Equal(t, set.Addr(1), down.Endpoint)
+			assert.True(t, down.Resting)
 		})
 	}
 }
