@@ -23,6 +23,7 @@ const (
 type endpoint struct {
 	source *source
 	pin    dial.Pin
+	label  string // the address of pin, if its name has several
 	seed   uint64 // for affinity
 	doubt  stack.Doubt
 	bodies openBodies
@@ -71,7 +72,7 @@ func (e *endpoint) name(host string) string {
 	if from := e.source; from.host != "" {
 		host = from.scheme + "://" + from.host + from.rawPrefix
 	}
-	return cmp.Or(e.pin.Addr, host)
+	return cmp.Or(e.label, host)
 }
 
 // IsEndpoint implements stack.Source.

@@ -122,7 +122,12 @@ func (s *source) spreadOver(pins []dial.Pin) {
 		if j := slices.IndexFunc(before, func(e *endpoint) bool { return e.pin == pin }); j >= 0 {
 			s.endpoints[i] = before[j]
 		} else {
-			s.endpoints[i] = &endpoint{source: s, pin: pin, seed: stableHash(s.id + " " + pin.Addr)}
+			e := &endpoint{source: s, pin: pin}
+			if len(pins) > 1 { // a name's only address stands for the name, and keeps its label and keys when it moves
+				e.label = pin.Addr
+			}
+			e.seed = stableHash(s.id + " " + e.label)
+			s.endpoints[i] = e
 		}
 	}
 }

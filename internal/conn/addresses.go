@@ -85,14 +85,20 @@ func (hs *hosts) lookup(ctx context.Context, target string) (addrs []string, err
 	return addrs[:min(len(addrs), maxAddresses)], nil
 }
 
-// pinsFor returns a Pin for each of addrs in the IP family that the resolver prefers, if there are several.
+// pinsFor returns a Pin for each of addrs in the IP family that the resolver prefers, or none if target is no name.
 // Those of the other family are taken for the same replicas, and serve as fallbacks.
-func pinsFor(name string, addrs []string) (pins []dial.Pin) {
+//
+// A single address is pinned too, so that its connections are left when the name moves. As no
+// other endpoint can stand in for it until the next lookup, its fallback is the name.
+func pinsFor(name, target string, addrs []string) (pins []dial.Pin) {
 	preferred, others := byFamily(addrs)
 	slices.Sort(preferred)
 	slices.Sort(others)
-	if preferred = slices.Compact(preferred); len(preferred) < 2 {
+	if slices.Contains(addrs, target) {
 		return nil
+	}
+	if preferred = slices.Compact(preferred); len(preferred) == 1 {
+		others = []string{target}
 	}
 	for i, addr := range preferred {
 		pins = append(pins, dial.Pin{Name: name, Addr: addr})

@@ -60,7 +60,7 @@ func NewBase(from *http.Transport, idle int, newTimeout TimeoutFunc) http.RoundT
 // outside any synctest bubble, from where closing a bubble's connection would crash.
 func abandon(ref weak.Pointer[hosts]) {
 	if hs := ref.Value(); hs != nil && !hs.virtual.Load() {
-		hs.closeAll(drain)
+		hs.closeAll(func(t *http.Transport) { drain(t.CloseIdleConnections) })
 	}
 }
 
@@ -74,7 +74,7 @@ func (b *Base) RoundTrip(req *http.Request) (*http.Response, error) {
 	path := dial.PathOf(req.Context())
 	entry := b.hosts.acquire(req.URL, path.Pin)
 	defer entry.Release()
-	return entry.Value.poolFor(req, path).roundTrip(req)
+	return entry.Value.poolFor(req, path).roundTrip(req, path.MaxAge)
 }
 
 // CloseIdleConnections also ends the dials that no attempt is waiting for.
@@ -96,11 +96,12 @@ func (b *Base) Pins(req *http.Request) ([]dial.Pin, error) {
 		return nil, nil
 	}
 	name, _ := hostname.Of(req.URL)
-	addrs, err := b.hosts.lookup(req.Context(), net.JoinHostPort(req.URL.Hostname(), strconv.Itoa(int(name.Port))))
+	target := net.JoinHostPort(req.URL.Hostname(), strconv.Itoa(int(name.Port)))
+	addrs, err := b.hosts.lookup(req.Context(), target)
 	if err != nil {
 		return nil, err
 	}
-	pins := pinsFor(name.Name, addrs)
+	pins := pinsFor(name.Name, target, addrs)
 	b.hosts.keepOnly(name, pins)
 	return pins, nil
 }

@@ -20,7 +20,7 @@ const doorWait = 100 * time.Millisecond
 // connections that net/http would not have kept. It is then no worse off than net/http.
 func (p *pool) send(req *http.Request) (*http.Response, error) {
 	active := p.active.Add(1)
-	defer p.active.Add(-1)
+	defer p.ended()
 	if active <= p.conns.Load() || p.http2.Load() {
 		return p.transport.RoundTrip(req)
 	}

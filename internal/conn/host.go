@@ -3,9 +3,11 @@ package conn
 import (
 	"cmp"
 	"math"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,6 +19,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/nethttp"
+	"github.com/resilienthttp/resilienthttp/internal/table"
 )
 
 const (
@@ -48,6 +51,10 @@ type host struct {
 	// turns keeps the dials to MaxConnsPerHost, since net/http does not count the late ones.
 	turns *semaphore.Weighted
 
+	jitter float64 // the share of MaxConnectionAge by which the host is early
+	// used has the latest connections, by identity. It is filled only under both MaxConnectionAge and MaxConnsPerHost.
+	used table.Table[reflect.Value, usedConn]
+
 	mu        sync.Mutex
 	shunned   []string   // addresses that have failed, the latest last
 	left      []net.Conn // that are to carry no more requests
@@ -59,7 +66,9 @@ func newHost(hs *hosts, key hostKey) *host {
 	most := math.MaxInt
 	if hs.limited() {
 		most = hs.shared.MaxConnsPerHost
+		h.used.Capacity = 2 * min(most, mostClosed)
 	}
+	h.jitter = rand.Float64() * mostJitter
 	h.turns = semaphore.NewWeighted(int64(most))
 	h.pool.Store(&pool{host: h, transport: hs.shared})
 	return h
@@ -76,14 +85,24 @@ func (h *host) troubled() bool {
 func (h *host) noteTrouble() { h.troubledUntil.Store(int64(mono.Now().Add(troubleLasts))) }
 
 // poolFor returns the pool for req. That is a new one if path suspects the HTTP/2
-// connection in use, and always a private one for a pinned address.
+// connection in use or finds it too old, and always a private one for a pinned address.
 func (h *host) poolFor(req *http.Request, path dial.Path) *pool {
 	if p := h.pool.Load(); path.Fresh && p.http2.Load() && mono.Now().Sub(p.made) >= freshFor && !h.limited() {
 		h.leavePool(p, req, nil)
 	}
+	p := h.currentPool()
+	if path.MaxAge > 0 {
+		h.renewOld(p, req, path.MaxAge)
+		p = h.currentPool()
+		p.retireAt(path.MaxAge)
+	}
+	return p
+}
+
+func (h *host) currentPool() *pool {
 	p := h.pool.Load()
 	for ; h.pinned() && !p.private(); p = h.pool.Load() {
-		h.replace(p)
+		h.replace(p, 0)
 	}
 	return p
 }
@@ -104,14 +123,16 @@ func (h *host) leavePool(p *pool, req *http.Request, conn net.Conn) {
 func (h *host) renew(p *pool, req *http.Request) {
 	if h.limited() { // a second transport would get round MaxConnsPerHost
 		nethttp.Close(p.transport, req, mostClosed)
-	} else if h.replace(p) && !p.private() {
+	} else if h.replace(p, 0) && !p.private() {
 		nethttp.Close(h.shared, req, mostClosed)
 	}
 }
 
-// replace puts a new private pool in the place of p. It reports false if another request got there first.
-func (h *host) replace(p *pool) bool {
+// replace puts a new private pool in the place of p, with mostConns as its MaxConnsPerHost
+// unless that is 0. It reports false if another request got there first.
+func (h *host) replace(p *pool, mostConns int) bool {
 	t := h.newTransport(h.key.pin)
+	t.MaxConnsPerHost = cmp.Or(mostConns, t.MaxConnsPerHost)
 	t.IdleConnTimeout = cmp.Or(t.IdleConnTimeout, privateIdleTimeout)
 	if !h.pool.CompareAndSwap(p, &pool{host: h, transport: t, made: mono.Now()}) {
 		return false

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,12 +39,19 @@ type pool struct {
 	answers atomic.Int64
 	streak  atomic.Int32 // failures since the last good answer
 
+	// These are for MaxConnectionAge.
+	renewed atomic.Int64 // a mono.Time: when the pool was last found too old under MaxConnsPerHost
+	expiry  sync.Once
+
 	// These are for the door: see [pool.send].
 	conns    atomic.Int32 // an estimate: the most requests that were in flight at once, less what was closed
 	quickest atomic.Int64 // the time of the quickest answer on a new connection; 0 if there is none
 }
 
 func (p *pool) private() bool { return p.transport != p.host.shared }
+
+// http1 reports whether the pool is known to speak HTTP/1.
+func (p *pool) http1() bool { return p.answers.Load() > 0 && !p.http2.Load() }
 
 // size estimates how many connections a new pool would have to make.
 func (p *pool) size() int {
@@ -53,9 +61,9 @@ func (p *pool) size() int {
 	return max(int(p.active.Load()), 1)
 }
 
-func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
+func (p *pool) roundTrip(req *http.Request, maxAge time.Duration) (*http.Response, error) {
 	answers := p.answers.Load()
-	sent, used := p.host.trace(req)
+	sent, used := p.host.trace(p.lastIfOld(req, maxAge))
 	resp, err := p.send(sent)
 	if err != nil {
 		p.failed(req, err, used(), p.answers.Load() == answers)
@@ -65,8 +73,8 @@ func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	resp.Request = req
-	p.answers.Add(1)
 	p.http2.Store(resp.ProtoMajor > 1)
+	p.answers.Add(1)
 	if unavailable(resp) {
 		p.turnedAway(req, used())
 	} else {
@@ -130,23 +138,38 @@ func (p *pool) failed(req *http.Request, err error, conn net.Conn, quiet bool) {
 
 // closeIdle closes up to most of the idle HTTP/1 connections that could carry req.
 func (p *pool) closeIdle(req *http.Request, most int) {
-	if p.answers.Load() > 0 && !p.http2.Load() {
+	if p.http1() {
 		nethttp.Close(p.transport, req, most)
 	}
 }
 
-// retire is for a pool that has been replaced. The shared transport still serves other hosts.
+// retire is for a pool that is to get no more requests. The shared transport still serves other hosts.
 func (p *pool) retire() {
 	if p.private() {
-		drain(p.transport)
+		drain(p.closeUnused)
 	}
 }
 
-// drain closes each connection of t once its requests have ended. net/http does not
-// say when that is, so drain keeps looking.
-func drain(t *http.Transport) {
-	t.CloseIdleConnections()
+// closeUnused closes the idle connections of a private pool, unless a request awaits its headers. net/http counts
+// a connection as idle just before it hands over a response with no body, and to close it then would lose that response.
+func (p *pool) closeUnused() {
+	if p.private() && p.active.Load() == 0 {
+		p.transport.CloseIdleConnections()
+	}
+}
+
+// ended counts a request out. The last on a pool that has been replaced closes what is idle.
+func (p *pool) ended() {
+	if p.active.Add(-1) == 0 && p != p.host.pool.Load() {
+		p.closeUnused()
+	}
+}
+
+// drain closes each connection of a transport once its requests have ended. net/http does not
+// say when that is, so drain keeps calling closeIdle.
+func drain(closeIdle func()) {
+	closeIdle()
 	for wait := firstSweep; wait < lastSweep; wait *= 2 {
-		time.AfterFunc(wait, t.CloseIdleConnections)
+		time.AfterFunc(wait, closeIdle)
 	}
 }

@@ -62,13 +62,13 @@ type Pin struct {
 	Name string // a request for any other host ignores the Pin
 	Addr string // with its port
 	// Fallback is an address of the other IP family, for a network that cannot
-	// reach Addr. It may be empty.
+	// reach Addr. If Addr is the only one, it is the name and port. It may be empty.
 	Fallback string
 }
 
 // Resolver is a base transport that obeys pins.
 type Resolver interface {
-	// Pins looks up the host of req. It returns none if the name has a single
+	// Pins looks up the host of req. It returns none if that is an IP
 	// address, or if a proxy or a user's dialer decides where connections go.
 	Pins(req *http.Request) ([]Pin, error)
 }
