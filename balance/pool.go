@@ -11,13 +11,7 @@ import (
 type pool struct {
 	members []*endpoint // by weight
 	upTo    []float64   // for each member, the sum of the weights up to and including its own
-	lots    []lot       // for each member; apart from it, so that a scan of a thousand stays in the processor's cache
-}
-
-// lot is what decides an endpoint's chance of a key.
-type lot struct {
-	seed      uint64 // odd
-	perWeight float64
+	seeds   []uint64    // for each member; apart from it, so that a scan of a thousand stays in the processor's cache
 }
 
 // newPool returns the pool of those endpoints that it should keep. They must be sorted by weight.
@@ -26,7 +20,7 @@ func newPool(endpoints []*endpoint, keep func(*endpoint) bool) (p pool) {
 	for _, e := range endpoints {
 		if keep(e) {
 			total += e.weight
-			p.members, p.upTo, p.lots = append(p.members, e), append(p.upTo, total), append(p.lots, lot{e.seed, 1 / e.weight})
+			p.members, p.upTo, p.seeds = append(p.members, e), append(p.upTo, total), append(p.seeds, e.seed)
 		}
 	}
 	return p
@@ -44,15 +38,19 @@ func (p *pool) draw(point float64) int {
 // for a waiting time, and the shortest wins. Twice the weight halves the time, and so doubles the chance.
 // No member's time depends on the others, so a member that leaves moves only its own keys.
 func (p *pool) favourite(key uint64, may func(*endpoint) bool) (best *endpoint) {
-	shortest := math.Inf(1)
-	for i, l := range p.lots {
-		number := float64(int64(key*l.seed>>11)) / (1 << 53)
-		if number*l.perWeight >= shortest { // the time is never below this, so few members need a logarithm
+	const one = 1 << 53 // the numbers are in fixed point
+	shortest, bound := math.Inf(1), uint64(one)
+	for i, seed := range slices.Backward(p.seeds) {
+		number := key * seed >> 11
+		if number > bound {
 			continue
 		}
-		if wait := -math.Log1p(-number) * l.perWeight; wait < shortest && may(p.members[i]) {
-			best, shortest = p.members[i], wait
+		e := p.members[i]
+		if wait := -math.Log1p(-float64(number)/one) / e.weight; wait < shortest && may(e) {
+			best, shortest = e, wait
 		}
+		// A time is never below number/weight, and the members to come are no heavier. So few need a logarithm.
+		bound = uint64(min(shortest*e.weight, 1) * one)
 	}
 	return best
 }
