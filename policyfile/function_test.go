@@ -55,8 +55,8 @@ func TestTheCodeClassifiesWhatTheFileDoesNotList(t *testing.T) {
 		p.Classify = func(*http.Response, error) transport.Class { return transport.Failed }
 	})
 	classify := resilienthttp.New(stub.Status(204), inCode, parse(t, "default: {classify: {success: 500}}")).Policies()[""].Classify
-	assert.Equal(t, transport.Success, classify(&http.Response{StatusCode: 500}, nil))
-	assert.Equal(t, transport.Failed, classify(&http.Response{StatusCode: 200}, nil))
+	assert.Equal(t, transport.Success, classify(&http.Response{StatusCode: http.StatusInternalServerError}, nil))
+	assert.Equal(t, transport.Failed, classify(&http.Response{StatusCode: http.StatusOK}, nil))
 	assert.Equal(t, transport.Failed, classify(nil, io.EOF))
 }
 

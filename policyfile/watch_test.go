@@ -89,7 +89,7 @@ func TestWatchReplacesOnlyTheFile(t *testing.T) {
 			file, err := policyfile.Load(path)
 			require.NoError(t, err)
 			rt := resilienthttp.New(stub.Status(204), base, a, b, file, last)
-			go policyfile.Watch(t.Context(), rt, path, inCode...)
+			go policyfile.Watch(t.Context(), rt, path, inCode...) //nolint:errcheck // it says only why the context ended
 			time.Sleep(5 * time.Second)
 			const text = "hosts: {a.test: {priority: critical}, last.test: {retry: {max_attempts: 2}}}"
 			require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
@@ -113,7 +113,7 @@ func TestWatchKeepsAReloadThatOvertakesIt(t *testing.T) {
 				assert.NoError(t, rt.Reload(resilienthttp.WithHost("new.test", nil)))
 			}
 		}))
-		go policyfile.Watch(t.Context(), rt, write(t, "hosts: {file.test: }"))
+		go policyfile.Watch(t.Context(), rt, write(t, "hosts: {file.test: }")) //nolint:errcheck // it says only why the context ended
 		time.Sleep(5 * time.Second)
 		assert.Contains(t, rt.Policies(), "new.test")
 		assert.Contains(t, rt.Policies(), "file.test")
