@@ -113,7 +113,8 @@ func TestWatchKeepsAReloadThatOvertakesIt(t *testing.T) {
 				assert.NoError(t, rt.Reload(resilienthttp.WithHost("new.test", nil)))
 			}
 		}))
-		go policyfile.Watch(t.Context(), rt, write(t, "hosts: {file.test: }")) //nolint:errcheck // it says only why the context ended
+		path := write(t, "hosts: {file.test: }")
+		go policyfile.Watch(t.Context(), rt, path) //nolint:errcheck // it says only why the context ended
 		time.Sleep(5 * time.Second)
 		assert.Contains(t, rt.Policies(), "new.test")
 		assert.Contains(t, rt.Policies(), "file.test")
