@@ -19,6 +19,8 @@ const (
 	// sureStreak is how many failures in a row rest an endpoint if the other tier can take over.
 	// The backups are one tier and the other endpoints another; peers are endpoints of one tier.
 	sureStreak = 3
+	// smallBody is the longest body that is no load. It fits in the socket's buffers, so the endpoint is done with it.
+	smallBody = 64 << 10
 )
 
 // finish tells an endpoint the result of its attempt, and reports whether the call has another to try.
@@ -40,7 +42,7 @@ func (s *state) finish(t ticket, a *stack.Attempt, r *stack.Result) (untried boo
 	if v != stack.Good || !s.awaitBody(t, a.Call, r) {
 		change = s.record(t, v, now)
 	}
-	if r.Body == body.Ordinary || r.Body == body.Stream {
+	if r.Body == body.Stream || r.Body == body.Ordinary && (r.Resp.ContentLength <= 0 || r.Resp.ContentLength > smallBody) {
 		e.bodies.Add(1)
 		a.Watch(r).OnEnd(&e.bodies)
 	}
@@ -93,7 +95,9 @@ func (s *state) judge(t ticket, a *stack.Attempt, r *stack.Result, now mono.Time
 		if usual := peer.kinds[a.Kind].latency; usual > 0 && r.Took > clearlySlower(usual) {
 			// If the peer has stalled or its latency is old, all endpoints may have slowed down together.
 			peerUnknown := peer.stalled(now) || peer.lastResult < min(t.began, e.lastResult)
-			if peerUnknown || answered && !e.resting && !s.canSpare(e, now) {
+			// A stream's load lies after its headers, so to rest its endpoint for those could overload the others.
+			needed := answered && !e.resting && (r.Body == body.Stream || !s.canSpare(e, now))
+			if peerUnknown || needed {
 				return stack.Unclear
 			}
 			return stack.Slow

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -12,6 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/balance"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -252,5 +255,65 @@ func TestResponseNamesTheCallersOwnRequest(t *testing.T) {
 	withFleet(t, "as it would unbalanced", func(t *testing.T, f *fleet) {
 		req := stub.Request(t.Context(), "GET", stub.URL, "")
 		assert.Same(t, req, stub.Do(f, req).Resp.Request)
+	})
+}
+
+func TestSmallUnclosedBodiesAreNoLoad(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stub.NewHost(stub.Reply(200, "ok"))
+		rt := resilienthttp.New(host, balanced(balance.Config{Endpoints: []string{"http://a.test"}}))
+		for range 3 {
+			ctx, cancel := context.WithCancel(t.Context())
+			_, err := rt.RoundTrip(stub.Request(ctx, "GET", "http://catalog/", ""))
+			require.NoError(t, err)
+			cancel()
+		}
+		require.NoError(t, rt.Reload(balanced(balance.Config{Endpoints: []string{"http://a.test", "http://b.test"}})))
+		time.Sleep(24 * time.Hour)
+		toA := 0
+		for range 100 {
+			stub.Get(t.Context(), rt, "http://catalog/")
+		}
+		for _, seen := range host.Seen()[3:] {
+			if seen.URL.Host == "a.test" {
+				toA++
+			}
+		}
+		assert.InDelta(t, 50, toA, 15)
+	})
+}
+
+// Each replica has room for 8 streams, and 7 for each are wanted.
+func TestLateHeadersDoNotOverflowTheOtherReplicas(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		open := map[string]*atomic.Int32{"a.test": {}, "b.test": {}, "c.test": {}}
+		var requests atomic.Int32
+		rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) {
+			streams := open[req.URL.Host]
+			if streams.Add(1) > 8 {
+				streams.Add(-1)
+				return stub.Status(503)(req)
+			}
+			time.Sleep(time.Millisecond)
+			if requests.Add(1)%20 == 0 {
+				time.Sleep(100 * time.Millisecond)
+			}
+			return stub.Stream(func(context.Context, io.Writer) {
+				time.Sleep(time.Second)
+				streams.Add(-1)
+			}, "Content-Type", "text/event-stream")(req)
+		}), balanced(balance.Config{Endpoints: []string{"http://a.test", "http://b.test", "http://c.test"}}))
+		var lost atomic.Int32
+		stub.Together(21, func(i int) (got stub.Result) {
+			time.Sleep(time.Duration(i) * 10 * time.Millisecond)
+			for range 30 {
+				if got = stub.Do(rt, stub.Request(t.Context(), "POST", stub.URL, "prompt")); got.Status != 200 {
+					lost.Add(1)
+					time.Sleep(time.Second)
+				}
+			}
+			return got
+		})
+		assert.Zero(t, lost.Load())
 	})
 }

@@ -2,7 +2,6 @@ package balance
 
 import (
 	"net/http"
-	"net/url"
 	"strings"
 	"sync"
 
@@ -75,7 +74,7 @@ func (l *layer) direct(e *endpoint, req *http.Request) *http.Request {
 	sent := from.direct(req)
 	if from.scheme == "http" && sent.Host != from.host && from.proxy.carries(l.base, sent) {
 		// net/http would ask the proxy for the name in the Host header. It sends an Opaque URL as it is.
-		sent.URL.Opaque = "//" + from.host + (&url.URL{Path: sent.URL.Path, RawPath: sent.URL.RawPath}).RequestURI()
+		sent.URL.Opaque = "//" + from.host + targetOf(sent.URL).EscapedPath()
 	}
 	return sent
 }

@@ -72,12 +72,18 @@ func hasOwnHost(req *http.Request) bool { return req.Host != "" && req.Host != r
 
 // addPrefix puts the path of u under the prefix. Dot segments are resolved first, so that none can lead out of it.
 func (l *location) addPrefix(u *url.URL) {
-	target, err := url.ParseRequestURI(u.RequestURI()) // which covers an Opaque path too
-	if err != nil {
-		target = &url.URL{Path: "/" + u.Path}
-	}
+	target := targetOf(u)
 	if strings.Contains(target.Path+"/", "/../") {
 		target = &url.URL{Path: path.Clean(target.Path)}
 	}
 	u.Opaque, u.Path, u.RawPath = "", l.prefix+target.Path, l.rawPrefix+target.EscapedPath()
+}
+
+// targetOf returns a URL with the path that u asks for, also if that is in Opaque.
+func targetOf(u *url.URL) *url.URL {
+	target, err := url.ParseRequestURI(u.RequestURI())
+	if err != nil {
+		return &url.URL{Path: "/" + u.Path}
+	}
+	return target
 }

@@ -102,6 +102,9 @@ func (r renamer) cookieAttribute(groups []string) string {
 		if rest, under := cutPrefix(value, r.rawPrefix); under && r.prefix != "" {
 			return "; Path=" + rest
 		}
+		if _, above := cutPrefix(r.rawPrefix, strings.TrimRight(value, "/")); above && len(value) > 1 {
+			return "; Path=/"
+		}
 		return groups[0]
 	}
 	covers := func(name string) bool {

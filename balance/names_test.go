@@ -107,3 +107,23 @@ func TestForwardProxyIsAskedForTheEndpoint(t *testing.T) {
 		(&http.Client{Transport: base}).CloseIdleConnections()
 	}
 }
+
+func TestCookieForAPathAboveThePrefixCoversTheHost(t *testing.T) {
+	got := stub.Get(t.Context(), through("http://eu.test/app/v2", stub.Status(200, "Set-Cookie", "s=1; Path=/app")), "https://catalog/")
+	assert.Equal(t, "s=1; Path=/", got.Resp.Header.Get("Set-Cookie"))
+}
+
+func TestForwardProxyIsAskedForAnOpaquePath(t *testing.T) {
+	var sent string
+	base := &http.Transport{Proxy: func(r *http.Request) (*url.URL, error) {
+		sent = r.URL.RequestURI()
+		if r.URL.Opaque != "/a%2Fb" {
+			return nil, assert.AnError
+		}
+		return &url.URL{Scheme: "http", Host: "proxy.test"}, nil
+	}, DialContext: func(context.Context, string, string) (net.Conn, error) { return nil, assert.AnError }}
+	req := stub.Request(t.Context(), "DELETE", "http://catalog", "")
+	req.URL.Opaque = "/a%2Fb"
+	stub.Do(through("http://192.0.2.1", base), req)
+	assert.Equal(t, "http://192.0.2.1/a%2Fb", sent)
+}

@@ -46,7 +46,8 @@ const (
 )
 
 func (e *endpoint) rank(tried stack.Endpoints, now mono.Time) (rank int) {
-	if e.stalled(now) {
+	// An endpoint with seven streams open and one answer late has not gone quiet, and the others may have no room for its share.
+	if e.stalled(now) && e.inFlight >= int(e.bodies.Load()) {
 		rank += rankStalled
 	}
 	if e.source.backup {
