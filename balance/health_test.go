@@ -286,7 +286,7 @@ func TestSmallUnclosedBodiesAreNoLoad(t *testing.T) {
 // Each replica has room for 8 streams, and 7 for each are wanted.
 func TestLateHeadersDoNotOverflowTheOtherReplicas(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		open := map[string]*atomic.Int32{"a.test": {}, "b.test": {}, "c.test": {}}
+		open := map[string]*atomic.Int32{"a.test": {}, "b.test": {}}
 		var requests atomic.Int32
 		rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) {
 			streams := open[req.URL.Host]
@@ -295,16 +295,17 @@ func TestLateHeadersDoNotOverflowTheOtherReplicas(t *testing.T) {
 				return stub.Status(503)(req)
 			}
 			time.Sleep(time.Millisecond)
-			if requests.Add(1)%20 == 0 {
+			number := requests.Add(1)
+			if number%20 == 0 {
 				time.Sleep(100 * time.Millisecond)
 			}
 			return stub.Stream(func(context.Context, io.Writer) {
-				time.Sleep(time.Second)
+				time.Sleep(time.Duration(500+number*389%1000) * time.Millisecond)
 				streams.Add(-1)
 			}, "Content-Type", "text/event-stream")(req)
-		}), balanced(balance.Config{Endpoints: []string{"http://a.test", "http://b.test", "http://c.test"}}))
+		}), balanced(balance.Config{Endpoints: []string{"http://a.test", "http://b.test"}}))
 		var lost atomic.Int32
-		stub.Together(21, func(i int) (got stub.Result) {
+		stub.Together(14, func(i int) (got stub.Result) {
 			time.Sleep(time.Duration(i) * 10 * time.Millisecond)
 			for range 30 {
 				if got = stub.Do(rt, stub.Request(t.Context(), "POST", stub.URL, "prompt")); got.Status != 200 {
