@@ -307,7 +307,7 @@ func TestLateHeadersDoNotOverflowTheOtherReplicas(t *testing.T) {
 		var lost atomic.Int32
 		stub.Together(14, func(i int) (got stub.Result) {
 			time.Sleep(time.Duration(i) * 10 * time.Millisecond)
-			for range 30 {
+			for range 300 {
 				if got = stub.Do(rt, stub.Request(t.Context(), "POST", stub.URL, "prompt")); got.Status != 200 {
 					lost.Add(1)
 					time.Sleep(time.Second)
