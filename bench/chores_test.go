@@ -6,12 +6,15 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/metrics"
 	"github.com/resilienthttp/resilienthttp/policyfile"
 	"github.com/resilienthttp/resilienthttp/status"
 )
@@ -35,6 +38,16 @@ var chores = []struct {
 		file, err := policyfile.Parse(policies(hosts))
 		require.NoError(tb, err)
 		return func() error { return client.Reload(file) }
+	}},
+	{"scrape-endpoints", func(tb testing.TB, hosts int) func() error {
+		collector, registry := metrics.New(), prometheus.NewRegistry()
+		registry.MustRegister(collector)
+		client := inUse(tb, hosts, resilienthttp.WithObserver(collector), resilienthttp.WithDefault(endpoints(5)))
+		return func() error {
+			defer runtime.KeepAlive(client)
+			_, err := registry.Gather()
+			return err
+		}
 	}},
 	{"hosts-as-json", func(tb testing.TB, hosts int) func() error {
 		client := inUse(tb, hosts)

@@ -32,6 +32,16 @@ var features = []struct {
 	{"new-hosts", subject{workload{download: kib, hosts: 30_000}, defaults.wrap}},
 	{"endpoints-2", subject{healthy, ours(endpoints(2))}},
 	{"endpoints-250", subject{healthy, ours(endpoints(250))}},
+	{"weights-2", subject{healthy, ours(endpoints(2), canary)}},
+	{"weights-1000", subject{healthy, ours(endpoints(1000), canary)}},
+	{"affinity-2", subject{workload{download: kib, tenants: 2000}, ours(endpoints(2), sticky)}},
+	{"affinity-1000", subject{workload{download: kib, tenants: 2000}, ours(endpoints(1000), sticky)}},
+	{"path-prefix", subject{workload{download: kib, answer: linkHeader}, ours(func(p *resilienthttp.Policy) { p.Balance.Endpoints = []string{"http://replica.test/v2"} })}},
+	{"connection-age", subject{healthy, ours(func(p *resilienthttp.Policy) { p.MaxConnectionAge = time.Minute })}},
+	{"patience", subject{healthy, ours(patience)}},
+	{"observe-only", subject{healthy, ours(observing)}},
+	{"observe-only-rate", subject{healthy, ours(observing, paced)}},
+	{"observe-only-refused", subject{healthy, ours(observing, func(p *resilienthttp.Policy) { p.Limiter.Rate = 1 })}},
 	{"routes-2", subject{healthy, routes(2)}},
 	{"routes-5000", subject{healthy, routes(5000)}},
 	{"tenants-2", subject{workload{download: kib, tenants: 2}, ours(byTenant)}},
@@ -72,6 +82,9 @@ func apiHeader(cacheControl string) http.Header {
 	}
 }
 
+// linkHeader names an endpoint, which the balancer must rewrite.
+var linkHeader = http.Header{"Link": {`<http://replica.test/v2/items?page=2>; rel="next"`}, "Set-Cookie": {"session=1; Path=/v2; HttpOnly"}}
+
 var quotaHeader = http.Header{"X-Ratelimit-Limit": {"1000000000"}, "X-Ratelimit-Remaining": {"999999999"}, "X-Ratelimit-Reset": {"60"}}
 
 // routes has the call match the last of its n routes.
@@ -89,6 +102,15 @@ func endpoints(n int) func(*resilienthttp.Policy) {
 		}
 	}
 }
+
+// canary gives the first endpoint a weight of its own.
+func canary(p *resilienthttp.Policy) { p.Balance.Weights = map[string]int{p.Balance.Endpoints[0]: 19} }
+
+func sticky(p *resilienthttp.Policy) {
+	p.Balance.Affinity = func(req *http.Request) string { return req.Header.Get("X-Tenant") }
+}
+
+func observing(p *resilienthttp.Policy) { p.ObserveOnly = true }
 
 func byTenant(p *resilienthttp.Policy) {
 	p.Partition = func(req *http.Request) string { return req.Header.Get("X-Tenant") }

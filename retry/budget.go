@@ -29,10 +29,20 @@ type budget struct {
 	settled   mono.Time // when the balance last took in what time earns
 	successes window.Counter
 	overload  overload
-	line      stack.Line // of the calls with patience that wait for the budget
+	line      stack.Line // of the calls with patience that wait for the budget; nil until one has
 }
 
-func newBudget() *budget { return &budget{successes: window.New(earningsHeld), line: stack.NewLine()} }
+func newBudget() *budget { return &budget{successes: window.New(earningsHeld)} }
+
+// waiters returns the line in which calls wait for the budget.
+func (b *budget) waiters() stack.Line {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.line == nil {
+		b.line = stack.NewLine()
+	}
+	return b.line
+}
 
 // earn takes in a success.
 func (b *budget) earn(now mono.Time, strained bool) {

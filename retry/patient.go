@@ -142,7 +142,7 @@ func (p *patient) awaitBudget() bool {
 		if p.affordable() {
 			return stack.Ruling{}
 		}
-		return stack.Ruling{Cause: errUnaffordable, Until: p.call.PatientUntil(), Again: mono.Now().Add(budgetPoll), Line: p.budget.line}
+		return stack.Ruling{Cause: errUnaffordable, Until: p.call.PatientUntil(), Again: mono.Now().Add(budgetPoll), Line: p.budget.waiters()}
 	})
 	return last.Cause == nil
 }
