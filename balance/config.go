@@ -23,6 +23,7 @@ type Config struct {
 	// The Host header is the endpoint's name, or for an IP address the request's own. A certificate
 	// is checked against the endpoint as it is written. Redirects, links and cookies in
 	// the response's header that name the endpoint are changed to name the request's own host.
+	// A Request.Host that differs from the URL is always kept. A forward proxy is asked for the endpoint.
 	Endpoints []string
 
 	// Backup are endpoints for when none of the others is well, and for a retry
@@ -32,6 +33,9 @@ type Config struct {
 	// Spread makes each address of a name an endpoint of its own. The URL stays as it
 	// is, and with it the Host header and the certificate check. It needs our base
 	// transport, and does nothing behind a proxy or a dial function of your own.
+	//
+	// The name is looked up again after 10 s, or after 1 s if an address has begun to rest.
+	// After 30 s with no lookup, calls wait for a new one, for up to half their time.
 	Spread bool
 
 	// Weights gives listed endpoints a weight from 0 to 1,000,000. The others have 1. While all are

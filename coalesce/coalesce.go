@@ -1,6 +1,14 @@
 // Package coalesce lets identical GETs of one caller share one request while they are
 // in flight together. It is a layer of package resilienthttp, and tells callers apart
 // as the stale cache does.
+//
+// A request lasts until its last caller leaves, so one caller's deadline fails no other call. If it is
+// refused, the other callers try for themselves. A GET never joins a request that began before the
+// client's latest write to that host ended, so mark a POST that only reads with SafeToRepeat.
+//
+// Calls that wait for an answer which cannot be shared have lost that time. So each host remembers the latest 1,024
+// such GETs, and identical ones leave at once. To see whether a large or slow body has changed, one of
+// the calls that overlap has its body read ahead, for up to a second. A lone call's body is never read ahead.
 package coalesce
 
 import (

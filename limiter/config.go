@@ -37,11 +37,20 @@ type Config struct {
 	// FollowServer paces requests by what the host says of its quotas, in the
 	// RateLimit and X-RateLimit headers and in the Retry-After of a 429 or 403.
 	// Until the host's first answer, 96 calls go at once and any more wait up to a second.
+	//
+	// A reset may be in seconds, a Unix time, a duration such as 6m0s, or a date. Figures that cannot
+	// be read are ignored. A retry waits at most 10 s for the quota, unless its call has patience.
+	// A client remembers at least the last 2,048 quotas.
 	FollowServer bool
 
 	// QuotaKey tells FollowServer which requests share a quota: those for which
 	// it returns the same text. It is called once for each call, from many
-	// goroutines. If it is nil, requests with the same credentials do.
+	// goroutines. If it is nil, requests with the same credentials do. Those are:
+	//
+	//   - Authorization, Cookie, and any header whose name ends in the word Auth, Key, Apikey, Token, Secret,
+	//     Account, Organization, Project, Tenant, Tenant-Id or Client-Id, except an idempotency key;
+	//   - the query parameters key, apikey, api_key, api-key and access_token;
+	//   - the URL's userinfo.
 	QuotaKey func(*http.Request) string
 
 	// MaxWait is the longest that a request waits for its turn, before it has a

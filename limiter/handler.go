@@ -20,6 +20,8 @@ import (
 // HandlerConfig holds the limits on each caller of a [Handler].
 type HandlerConfig struct {
 	// Rate, Burst, Windows and Fleet are as in [Config]. A Rate or a window is needed.
+	// A Fleet costs one round trip for each admitted request. While its store fails, no
+	// quota is stated, and each caller gets the LocalShare of its limits at once.
 	Rate    float64
 	Burst   int
 	Windows []Window
@@ -29,6 +31,7 @@ type HandlerConfig struct {
 	// limits. It is called from many goroutines. If it is nil, the key is the address
 	// of the connection's peer, or its /64 for IPv6, and no header is trusted. An IPv4
 	// caller behind a standard IPv6 prefix, such as 64:ff9b::/96, has limits of its own.
+	// A translator with a prefix from your own network looks like one caller, so set Key behind it.
 	// Return only what you have verified, since each new key has limits of its own.
 	Key func(*http.Request) string
 

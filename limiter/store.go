@@ -14,6 +14,9 @@ const MaxAhead = time.Minute
 var ErrDenied = errors.New("limiter: the store denied access")
 
 // Fleet makes Rate, Burst and Windows hold for all the replicas of a program together.
+//
+// A replica books its turns in the store. A request may leave up to 50 ms or a round trip
+// after its turn, or later if the turn is a route's and the host's limit then delays it.
 type Fleet struct {
 	// Store keeps the count, and switches sharing on. Package redislimit has
 	// one. A host with no Rate and no Windows never uses it.

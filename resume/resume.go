@@ -4,6 +4,19 @@
 // It acts only after a Read has failed. It then asks for the rest of the body, and for the
 // last bytes that were read before. It takes the answer only if those bytes and the strong
 // ETag are the same as they were. In any doubt the reader gets the first error.
+//
+// # How long it tries
+//
+// Each request for the rest is a try. It follows a backoff from Retry.BaseDelay to Retry.MaxDelay, which
+// a part with 64 KiB of new bytes resets. A download gives up after eight tries in a row that bring less.
+// All but the first of those are paid from the host's budget for resuming, which holds 100 and earns one a second.
+//
+// A try is a call with patience: it is retried while the host is away, and waits at the breaker and the limits. It has
+// 10 s plus twice what the first response took, but at most half of the time before the caller's deadline, unless the
+// caller's own patience is longer. That replaces Timeout.Total and Timeout.Attempt, while Timeout.Body still holds.
+//
+// With Balance, a try goes first to the endpoint that served the first part, because replicas often give
+// one file different ETags. It goes to another if that endpoint is down, hangs or keeps cutting the body.
 package resume
 
 import (

@@ -22,6 +22,9 @@ type Config struct {
 	// write gets 15 minutes, however quick its kind has been, since a cut leaves its outcome
 	// unknown. A long poll gets what it asks for, a tenth of that and 30 s more, though a
 	// write never gets less than 15 minutes. An RPC stream has no limit.
+	// A 1xx response gives a read another 30 s, unless its kind has been answering within a second.
+	//
+	// Total and Attempt pause while an upload moves, unless its body has at most 64 KiB and a GetBody.
 	Total time.Duration
 
 	// Attempt limits one attempt until its response headers, so that one which hangs

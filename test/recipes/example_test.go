@@ -1,4 +1,4 @@
-// Package recipes_test holds the Go that docs/recipes.md shows.
+// Package recipes_test holds the Go for the recipes in the manual.
 package recipes_test
 
 import (
