@@ -4,8 +4,10 @@
 package degrade
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/resilienthttp/resilienthttp/internal/enum"
@@ -30,9 +32,25 @@ func (p Priority) String() string { return enum.Name(p, Optional, "optional", "s
 // MarshalText returns the priority's name.
 func (p Priority) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
 
-// UnmarshalText reads a priority's name. Letter case and surrounding space make no difference.
+// UnmarshalText reads a priority's name or number. Letter case and surrounding space make no difference.
 func (p *Priority) UnmarshalText(text []byte) error {
+	if n, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && int(Optional) <= n && n <= int(Critical) {
+		*p = Priority(n)
+		return nil
+	}
 	return read(p, text, "priority", Optional, Critical)
+}
+
+// UnmarshalJSON reads a string or a number as [Priority.UnmarshalText] does. Null leaves p as it is.
+func (p *Priority) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	var text string
+	if json.Unmarshal(data, &text) != nil {
+		text = string(data)
+	}
+	return p.UnmarshalText([]byte(text))
 }
 
 // Level is how far a program has degraded. A greater level is worse.

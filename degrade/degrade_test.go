@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/resilienthttp/resilienthttp/degrade"
 )
@@ -31,4 +32,23 @@ func TestPriorityIsReadFromAFlag(t *testing.T) {
 	require.NoError(t, flags.Set("priority", " Critical"))
 	assert.Equal(t, degrade.Critical, priority)
 	assert.EqualError(t, flags.Set("priority", "high"), `degrade: priority is "high", must be optional, standard or critical`)
+}
+
+func TestStoredPriorityIsReadAsANameOrANumber(t *testing.T) {
+	want := []degrade.Priority{degrade.Optional, degrade.Standard, degrade.Critical}
+	for format, unmarshal := range map[string]func([]byte, any) error{"JSON": json.Unmarshal, "YAML": yaml.Unmarshal} {
+		for _, stored := range []string{`[-1, 0, 1]`, `["optional", "Standard", "1"]`} {
+			var got []degrade.Priority
+			require.NoError(t, unmarshal([]byte(stored), &got), format)
+			assert.Equal(t, want, got, format)
+		}
+		for _, bad := range []string{"2", "-2", "0.5", "true"} {
+			assert.EqualError(t, unmarshal([]byte(bad), new(degrade.Priority)),
+				`degrade: priority is "`+bad+`", must be optional, standard or critical`, format)
+		}
+	}
+
+	kept := degrade.Critical
+	require.NoError(t, json.Unmarshal([]byte("null"), &kept))
+	assert.Equal(t, degrade.Critical, kept)
 }
