@@ -3,7 +3,6 @@ package resilienthttp
 import (
 	"fmt"
 	"log/slog"
-	"strings"
 
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/routetree"
@@ -16,25 +15,10 @@ type Option func(*options)
 
 // options is what the Options have said.
 type options struct {
-	edits     []edit
+	edits     edits
 	observers observers
 	errs      []error
 }
-
-// edit is one call of WithDefault, WithHost or WithRoute.
-type edit struct {
-	host  hostname.Pattern  // zero for the default policy
-	route routetree.Pattern // zero unless it is for a route
-	apply func(*Policy)     // nil if it only gives a name
-	file  *setting.File     // nil if it is from code
-}
-
-func (e edit) inCode() bool { return e.file == nil }
-
-func (e edit) inFile() bool { return e.file != nil }
-
-// name returns the name of the policy that e is for, as in [Transport.Policies].
-func (e edit) name() string { return strings.TrimSpace(e.host.String() + " " + e.route.Text) }
 
 func collect(opts []Option) *options {
 	o := new(options)
@@ -98,6 +82,7 @@ func WithHost(pattern string, edit func(*Policy)) Option {
 // WithRoute edits the policy of some requests to the hosts of a [WithHost] pattern.
 // The route is written as for [http.ServeMux], less the host: "POST /export/{id}".
 // The most specific route that matches a request applies, and two that conflict are an error.
+// But if one of the two is from a policy file, a request that matches both gets the code's edits and then the file's.
 //
 // The spellings of other routers work too: "/users/:id", "/users/*" (a last * is the rest of the path),
 // "ANY /x", and "GET|POST /x", which is two routes. Such a route is ignored if it conflicts with another, and the log says so.

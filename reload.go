@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/setting"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -17,7 +16,7 @@ import (
 // modes, the level and the stale cache. But a breaker closes if its endpoints have changed.
 func (t *Transport) Reload(opts ...Option) error {
 	before, o := t.rules.Load(), collect(opts)
-	partial := o.keep(before.edits)
+	partial := o.keep(before)
 	rules, err := newRules(o)
 	if err == nil {
 		err = rules.bind(t.base)
@@ -43,32 +42,27 @@ func (t *Transport) Reload(opts ...Option) error {
 	return nil
 }
 
-// keep adds to o the edits that the client has, if o ends with a watched file, and reports whether it does.
-// That file takes the place of the one from the same path, or else of the last one. Any
-// edits before it in o take the place of those for the same policy, so that none runs twice.
-func (o *options) keep(had []edit) bool {
+// keep is for a reload by policyfile.Watch, and reports whether o is one. It adds to o the edits that
+// the client has now, less two kinds: those of the file's last version, whose place the new
+// version takes, and those for a policy that Watch's own options edit, so that no edit runs twice.
+func (o *options) keep(now *rules) bool {
 	at := slices.IndexFunc(o.edits, func(e edit) bool { return e.inFile() && e.file.Watched })
 	if at < 0 {
 		return false
 	}
-	again, fromFile := o.edits[:at], o.edits[at:]
-	var old *setting.File
-	for _, e := range had {
-		if e.inFile() && (old == nil || old.Path != fromFile[0].file.Path) {
-			old = e.file
-		}
-	}
+	given, fromFile := o.edits[:at], o.edits[at:]
+	lastVersion := fromFile[0].file.Replaces(now.files)
 	type target struct {
 		name   string
 		inCode bool
 	}
 	replaced := map[target]bool{}
-	for _, e := range again {
+	for _, e := range given {
 		replaced[target{e.name(), e.inCode()}] = true
 	}
-	o.edits = slices.Clone(again)
-	for _, e := range had {
-		if e.inFile() && e.file == old {
+	o.edits = slices.Clone(given)
+	for _, e := range now.edits {
+		if e.inFile() && e.file == lastVersion {
 			o.edits, fromFile = append(o.edits, fromFile...), nil
 		} else if !replaced[target{e.name(), e.inCode()}] {
 			o.edits = append(o.edits, e)
@@ -87,7 +81,7 @@ type reloadFailure struct {
 // finds the new rules, or is in the table before that is listed.
 // It returns the changes of state that each host has to report.
 //
-// Partial rules were made from those of before. If another reload has replaced those, swap does nothing and returns false.
+// If partial, the rules keep edits from before, and swap does nothing and returns false once another reload has replaced those.
 func (t *Transport) swap(rules, before *rules, partial bool) (map[*service][]transport.Event, bool) {
 	t.swapping.Lock()
 	defer t.swapping.Unlock()

@@ -20,16 +20,17 @@ import (
 type rule struct {
 	pattern hostname.Pattern // zero for the default rule
 	policy  Policy
-	edits   []edit // none if the rule only gives a name
+	edits   edits // none if the rule only gives a name
+	given   edits // the calls of WithRoute for this very host pattern, or for this route
 
 	// These are of a host's rule.
-	given  []edit     // the routes given for this very pattern
 	from   *rule      // whose policy it has, which is itself if it has an edit
 	routes routeTable // also those that it inherits
 
 	// These are of a route's rule.
-	route routetree.Pattern
-	index int // its place in rules.all, which is never 0
+	route  routetree.Pattern
+	index  int   // its place in rules.all, which is never 0
+	partOf *rule // for an overlap, the file's route; see [routeTable]
 
 	base   http.RoundTripper // what its attempts are given to
 	opaque func() bool       // whether base may add credentials; asked late, since asking copies http.DefaultTransport
@@ -41,7 +42,7 @@ type rules struct {
 	all       []*rule // others, then those of the hosts in the order given, then those of the routes
 	byPattern map[hostname.Pattern]*rule
 
-	edits    []edit // all that were given, in order
+	edits    edits // all that were given, in order
 	files    []*setting.File
 	warnings []error // what is probably a mistake, but does not keep the rules from working
 
@@ -105,7 +106,14 @@ func (rs *rules) add(e edit) {
 	}
 }
 
-// hash returns that of each policy file.
+// warn notes a warning, unless it is nil.
+func (rs *rules) warn(warning error) {
+	if warning != nil {
+		rs.warnings = append(rs.warnings, warning)
+	}
+}
+
+// hash returns the hashes of the policy files, with commas between.
 func (rs *rules) hash() string {
 	hashes := make([]string, len(rs.files))
 	for i, file := range rs.files {

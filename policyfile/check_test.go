@@ -2,6 +2,8 @@ package policyfile_test
 
 import (
 	"encoding/json"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -99,4 +101,14 @@ func TestTheSchemaHasEachKeyThatTheParserAllows(t *testing.T) {
 
 func TestTheSchemaSpellsAConstantAsTheManualDoes(t *testing.T) {
 	assert.Contains(t, string(policyfile.Schema()), `"put_and_delete"`)
+}
+
+func TestShowRefusesOnlyTheFilesThatCheckDoes(t *testing.T) {
+	req := httptest.NewRequest(http.MethodGet, "https://a.test/", nil)
+	var shown strings.Builder
+	require.NoError(t, policyfile.Show(&shown, write(t, "hosts: {a.test: {balance: {weights: {'http://a': 0}}}}"), req))
+	assert.Contains(t, shown.String(), "a.test balance.weights")
+
+	path := write(t, "hosts:\n  '*.test': {routes: {'/{a}/b': }}\n  a.test: {routes: {'/a/{b}': }}")
+	assert.ErrorContains(t, policyfile.Show(&shown, path, req), path+": line 3: ")
 }

@@ -1,10 +1,15 @@
 package policyfile_test
 
 import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -12,6 +17,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/policyfile"
 )
 
 type roundTripper func(*http.Request) (*http.Response, error)
@@ -88,4 +94,64 @@ func TestAFileThatOnceOpenedKeepsItsMeaning(t *testing.T) {
 		rt := resilienthttp.New(stub.Status(204), parse(t, "hosts: {"+text+"}"))
 		assert.Equal(t, want, rt.Match(httptest.NewRequest(http.MethodGet, "https://x-api.test/users/me", nil)).Policy.Timeout.Total, hosts)
 	}
+}
+
+// TestTheRoutesOfCodeAndFileBothHold draws routes for a wildcard in code, and for a host under it in a file.
+// Each request must get what the code alone sets, as well as what the file alone does.
+func TestTheRoutesOfCodeAndFileBothHold(t *testing.T) {
+	methods := []string{"", "GET ", "HEAD ", "POST "}
+	paths := []string{"/", "/{$}", "/a", "/a/", "/a/b", "/a/{x}", "/a/{y}", "/a/:id", "/{x}/b", "/{x}/", "/{x}/{y}", "/a/b/", "/{x}/b/c"}
+	random := rand.New(rand.NewPCG(1, 2))
+	draw := func() string { return methods[random.IntN(len(methods))] + paths[random.IntN(len(paths))] }
+	for tried := 0; tried < 600; {
+		var inCode []resilienthttp.Option
+		var named []string
+		text := "hosts:\n  pay.test:\n    priority: critical\n    routes:\n"
+		for i := range 3 {
+			edit, value := func(p *policy) { p.Retry.MaxAttempts = 10 + i }, fmt.Sprintf("{timeout: {total: %ds}}", i+1)
+			if random.IntN(4) == 0 {
+				edit = nil
+			}
+			if random.IntN(4) == 0 {
+				value = ""
+			}
+			named = append(named, draw())
+			inCode = append(inCode, resilienthttp.WithRoute("*.test", named[i], edit))
+			text += fmt.Sprintf("      %q: %s\n", draw(), value)
+		}
+		file, err := policyfile.Parse([]byte(text))
+		code := resilienthttp.WithOptions(inCode...)
+		if err != nil || resilienthttp.Validate(code) != nil {
+			continue
+		}
+		tried++
+		host := stub.Status(204)
+		codeAlone, fileAlone, both := resilienthttp.New(host, code), resilienthttp.New(host, file), resilienthttp.New(host, code, file)
+		for _, method := range []string{"GET", "HEAD", "POST", "PUT"} {
+			for _, path := range []string{"/", "/a", "/a/", "/a/b", "/a/c", "/c/b", "/c/c", "/a/b/c", "/c/b/c"} {
+				req := &http.Request{Method: method, URL: &url.URL{Scheme: "https", Host: "pay.test", Path: path}}
+				c, f, got := codeAlone.Match(req), fileAlone.Match(req), both.Match(req)
+				require.Equal(t,
+					[]any{cmp.Or(f.Route, c.Route), c.Policy.Retry.MaxAttempts, f.Policy.Timeout.Total},
+					[]any{got.Route, got.Policy.Retry.MaxAttempts, got.Policy.Timeout.Total},
+					"%s %s under %q and %s", method, path, named, text)
+			}
+		}
+	}
+}
+
+func TestAFilesRouteKeepsOneLimitWhereItCrossesOneOfTheCodes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		code := resilienthttp.WithRoute("*.test", "POST /", func(p *policy) { p.Retry.MaxAttempts = 1 })
+		file := parse(t, "hosts: {pay.test: {priority: critical, routes: {/export/: {bulkhead: {max_concurrent: 2}}}}}")
+		host := stub.NewHost(stub.After(time.Second, stub.Status(204)))
+		rt := resilienthttp.New(host, code, file)
+		time.AfterFunc(time.Second/2, func() { assert.NoError(t, rt.Reload(code, file)) })
+		stub.Together(8, func(i int) stub.Result {
+			time.Sleep(time.Duration(i) * time.Second / 8)
+			return stub.Do(rt, stub.Request(t.Context(), []string{"POST", "GET"}[i%2], "https://pay.test/export/1", ""))
+		})
+		assert.Equal(t, 8, host.Count())
+		assert.Equal(t, 2, host.Peak())
+	})
 }

@@ -27,7 +27,7 @@ func fieldAt(p *resilienthttp.Policy, path []int) reflect.Value {
 }
 
 // readField returns an edit for each value under e. The key of e must name a field of the struct
-// at the index path parent. If it does not, the fault lists the fields, and extra beside them.
+// at the index path parent. If it does not, the mistake lists the fields, and extra beside them.
 func readField(e entry, parent []int, extra ...string) (edits []edit) {
 	policy := new(defaults())
 	index := e.fieldIn(fieldAt(policy, parent), extra...)
@@ -41,32 +41,26 @@ func readField(e entry, parent []int, extra ...string) (edits []edit) {
 		e.each(asKey, func(e entry) { edits = append(edits, readField(e, path)...) })
 		return edits
 	}
-	before := len(e.file.mistakes)
-	word, _, _ := strings.Cut(e.value.Value, "(")
-	switch {
+	edits = []edit{func(p *resilienthttp.Policy) { fieldAt(p, path).Set(value) }}
+	switch word, _, _ := strings.Cut(e.value.Value, "("); {
 	case fold(word) == "auto" || fold(word) == setting.Automatic:
 		e.record(setting.Automatic)
+		return edits
 	case value.Kind() == reflect.Func:
 		return e.readFunction(path)
-	default:
-		e.decode(value)
-		e.record(fmt.Sprint(value))
-	}
-	set := func(p *resilienthttp.Policy) { fieldAt(p, path).Set(value) }
-	if len(policy.Balance.Weights) > 0 {
-		e.file.weighted = true // validate sees them beside their endpoints
-	} else if err := resilienthttp.Validate(resilienthttp.WithDefault(set)); err != nil && len(e.file.mistakes) == before {
-		for _, reason := range reasons(err) {
-			e.fail("%s", reason)
-		}
-	}
-	if len(e.file.mistakes) > before {
+	case !e.decodes(value):
 		return nil
 	}
-	return []edit{set}
+	e.record(fmt.Sprint(value))
+	err := resilienthttp.Validate(resilienthttp.WithDefault(edits[0]))
+	if err != nil && len(policy.Balance.Weights) == 0 { // those are left to checkWeights
+		e.failWith(err)
+		return nil
+	}
+	return edits
 }
 
-// fieldIn returns the index of the field that e's key names in the struct v, or nil after a fault.
+// fieldIn returns the index of the field that e's key names in the struct v, or nil after a mistake.
 func (e entry) fieldIn(v reflect.Value, extra ...string) []int {
 	name := fold(e.key)
 	switch field, found := v.Type().FieldByNameFunc(func(field string) bool { return strings.EqualFold(field, name) }); {
@@ -92,6 +86,13 @@ func hasKey(field reflect.StructField) bool {
 
 func fieldsOf(t reflect.Type) []reflect.StructField {
 	return slices.DeleteFunc(slices.Collect(t.Fields()), func(field reflect.StructField) bool { return !hasKey(field) })
+}
+
+// decodes calls decode, and reports whether that found no mistake.
+func (e entry) decodes(v reflect.Value) bool {
+	before := len(e.file.mistakes)
+	e.decode(v)
+	return len(e.file.mistakes) == before
 }
 
 // decode sets v to the value of e. It has a case for each shape of value.

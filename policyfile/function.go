@@ -15,7 +15,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
-// function is a struct from which a file makes one of the functions of a policy.
+// function is what a file writes for a field that is a function, as in "partition: {header: X-Tenant}".
 type function interface {
 	fmt.Stringer
 	check() error
@@ -33,11 +33,7 @@ var functions = map[string]reflect.Type{
 // readFunction returns the edit that sets the function at the index path, or none after a mistake.
 func (e entry) readFunction(path []int) []edit {
 	value := reflect.New(functions[reflect.TypeFor[resilienthttp.Policy]().FieldByIndex(path).Name]).Elem()
-	before := len(e.file.mistakes)
-	if e.value.Kind == yaml.MappingNode { // otherwise check says what to write
-		e.decode(value)
-	}
-	if len(e.file.mistakes) > before {
+	if e.value.Kind == yaml.MappingNode && !e.decodes(value) { // for any other value, check says what to write
 		return nil
 	}
 	f := value.Interface().(function)
@@ -88,7 +84,7 @@ func (k requestKey) replace(any) any {
 	}
 }
 
-// statuses is those that get a class of their own. Any other result is classed as it was before.
+// statuses lists the statuses that get a class of their own. Any other result is classed as it was before.
 type statuses struct{ Transient, Success []int }
 
 func (s statuses) String() string {

@@ -17,17 +17,18 @@ import (
 
 // Show writes, as YAML, the policy that the file at path alone would give req: the host and route that
 // req matches, the lines of the file that take effect, and every value. It sends nothing.
+// It fails if [Check] finds a mistake that is more than a warning.
 func Show(w io.Writer, path string, req *http.Request) error {
 	data, err := read(path)
 	if err != nil {
 		return err
 	}
 	f := parse(data, path)
-	option, err := f.option()
-	if err = cmp.Or(err, resilienthttp.Validate(option)); err != nil {
+	f.checkAlone()
+	if err := f.err(); err != nil {
 		return err
 	}
-	match := resilienthttp.New(nil, option).Match(req)
+	match := resilienthttp.New(nil, f.checkingWeights()...).Match(req)
 	shown := struct {
 		Host, Route string
 		Lines       []string

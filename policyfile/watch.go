@@ -14,8 +14,9 @@ const pollEvery = 500 * time.Millisecond
 // Watch keeps rt in step with the file at path: it reloads rt once at the start, and again after each
 // change. It blocks until ctx ends, and returns the cause of that.
 //
-// The file takes the place of the one that rt was given, and the policies from rt's other options stay.
-// So inCode is not needed. Any edits in it replace rt's own for the same host or route, and run before the file's.
+// The file takes the place of the one that rt has from the same path, or else of its last from [Parse].
+// The policies from rt's other options stay, so inCode is not needed.
+// Any edits in it replace rt's own for the same host or route, and run before the file's.
 //
 // It reads the file twice a second, following symbolic links. To let a write finish, it acts
 // only once two reads in a row have found the same content. While the file is bad, empty or

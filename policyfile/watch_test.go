@@ -3,8 +3,10 @@ package policyfile_test
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -118,5 +120,34 @@ func TestWatchKeepsAReloadThatOvertakesIt(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		assert.Contains(t, rt.Policies(), "new.test")
 		assert.Contains(t, rt.Policies(), "file.test")
+	})
+}
+
+func TestWatchLeavesAFileFromAnotherPath(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base, overrides := write(t, "hosts: {base.test: }"), write(t, "hosts: {override.test: }")
+		t.Chdir(filepath.Dir(base))
+		file, err := policyfile.Load(filepath.Base(base))
+		require.NoError(t, err)
+		rt := resilienthttp.New(stub.Status(204), file)
+		hosts := func() []string { return slices.Sorted(maps.Keys(rt.Policies()))[1:] }
+
+		go policyfile.Watch(t.Context(), rt, overrides) //nolint:errcheck // it says only why the context ended
+		time.Sleep(5 * time.Second)
+		assert.Equal(t, []string{"base.test", "override.test"}, hosts())
+
+		require.NoError(t, os.WriteFile(base, []byte("hosts: {new.test: }"), 0o600))
+		go policyfile.Watch(t.Context(), rt, base) //nolint:errcheck // as above
+		time.Sleep(5 * time.Second)
+		assert.Equal(t, []string{"new.test", "override.test"}, hosts())
+	})
+}
+
+func TestWatchReplacesAFileThatTheProgramHasReadItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := resilienthttp.New(stub.Status(204), parse(t, "hosts: {gone.test: }"))
+		go policyfile.Watch(t.Context(), rt, write(t, "{}")) //nolint:errcheck // it says only why the context ended
+		time.Sleep(5 * time.Second)
+		assert.NotContains(t, rt.Policies(), "gone.test")
 	})
 }

@@ -6,8 +6,6 @@ package routetree
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"net/http"
 )
 
@@ -19,8 +17,7 @@ type Tree[V any] struct {
 	one, rest *Tree[V]            // the children for the wildcards, to spare each request their lookup
 
 	// These are set if a pattern ends here.
-	text    string
-	foreign bool
+	pattern *Pattern
 	value   *V
 }
 
@@ -29,7 +26,7 @@ func (t *Tree[V]) Extend() *Tree[V] {
 	if t == nil {
 		return new(Tree[V])
 	}
-	return &Tree[V]{base: t, one: t.one, rest: t.rest, text: t.text, foreign: t.foreign, value: t.value}
+	return &Tree[V]{base: t, one: t.one, rest: t.rest, pattern: t.pattern, value: t.value}
 }
 
 func (t *Tree[V]) child(step string) *Tree[V] {
@@ -41,19 +38,9 @@ func (t *Tree[V]) child(step string) *Tree[V] {
 	return nil
 }
 
-// ErrIgnored is the conflict of a foreign pattern. The tree goes without it, and that is no reason to refuse the others.
-var ErrIgnored = errors.New("it is ignored")
-
-// Add gives p a value, in place of any that it had. It fails if some request
-// would match p and another pattern, and neither is more specific.
-func (t *Tree[V]) Add(p Pattern, value *V) error {
-	for method, paths := range t.allChildren {
-		if wider, narrower := includes(p.steps[0], method), includes(method, p.steps[0]); method == p.steps[0] || wider || narrower {
-			if err := paths.conflict(p, p.steps[1:], wider, narrower); err != nil {
-				return err
-			}
-		}
-	}
+// Put gives p a value, in place of any that it had. If p conflicts with another pattern, the
+// tree also needs their overlap, or a request that matches both may get either value.
+func (t *Tree[V]) Put(p Pattern, value *V) {
 	for _, step := range p.steps {
 		if t.children == nil {
 			t.children = map[string]*Tree[V]{}
@@ -64,52 +51,7 @@ func (t *Tree[V]) Add(p Pattern, value *V) error {
 		}
 		t = t.children[step]
 	}
-	t.text, t.foreign, t.value = p.Text, p.Foreign, value
-	return nil
-}
-
-// includes reports whether the method wide matches more than narrow does, and all of that.
-func includes(wide, narrow string) bool {
-	getForHead := wide == http.MethodGet && narrow == http.MethodHead
-	return getForHead || (wide == anyOne && narrow != anyOne)
-}
-
-// conflict compares p with each pattern under t that shares a request with it. Steps is what is
-// left of p. The flags say whether p was the wider of the two at some earlier step, or the narrower.
-func (t *Tree[V]) conflict(p Pattern, steps []string, wider, narrower bool) error {
-	if t == nil {
-		return nil
-	}
-	if len(steps) == 0 {
-		switch {
-		case t.text == "" || t.text == p.Text || wider != narrower:
-			return nil
-		case p.Foreign:
-			return fmt.Errorf("%w: %q matches some of the same requests, and neither is more specific", ErrIgnored, t.text)
-		case t.foreign:
-			return nil
-		}
-		return askServeMux(t.text, p.Text) // for its explanation
-	}
-	step, after := steps[0], steps[1:]
-	err := t.rest.conflict(p, nil, wider, narrower || step != anyRest)
-	switch {
-	case step == "": // a final slash, which anyOne does not match
-		err = cmp.Or(err, t.child(step).conflict(p, after, wider, narrower))
-	case step != anyOne && step != anyRest:
-		err = cmp.Or(err, t.child(step).conflict(p, after, wider, narrower), t.one.conflict(p, after, wider, true))
-	case step == anyOne || narrower: // anyRest covers all that lies below, unless p was narrower before it
-		for other, child := range t.allChildren {
-			switch {
-			case err != nil || other == anyRest:
-			case step == anyRest: // it takes this step as its last, or goes on
-				err = cmp.Or(child.conflict(p, nil, true, narrower), child.conflict(p, steps, true, narrower))
-			case other != "":
-				err = child.conflict(p, after, wider || other != anyOne, narrower)
-			}
-		}
-	}
-	return err
+	t.pattern, t.value = &p, value
 }
 
 // allChildren yields the children of t by step, with those that it shares.

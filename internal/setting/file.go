@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -18,6 +19,24 @@ type File struct {
 	Warnings []error
 	// Values is what it sets, in one spelling. A value may hold a secret, so it is never logged.
 	Values map[Key]string
+}
+
+// Replaces returns the one of files that f is a new version of, or nil. That is
+// the file from the same path, or else the last that the program has read itself.
+func (f *File) Replaces(files []*File) (old *File) {
+	for _, file := range files {
+		if file.Path == "" {
+			old = file
+		} else if absolute(file.Path) == absolute(f.Path) {
+			return file
+		}
+	}
+	return old
+}
+
+func absolute(path string) string {
+	abs, _ := filepath.Abs(path)
+	return cmp.Or(abs, path)
 }
 
 // Key is a place in a file.
