@@ -74,25 +74,17 @@ func automaticTotal(c *stack.Call) time.Duration {
 }
 
 // limitAttempt runs each attempt under a watchdog, which then stays with the response body.
+//
+// Even under the caller's own deadline the attempt needs a context of ours. That is the one
+// safe way to end a failed response whose body stalls, before its retry is sent.
 func (l *layers) limitAttempt(next stack.Sender) stack.Sender {
 	return func(a stack.Attempt) (r stack.Result) {
-		if l.deadlineSuffices(&a) {
-			return next(a)
-		}
 		w := l.watch(&a, next, &r)
 		if w.hurried && r.Class == transport.Transient && !a.HadFairWait(r.Took) {
 			r.Class = transport.Throttled // still worth a retry, but no failure
 		}
 		return r
 	}
-}
-
-// deadlineSuffices reports whether only the caller's own deadline can cut a, which then needs no
-// context or timer of ours. An upload does, since a Read of it may have to be interrupted.
-func (l *layers) deadlineSuffices(a *stack.Attempt) bool {
-	limitsHeaders := a.Total > 0 || a.PerAttempt > 0
-	limitsBody := a.Options.BodyIdle > 0 || l.cfg.BodyIdle > 0 || l.cfg.StreamIdle > 0 || l.cfg.Body > 0
-	return a.Deadline != mono.Never && !limitsHeaders && !limitsBody && !body.Present(a.Req)
 }
 
 // watch makes the attempt a under a new watchdog, and leaves its result in r.
