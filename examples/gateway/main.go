@@ -7,6 +7,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"log"
@@ -31,7 +32,7 @@ func main() {
 	flag.Parse()
 
 	policies, err := policyfile.Load(*path)
-	if err != nil {
+	if err = cmp.Or(err, resilienthttp.Validate(policies)); err != nil {
 		log.Fatal(err)
 	}
 	m := metrics.New()

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -64,4 +65,17 @@ func TestGatewayBalancesFollowsItsFileAndHidesItsReplicas(t *testing.T) {
 func TestSamplePoliciesLoad(t *testing.T) {
 	_, err := policyfile.Load("policies.yaml")
 	assert.NoError(t, err)
+}
+
+func TestGatewayNamesAMistakeThatOnlyTheWholePolicyShows(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "policies.yaml")
+	require.NoError(t, os.WriteFile(path, []byte("hosts: {backend: {balance: {weights: {'http://a': 2}}}}"), 0o600))
+	self, err := os.Executable()
+	require.NoError(t, err)
+	gateway := exec.CommandContext(t.Context(), self, "-policies", path)
+	gateway.Env = append(os.Environ(), "GATEWAY=1")
+	out, err := gateway.CombinedOutput()
+	require.Error(t, err)
+	assert.Contains(t, string(out), "is not among Endpoints")
+	assert.NotContains(t, string(out), "panic")
 }
