@@ -37,9 +37,10 @@ func WithOptions(opts ...Option) Option {
 	}
 }
 
+// This marks each edit of a policy file as that file's.
 func init() {
 	setting.WithFile = func(file *setting.File, option any) any {
-		given := collect([]Option{WithDefault(nil), option.(Option)}) // with an edit, even an empty file leaves its mark
+		given := collect([]Option{WithDefault(nil), option.(Option)}) // the nil edit lets even an empty file show its hash
 		for i := range given.edits {
 			given.edits[i].file = file
 		}

@@ -41,8 +41,10 @@ func (l *lookup) due(now mono.Time) bool {
 	return !l.running && (age >= lookupEvery || l.stale && age >= lookupSoonest)
 }
 
-// setAside has requests wait for the lookup that is about to begin, and go to the name if they cannot wait.
-// With addresses to fall back on they wait it out, since a name whose lookup fails would lead nowhere.
+// setAside takes the addresses of s out of use, since they are too old, and has requests wait for the next lookup.
+//
+// If s has no addresses yet, they wait for firstLookupWait and then go to the name. Otherwise they wait for the
+// lookup to end, or for half their time: should it fail, the old addresses come back, whereas the name would lead nowhere.
 func (s *source) setAside(now mono.Time) {
 	l := &s.lookup
 	l.first, l.waitEnd, l.outdated = make(chan struct{}), mono.Never, s.endpoints

@@ -57,8 +57,8 @@ func (t *tenants) unclaimed() int {
 	hard := t.whole.slots.stats()
 	shareable := hard.Slots
 	if lowered := t.whole.automatic.stats(); lowered.Slots < shareable {
-		// A lowered limit is overstated, 40 as 52, so that one tenant's four fifths can
-		// still fill it: the controller drops a limit that demand never reaches.
+		// The automatic limit is dropped if calls never reach it, and a lone tenant gets only four fifths of what
+		// is shared. So share a little over five fourths of that limit: for 40, share 52, of which one tenant gets 41.
 		exempt := max(hard.InFlight-lowered.InFlight, 0) // long polls and bodies, which that limit does not count
 		shareable = min((lowered.Slots+exempt)*5/4+2, shareable)
 	}

@@ -44,8 +44,8 @@ type Config struct {
 	FollowServer bool
 
 	// QuotaKey tells FollowServer which requests share a quota: those for which
-	// it returns the same text. It is called once for each call, from many
-	// goroutines. If it is nil, requests with the same credentials do. Those are:
+	// it returns the same text. If it is nil, requests with the same credentials do.
+	// It is called from many goroutines, and may be called more than once for a call. Those are:
 	//
 	//   - Authorization, Cookie, and any header whose name ends in the word Auth, Key, Apikey, Token, Secret,
 	//     Account, Organization, Project, Tenant, Tenant-Id or Client-Id, except an idempotency key;

@@ -116,7 +116,7 @@ func (f *fleet) hold(t *ticket, c *stack.Call, limit mono.Time) (refusal *stack.
 	switch {
 	case refusal != nil || !strict || !failed:
 		return refusal
-	case t.Context != nil && t.maxWait == defaultMaxWait && c.PatienceLeft() > 0: // only the ticket of a call has a Context
+	case t.ofCall() && t.maxWait == defaultMaxWait && c.PatienceLeft() > 0:
 		return t.sendBack()
 	}
 	cause := fmt.Errorf("%w: the fleet's store is failing (%s)", ErrLimited, cmp.Or(after.fault, before.fault, transport.ReasonError))

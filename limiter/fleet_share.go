@@ -125,27 +125,27 @@ func (s *localShare) record(now time.Time, booked bool) {
 	}
 }
 
-// tallies returns what a booking tells the store of each limit. If unreported is
-// above 0, the booking reports that many unbooked requests, as far as a limit still counts them.
+// tallies returns what a booking tells the store of each limit: how many requests this replica sent without
+// a turn while the store was failing, and the least that the store's count can be. Unreported is the number of
+// those requests, or 0 to report none. Settling is true until all replicas should be back after an outage.
 func (s *localShare) tallies(now time.Time, unreported int, settling bool) (all []Tally) {
 	unbooked := s.unbooked.usage(now)
 	for i, limit := range s.limits.each() {
 		t := Tally{Per: limit.Per}
 		if unreported > 0 {
 			t.Unbooked = unbooked[i].Used
-			// unbooked has refilled meanwhile. But report every request of a brief outage: other
-			// replicas may not have lost the store, and may have booked those refilled tokens.
-			// Every request of an earlier, long outage would be a debt of minutes.
+			// That leaves out the requests whose tokens have refilled since, or a long outage would leave a debt of minutes.
+			// After a brief outage, report them all: other replicas may have kept the store, and booked those very tokens.
 			if now.Sub(s.first.began) < maxBackoff {
 				t.Unbooked = max(t.Unbooked, min(unreported, s.first.sent))
 			}
 		}
-		// A window's count cannot fall before its reset, so tell it back to a store that may have lost its data.
+		// The store may have restarted empty. A window's count cannot fall before its reset, so until then repeat the last one heard.
 		if last := s.latest.tally(limit.Per); limit.Per > 0 && now.Sub(s.latest.asked)+longestBooking < last.Reset {
 			t.AtLeast = last.Used
 		}
-		// The store's bucket refills while replicas spend their shares, so until they are
-		// all back, take that refill as spent. Otherwise a whole burst would follow each outage.
+		// The store's bucket refilled during the outage, while the replicas spent those tokens from their shares. Until
+		// all have reported, count the refill as spent, less one token. Otherwise a whole burst would follow each outage.
 		if limit.Per == 0 && settling {
 			t.AtLeast = int(min(float64(s.first.tally(0).Used)+s.limits.Rate*now.Sub(s.first.began).Seconds(), float64(limit.Count-1)))
 		}

@@ -123,8 +123,10 @@ func (k *claim) charge() (now time.Time) {
 	return now
 }
 
-// release gives up whatever k has at its gate. If a later layer has refused the call, it forfeits its token while
-// other calls wait: they would each take that token at once, only to be refused by the same full bulkhead.
+// release gives up the place in line, reservation or turn that k has at its gate.
+//
+// That usually spends no token. But if a later layer has refused the call and other calls are waiting, one is spent.
+// Otherwise the token would pass down the whole line at once, and a full bulkhead would refuse every call in it.
 func (k *claim) release(refused bool) {
 	if k.stage == nil {
 		return

@@ -66,6 +66,10 @@ func (t *ticket) Value(key any) any {
 	return t.Context.Value(key)
 }
 
+// ofCall reports whether t was made by [layer.reserve] for a call, and not for one attempt.
+// Only then is there a call layer to send the attempt back to.
+func (t *ticket) ofCall() bool { return t.Context != nil }
+
 // findGates gives t the gates that it lacks, of the limits that are in force now.
 func (t *ticket) findGates(c *stack.Call) {
 	if t.account != nil {
@@ -222,7 +226,8 @@ func (t *ticket) hold(at int, a *stack.Attempt, began mono.Time) (refusal *stack
 	switch {
 	case k.gate == nil:
 		return nil
-	case at == atRate && t.inFleet(): // a reservation there is only a forecast, so both waits are parts of one
+	case at == atRate && t.inFleet():
+		// A fleet's reservation is only a forecast of this turn, so the wait for it counts against the same MaxWait.
 		return t.fleet.hold(t, c, t.waitLimit(c, began.Add(-t.waited)))
 	case at != atQuota:
 		return k.await(c, &k.attempts, t.waitLimit(c, began))

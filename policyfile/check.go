@@ -74,7 +74,8 @@ func (e entry) checkWeights(c *balance.Config) {
 	}
 	if len(c.Endpoints) == 0 {
 		e.warn("the file lists no endpoints for these weights, so the code must")
-		c.Endpoints = append(slices.Sorted(maps.Keys(c.Weights)), "http://any.other") // to check the rest
+		// Check the numbers all the same, as if the code listed these endpoints and one more.
+		c.Endpoints = append(slices.Sorted(maps.Keys(c.Weights)), "http://any.other")
 		err, c.Endpoints = c.Validate(), nil
 	}
 	e.failWith(err)

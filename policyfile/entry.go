@@ -55,7 +55,7 @@ func (e entry) isExtension() bool { return strings.HasPrefix(strings.ToLower(e.k
 // spelling returns the one form of a key, so that two ways to write it count as a repeat.
 type spelling func(key string) (string, error)
 
-// each visits the entries of the map e. A repeated key is a fault, unless it comes
+// each visits the entries of the map e. A repeated key is a mistake, unless it comes
 // by a merge key (<<), which only fills in what is missing.
 func (e entry) each(spell spelling, visit func(entry)) { e.eachBut(map[string]bool{}, spell, visit) }
 

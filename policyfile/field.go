@@ -30,13 +30,13 @@ func fieldAt(p *resilienthttp.Policy, path []int) reflect.Value {
 // at the index path parent. If it does not, the mistake lists the fields, and extra beside them.
 func readField(e entry, parent []int, extra ...string) (edits []edit) {
 	policy := new(defaults())
-	index := e.fieldIn(fieldAt(policy, parent), extra...)
-	if index == nil {
+	field, ok := e.fieldIn(fieldAt(policy, parent).Type(), extra...)
+	if !ok {
 		return nil
 	}
-	path := slices.Concat(parent, index)
+	path := slices.Concat(parent, field.Index)
 	value := fieldAt(policy, path)
-	e.at.Field = strings.TrimPrefix(e.at.Field+"."+setting.Spell(reflect.TypeOf(*policy).FieldByIndex(path).Name), ".")
+	e.at.Field = strings.TrimPrefix(e.at.Field+"."+setting.Spell(field.Name), ".")
 	if value.Kind() == reflect.Struct {
 		e.each(asKey, func(e entry) { edits = append(edits, readField(e, path)...) })
 		return edits
@@ -47,7 +47,7 @@ func readField(e entry, parent []int, extra ...string) (edits []edit) {
 		e.record(setting.Automatic)
 		return edits
 	case value.Kind() == reflect.Func:
-		return e.readFunction(path)
+		return e.readFunction(functions[field.Name], path)
 	case !e.decodes(value):
 		return nil
 	}
@@ -60,23 +60,24 @@ func readField(e entry, parent []int, extra ...string) (edits []edit) {
 	return edits
 }
 
-// fieldIn returns the index of the field that e's key names in the struct v, or nil after a mistake.
-func (e entry) fieldIn(v reflect.Value, extra ...string) []int {
-	name := fold(e.key)
-	switch field, found := v.Type().FieldByNameFunc(func(field string) bool { return strings.EqualFold(field, name) }); {
+// fieldIn returns the field of the struct t that e's key names. It reports false after a mistake, and for an extension.
+func (e entry) fieldIn(t reflect.Type, extra ...string) (field reflect.StructField, ok bool) {
+	key := fold(e.key)
+	field, found := t.FieldByNameFunc(func(name string) bool { return strings.EqualFold(name, key) })
+	switch {
 	case e.isExtension():
 	case !found:
 		var keys []string
-		for _, field := range fieldsOf(v.Type()) {
+		for _, field := range fieldsOf(t) {
 			keys = append(keys, setting.Spell(field.Name))
 		}
 		e.fail("unknown key, must be one of %s", strings.Join(append(keys, extra...), ", "))
 	case !hasKey(field):
 		e.fail("can be set only in Go code")
 	default:
-		return field.Index
+		return field, true
 	}
-	return nil
+	return field, false
 }
 
 // hasKey reports whether a file can set a field.
@@ -100,8 +101,8 @@ func (e entry) decode(v reflect.Value) {
 	switch {
 	case v.Kind() == reflect.Struct:
 		e.each(asKey, func(e entry) {
-			if index := e.fieldIn(v); index != nil {
-				e.decode(v.FieldByIndex(index))
+			if field, ok := e.fieldIn(v.Type()); ok {
+				e.decode(v.FieldByIndex(field.Index))
 			}
 		})
 	case isNull(e.value):

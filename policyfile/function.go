@@ -30,9 +30,9 @@ var functions = map[string]reflect.Type{
 	"Classify":  reflect.TypeFor[statuses](),
 }
 
-// readFunction returns the edit that sets the function at the index path, or none after a mistake.
-func (e entry) readFunction(path []int) []edit {
-	value := reflect.New(functions[reflect.TypeFor[resilienthttp.Policy]().FieldByIndex(path).Name]).Elem()
+// readFunction returns the edit that sets the function at the index path from a struct t, or none after a mistake.
+func (e entry) readFunction(t reflect.Type, path []int) []edit {
+	value := reflect.New(t).Elem()
 	if e.value.Kind == yaml.MappingNode && !e.decodes(value) { // for any other value, check says what to write
 		return nil
 	}

@@ -85,7 +85,8 @@ func object(keys schema) schema {
 	for key, s := range keys {
 		others["^("+anySpelling(key)+")$"] = s
 	}
-	allowed := schema{"patternProperties": others, "additionalProperties": false} // apart, since Ajv refuses a property that a pattern matches too
+	// The patterns go under allOf, since the Ajv validator refuses one that also matches a property beside it.
+	allowed := schema{"patternProperties": others, "additionalProperties": false}
 	return schema{"type": []string{"object", "null"}, "properties": maps.Clone(keys), "allOf": []schema{allowed}}
 }
 

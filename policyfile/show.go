@@ -42,7 +42,8 @@ func Show(w io.Writer, path string, req *http.Request) error {
 	return cmp.Or(err, encoder.Encode(shown), encoder.Close())
 }
 
-// inEffect describes the keys of the given policies, less those that a later one overrides.
+// inEffect describes the keys of the given policies, less those that a later policy overrides.
+// A classify key adds to the earlier ones, unless it is automatic.
 func (f *file) inEffect(policies []string) (lines []string) {
 	all := slices.SortedFunc(maps.Keys(f.lines), func(a, b setting.Key) int {
 		return cmp.Or(f.lines[a]-f.lines[b], cmp.Compare(a.Field, b.Field))

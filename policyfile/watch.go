@@ -16,7 +16,7 @@ const pollEvery = 500 * time.Millisecond
 //
 // The file takes the place of the one that rt has from the same path, or else of its last from [Parse].
 // The policies from rt's other options stay, so inCode is not needed.
-// Any edits in it replace rt's own for the same host or route, and run before the file's.
+// Any edits in inCode replace rt's own for the same host or route, and run before the file's.
 //
 // It reads the file twice a second, following symbolic links. To let a write finish, it acts
 // only once two reads in a row have found the same content. While the file is bad, empty or

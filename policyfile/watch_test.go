@@ -146,7 +146,8 @@ func TestWatchLeavesAFileFromAnotherPath(t *testing.T) {
 func TestWatchReplacesAFileThatTheProgramHasReadItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rt := resilienthttp.New(stub.Status(204), parse(t, "hosts: {gone.test: }"))
-		go policyfile.Watch(t.Context(), rt, write(t, "{}")) //nolint:errcheck // it says only why the context ended
+		path := write(t, "{}")
+		go policyfile.Watch(t.Context(), rt, path) //nolint:errcheck // it says only why the context ended
 		time.Sleep(5 * time.Second)
 		assert.NotContains(t, rt.Policies(), "gone.test")
 	})

@@ -16,8 +16,8 @@ import (
 
 // This file is MaxConnectionAge. The host has a private pool, which is replaced whole when it is that old.
 //
-// Under MaxConnsPerHost the old connections and the new must fit in the limit together. So those
-// of HTTP/1 are left one by one, and a pool of HTTP/2 is replaced by one that may use only the room that is free.
+// Under MaxConnsPerHost the old connections and the new must fit in the limit together. So HTTP/1 connections
+// are closed one by one as each grows old, and an HTTP/2 pool is replaced by one that may use only the room that is free.
 
 // mostJitter is the share of the age by which a host may be early, so that clients which start together do not dial together.
 const mostJitter = 0.1
@@ -33,7 +33,7 @@ func (h *host) tooOld(made mono.Time, maxAge time.Duration) bool {
 	return mono.Now().Sub(made) >= maxAge-time.Duration(h.jitter*float64(maxAge))
 }
 
-// renewOld leaves the connections of p if they may be too old for req. The age of those on the shared transport is unknown.
+// renewOld stops using the connections of p if they may be too old for req. The age of those on the shared transport is unknown.
 func (h *host) renewOld(p *pool, req *http.Request, maxAge time.Duration) {
 	renewed := p.renewed.Load()
 	if since := max(p.made, mono.Time(renewed)); since != 0 && !h.tooOld(since, maxAge) {
@@ -126,7 +126,8 @@ func (h *host) firstUse(conn net.Conn) mono.Time {
 	return entry.Value.since
 }
 
-// room returns how many connections MaxConnsPerHost allows beside those that are open, of which there may be an unseen one.
+// room returns how many connections MaxConnsPerHost allows beside those that are open.
+// It counts at least one as open, since one may have been made before MaxConnectionAge was set.
 func (h *host) room() int {
 	open := 0
 	for _, entry := range h.used.All() {

@@ -35,78 +35,69 @@ var EndpointCounters = []struct {
 	{"endpoint.answer.seconds", "Time that those responses took, up to their headers.", func(t Totals) float64 { return t.answerTime.Seconds() }},
 }
 
-// grow adds what other totals have gained from before to now. If those have begun again, it adds nothing.
-func (t *Totals) grow(before, now Totals) {
-	t.attempts += max(now.attempts-before.attempts, 0)
-	t.failures += max(now.failures-before.failures, 0)
-	t.answers += max(now.answers-before.answers, 0)
-	t.answerTime += max(now.answerTime-before.answerTime, 0)
+// add adds the present state of other to e, and what the totals of other have gained since
+// before. A total that has fallen, because its endpoint was made anew, adds nothing.
+func (e *Endpoint) add(other Endpoint, before Totals) {
+	e.Well += other.Well
+	e.Resting += other.Resting
+	e.InFlight += other.InFlight
+	e.attempts += max(other.attempts-before.attempts, 0)
+	e.failures += max(other.failures-before.failures, 0)
+	e.answers += max(other.answers-before.answers, 0)
+	e.answerTime += max(other.answerTime-before.answerTime, 0)
 }
 
-// listing is an endpoint of one client's host. Its names are not folded.
+// listing is an endpoint of one client's host, by its real names and by the labels that it has if there is room.
 type listing struct {
 	client         int64
 	host, endpoint string
-}
-
-// listed is a listing's figures, with the labels that it would like.
-type listed struct {
-	Endpoint
-	listing listing
-	labels  EndpointLabels
+	labels         EndpointLabels
 }
 
 // list returns the endpoints of the clients. A host's routes and ports may list the same one, and are added up.
-func (r *Reader) list(clients []snapshot) map[listing]listed {
-	all := map[listing]listed{}
+func (r *Reader) list(clients []snapshot) map[listing]Endpoint {
+	all := map[listing]Endpoint{}
 	for _, client := range clients {
 		for _, h := range client.Hosts {
 			for _, e := range h.Endpoints {
-				key := listing{client.id, h.Host, e.Endpoint}
-				l := all[key]
-				l.listing, l.labels = key, EndpointLabels{r.Hosts.Of(h.Host, h.Named), Text(e.Endpoint)}
-				l.add(e)
-				all[key] = l
+				key := listing{client.id, h.Host, e.Endpoint, EndpointLabels{r.Hosts.Of(h.Host, h.Named), Text(e.Endpoint)}}
+				sum := all[key]
+				sum.add(figuresOf(e), Totals{})
+				all[key] = sum
 			}
 		}
 	}
 	return all
 }
 
-func (e *Endpoint) add(s transport.EndpointStatus) {
-	e.Well += OneIf(!s.Resting)
-	e.Resting += OneIf(s.Resting)
-	e.InFlight += s.InFlight
-	e.grow(Totals{}, Totals{s.Attempts, s.Failures, s.Answers, s.AnswerTime})
+func figuresOf(s transport.EndpointStatus) Endpoint {
+	return Endpoint{OneIf(!s.Resting), OneIf(s.Resting), s.InFlight, Totals{s.Attempts, s.Failures, s.Answers, s.AnswerTime}}
 }
 
 // fold returns the series for the endpoints that are listed now, and remembers both.
 //
 // A sum of the endpoints' own totals would fall when one of them left, and Prometheus would take
 // that for a restart. So each series adds up what its endpoints have gained since the last read.
-func (r *Reader) fold(now map[listing]listed) map[EndpointLabels]Endpoint {
-	isNew := func(l listed) int {
+func (r *Reader) fold(now map[listing]Endpoint) map[EndpointLabels]Endpoint {
+	isNew := func(l listing) int {
 		_, known := r.series[l.labels]
 		return OneIf(!known)
 	}
-	inTurn := slices.SortedFunc(maps.Values(now), func(a, b listed) int { // an endpoint that has a label keeps it
+	inTurn := slices.SortedFunc(maps.Keys(now), func(a, b listing) int { // an endpoint that has a label keeps it
 		return cmp.Or(isNew(a)-isNew(b), cmp.Compare(a.labels.Host, b.labels.Host), cmp.Compare(a.labels.Endpoint, b.labels.Endpoint))
 	})
 	series := map[EndpointLabels]Endpoint{}
 	for _, l := range inTurn {
-		// Other is first used once there is no room, so it takes none.
-		if _, labelled := series[l.labels]; !labelled && len(series) >= r.MaxEndpoints {
-			l.labels.Endpoint = Other
+		labels := l.labels
+		if _, labelled := series[labels]; !labelled && len(series) >= r.MaxEndpoints {
+			labels.Endpoint = Other // which does not count against MaxEndpoints, since that has been reached
 		}
-		sum, begun := series[l.labels]
+		sum, begun := series[labels]
 		if !begun {
-			sum.Totals = r.series[l.labels].Totals
+			sum.Totals = r.series[labels].Totals
 		}
-		sum.Well += l.Well
-		sum.Resting += l.Resting
-		sum.InFlight += l.InFlight
-		sum.grow(r.listed[l.listing].Totals, l.Totals)
-		series[l.labels] = sum
+		sum.add(now[l], r.listed[l].Totals)
+		series[labels] = sum
 	}
 	r.listed, r.series = now, series
 	return series

@@ -16,9 +16,9 @@ type Reader struct {
 	clients Clients[snapshot]
 	lastID  atomic.Int64
 
-	mu     sync.Mutex // held for a whole Read, so that snapshots are folded in the order that they were taken
-	listed map[listing]listed
-	series map[EndpointLabels]Endpoint
+	mu     sync.Mutex                  // held for a whole Read, so that snapshots are folded in the order that they were taken
+	listed map[listing]Endpoint        // as of the last Read
+	series map[EndpointLabels]Endpoint // likewise
 }
 
 // snapshot is the status of one client.
