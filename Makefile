@@ -9,7 +9,7 @@ export PATH := $(PROGRAMS)/bin:$(PATH)
 # each runs a command in every module and stops at the first failure.
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: bench cross demo programs soak test test-next test-slow lint vet
+.PHONY: bench cross demo otel-check otel-raise programs soak test test-next test-slow lint vet
 
 demo:
 	go run ./examples/demo
@@ -61,8 +61,26 @@ cross:
 lint: $(LINT)
 	$(call each,$(LINT) run ./...)
 
-vet:
+vet: otel-check
 	$(call each,go vet ./...)
+
+# A checkout builds otel with the core beside it, but users get the commit that otel/go.mod requires.
+CORE := github.com/resilienthttp/resilienthttp
+CORE_COMMIT = $(lastword $(subst -, ,$(shell cd otel && go list -m $(CORE) | cut -d' ' -f2)))
+OTEL_INTERNALS = $(shell grep -oh --exclude='*_test.go' 'internal/[a-z/]*' otel/*.go | sort -u)
+
+# otel-check fails if otel does not build with that commit, or if the internal packages that it imports have changed since.
+otel-check:
+	@git cat-file -e $(CORE_COMMIT) 2>/dev/null || [ "$$(git rev-parse --is-shallow-repository 2>/dev/null)" = false ] || \
+		{ echo "otel-check: skipped, since it needs the history"; exit; }; \
+	dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && \
+	git diff --stat --exit-code $(CORE_COMMIT) -- $(OTEL_INTERNALS) ':!*_test.go' && \
+	git archive $(CORE_COMMIT) | tar -x -C "$$dir" && rm -r "$$dir/otel" && cp -r otel "$$dir" && go -C "$$dir/otel" build ./... || \
+		{ echo "otel needs a newer core: commit, and run make otel-raise" >&2; exit 1; }
+
+# otel-raise requires the latest commit, so that must not be rebased afterwards.
+otel-raise:
+	cd otel && go mod edit -require=$(CORE)@v0.0.0-$$(TZ=UTC git log -1 --abbrev=12 --date=format-local:%Y%m%d%H%M%S --format=%cd-%h)
 
 $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
