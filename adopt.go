@@ -7,6 +7,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/balance"
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
@@ -23,7 +24,7 @@ func (t *Transport) adopt(s *service, host *rule) (changes []transport.Event) {
 		old.outdated.Store(true)
 	}
 	p := &host.policy
-	r := &route{rule: host, label: host, breaker: s.breaker, balance: s.balance, limits: []limits{{s.scope, p.Limiter, p.Bulkhead}}}
+	r := &route{rule: host, label: host, breaker: s.breaker, balance: s.balance, limits: []limits{{s.scope, &p.Limiter, &p.Bulkhead}}}
 	r.plan = &plan{route: r}
 	s.breaker.Configure(p.Breaker)
 	s.balance.Configure(p.Balance, t.base)
@@ -80,11 +81,11 @@ func (t *Transport) successor(s *service, old *route, req *http.Request) *stack.
 		return present.chain
 	}
 	for _, l := range present.limits {
-		passed := limits{room: onlyCounts}
+		passed := limits{pace: new(limiter.Config), room: &onlyCounts}
 		if i := slices.IndexFunc(old.limits, func(o limits) bool { return o.scope == l.scope }); i >= 0 {
 			passed = old.limits[i]
 		}
-		newRate := limitsRate(l.pace) && !limitsRate(passed.pace)
+		newRate := limitsRate(*l.pace) && !limitsRate(*passed.pace)
 		newSlots := l.limitsSlots() && !passed.limitsSlots()
 		if newRate || newSlots {
 			return present.chain

@@ -40,13 +40,13 @@ type route struct {
 // limits is the rate limit and the bulkhead of one scope.
 type limits struct {
 	*scope
-	pace limiter.Config
-	room bulkhead.Config
+	pace *limiter.Config
+	room *bulkhead.Config
 }
 
 func (l *limits) configure() {
-	l.limiter.Configure(l.pace)
-	l.bulkhead.Configure(l.room)
+	l.limiter.Configure(*l.pace)
+	l.bulkhead.Configure(*l.room)
 }
 
 // onlyCounts is the bulkhead of a route that has the same MaxConcurrent as its host. It holds no call back, but
@@ -58,7 +58,7 @@ func limitsRate(c limiter.Config) bool {
 	return !c.Disabled && (c.Rate > 0 || len(c.Windows) > 0 || c.FollowServer)
 }
 
-func (l *limits) limitsSlots() bool { return !l.room.Disabled && l.room != onlyCounts }
+func (l *limits) limitsSlots() bool { return !l.room.Disabled && *l.room != onlyCounts }
 
 func sameEndpoints(a, b balance.Config) bool {
 	return sameInAnyOrder(a.Endpoints, b.Endpoints) && sameInAnyOrder(a.Backup, b.Backup) && maps.Equal(a.Weights, b.Weights) && a.Spread == b.Spread
@@ -150,7 +150,7 @@ func (t *Transport) configureRoute(s *service, current *plan, rule *rule) *route
 	} else if room == h.Bulkhead {
 		room.Disabled = true
 	}
-	r.limits = []limits{{own, pace, room}, {s.scope, shared, h.Bulkhead}}
+	r.limits = []limits{{own, &pace, &room}, {s.scope, &shared, &h.Bulkhead}}
 	for _, l := range r.limits {
 		l.configure()
 	}

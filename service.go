@@ -96,8 +96,8 @@ func (t *Transport) compile(s *service, r *route) *stack.Route {
 	stack.NewLayer[stack.Layer[timeout.Config]]().Join(p.Timeout, ch)
 	r.breaker.Join(p.Breaker, ch)
 	for _, l := range r.limits { // a route's come first, so that its flood spends nothing of the host's
-		l.limiter.Join(l.pace, ch)
-		l.bulkhead.Join(l.room, ch)
+		l.limiter.Join(*l.pace, ch)
+		l.bulkhead.Join(*l.room, ch)
 	}
 	s.retry.Join(p.Retry, ch)
 	r.balance.Join(p.Balance, ch)

@@ -95,7 +95,7 @@ func (s *state) pick(a *stack.Attempt, key uint64) (_ ticket, ok bool) {
 // One that has merely stalled keeps its keys, since a single slow request is enough for that.
 func (s *state) byKey(a *stack.Attempt, key uint64, now mono.Time) *endpoint {
 	usable := func(e *endpoint) bool { return a.Tried&e.bit == 0 && (!e.resting || s.mayProbe(a, e, now)) }
-	for _, tier := range [...]*pool{&s.primary, &s.backup} {
+	for _, tier := range [...]*pool{s.primary, s.backup} {
 		if e := tier.favourite(key, usable); e != nil {
 			return e
 		}
@@ -110,7 +110,7 @@ func (s *state) byLoad(a *stack.Attempt, now mono.Time) (e *endpoint) {
 	_, s.point = math.Modf(s.point + math.Phi)
 	point := s.point
 	for draws := 0; e == nil && draws < mostDraws && len(s.primary.members) > 0; draws++ {
-		e, point = leastBusy(&s.primary, point, 0, a, now), rand.Float64()
+		e, point = leastBusy(s.primary, point, 0, a, now), rand.Float64()
 	}
 	var rank int
 	if e == nil {

@@ -25,7 +25,7 @@ type state struct {
 	// These leave out the endpoints that are drained.
 	endpoints       []*endpoint // by weight
 	resting         []*endpoint // backups last
-	primary, backup pool
+	primary, backup *pool       // nil while there have been no endpoints
 
 	picks     int          // attempts so far
 	point     float64      // of the latest draw
@@ -85,7 +85,9 @@ func (s *state) Configure(cfg Config, base http.RoundTripper) {
 		}
 		s.sources = append(s.sources, from)
 	}
-	s.list()
+	if len(before)+len(s.sources) > 0 {
+		s.list()
+	}
 }
 
 // list works out the endpoints and pools, after a change of the sources or their addresses.
@@ -102,8 +104,8 @@ func (s *state) list() {
 		}
 	}
 	slices.SortStableFunc(s.endpoints, func(a, b *endpoint) int { return cmp.Compare(a.weight, b.weight) })
-	s.primary = newPool(s.endpoints, func(e *endpoint) bool { return !e.source.backup })
-	s.backup = newPool(s.endpoints, func(e *endpoint) bool { return e.source.backup })
+	s.primary = new(newPool(s.endpoints, func(e *endpoint) bool { return !e.source.backup }))
+	s.backup = new(newPool(s.endpoints, func(e *endpoint) bool { return e.source.backup }))
 	s.listResting()
 }
 
