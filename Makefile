@@ -71,8 +71,7 @@ OTEL_INTERNALS = $(shell grep -oh --exclude='*_test.go' 'internal/[a-z/]*' otel/
 
 # otel-check fails if otel does not build with that commit, or if the internal packages that it imports have changed since.
 otel-check:
-	@git cat-file -e $(CORE_COMMIT) 2>/dev/null || [ "$$(git rev-parse --is-shallow-repository 2>/dev/null)" = false ] || \
-		{ echo "otel-check: skipped, since it needs the history"; exit; }; \
+	@git cat-file -e $(CORE_COMMIT) 2>/dev/null || { echo "otel-check: skipped, since this clone lacks $(CORE_COMMIT)"; exit; }; \
 	dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && \
 	git diff --stat --exit-code $(CORE_COMMIT) -- $(OTEL_INTERNALS) ':!*_test.go' && \
 	git archive $(CORE_COMMIT) | tar -x -C "$$dir" && rm -r "$$dir/otel" && cp -r otel "$$dir" && go -C "$$dir/otel" build ./... || \

@@ -3,7 +3,6 @@ package policyfile
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/resilienthttp/resilienthttp"
@@ -113,5 +112,11 @@ func asHost(key string) (string, error) {
 
 func asRoute(key string) (string, error) {
 	patterns, err := routetree.Parse(key)
-	return fmt.Sprint(patterns), err
+	if err != nil {
+		return "", err
+	}
+	if patterns[0].Foreign { // two such spellings of one route are no repeat
+		return key, nil
+	}
+	return patterns[0].Text, nil
 }

@@ -214,3 +214,9 @@ func BenchmarkFile(b *testing.B) {
 		})
 	}
 }
+
+// Each of these was a route of its own before other routers' spellings were read, so such a file must still open.
+func TestTwoSpellingsOfOneRouteAreNoRepeat(t *testing.T) {
+	_, err := policyfile.Parse([]byte(`{hosts: {a.test: {routes: {"GET /:id": null, "GET| /:id": null}}}}`))
+	assert.NoError(t, err)
+}
