@@ -159,6 +159,7 @@ func TestMaxConnsPerHostWinsOverTheAge(t *testing.T) {
 					return stub.Get(t.Context(), rt, f.url+"/?5m", "Accept", "text/event-stream")
 				})...)
 				assert.Len(t, f.dialled, mostConns, "while streams hold all the room")
+				time.Sleep(time.Second) // net/http counts a stream for a moment after its end
 				assertAnswered(t, stub.Get(t.Context(), rt, f.url))
 				if p.TLS || mostConns > 1 {
 					assert.Len(t, f.dialled, mostConns+1, "and afterwards")
