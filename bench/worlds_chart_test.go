@@ -13,6 +13,7 @@ import (
 	"gonum.org/v1/plot/vg/vgimg"
 
 	"github.com/resilienthttp/resilienthttp/internal/sim"
+	"github.com/stretchr/testify/require"
 )
 
 // Kinds differ in shape as well as colour, for readers who cannot tell the colours apart.
@@ -22,6 +23,7 @@ var kindGlyphs = map[sim.WorldKind]draw.GlyphStyle{
 	sim.Nested:    {Color: orange, Radius: 3.8, Shape: draw.PyramidGlyph{}},
 	sim.LongPolls: {Color: color.NRGBA{0xb0, 0x4a, 0x90, 0xff}, Radius: 3.4, Shape: draw.RingGlyph{}},
 	sim.Fleet:     {Color: color.Black, Radius: 3.4, Shape: draw.CrossGlyph{}},
+	sim.Replicas:  {Color: color.NRGBA{0x8c, 0x6d, 0x00, 0xff}, Radius: 3.4, Shape: draw.PlusGlyph{}},
 }
 
 // drawWorlds draws each world as a point: the calls that we answer, against net/http.
@@ -36,6 +38,7 @@ func drawWorlds(t *testing.T, matches sim.Matches) {
 	worse := &plotter.Line{XYs: plotter.XYs{{X: 0, Y: 0}, {X: 100, Y: 100}}, FillColor: grey}
 	p.Add(worse)
 	for _, kind := range sim.WorldKinds() {
+		require.Contains(t, kindGlyphs, kind)
 		points := &plotter.Scatter{GlyphStyle: kindGlyphs[kind]}
 		for _, m := range matches.Of(kind) {
 			points.XYs = append(points.XYs, plotter.XY{X: m.Plain.Answered, Y: m.Own.Answered})
