@@ -50,6 +50,7 @@ func TestMixedCallsWithFaults(t *testing.T) {
 			http1.Close()
 			http2.Close()
 			m.audit(t)
+			m.rt = nil // the server's dialer leads back to m, and a pool that is being drained keeps that dialer
 		})
 		return m.call
 	})
