@@ -12,8 +12,9 @@ import (
 	"gonum.org/v1/plot/vg/draw"
 	"gonum.org/v1/plot/vg/vgimg"
 
-	"github.com/resilienthttp/resilienthttp/internal/sim"
 	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp/internal/sim"
 )
 
 // Kinds differ in shape as well as colour, for readers who cannot tell the colours apart.
