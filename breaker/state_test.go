@@ -64,14 +64,16 @@ func TestObserveOnlyReportsNoRefusalOfACallThatWouldOnlyBeHeld(t *testing.T) {
 
 func TestResumedDownloadIsOneFailureThoughOtherBodiesEndWellMeanwhile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		download := func(req *http.Request) (*http.Response, error) {
+		host := stub.NewHost(func(req *http.Request) (*http.Response, error) {
+			if req.URL.Path != "/file" {
+				return ok(req)
+			}
 			resp, err := broken(req)
 			resp.Header.Set("ETag", `"v1"`)
 			return resp, err
-		}
-		host := stub.NewHost(download, stub.After(20*ms, download), ok)
+		})
 		rt := resilienthttp.New(host, resilienthttp.WithDefault(func(p *resilienthttp.Policy) { p.Breaker.Failures = 2 }))
-		time.AfterFunc(10*ms, func() {
+		time.AfterFunc(10*ms, func() { // during the backoff before the download is resumed
 			for range 8 {
 				stub.Get(t.Context(), rt, stub.URL)
 			}
