@@ -4,11 +4,13 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"maps"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"os"
+	"runtime"
 	"time"
 )
 
@@ -18,6 +20,9 @@ const (
 	// stuckWait is how long it waits otherwise, as for an HTTP/2 connection that is full or cannot be written to.
 	stuckWait = 100 * time.Millisecond
 )
+
+// longAgo is a deadline that has passed. It is read and never written.
+var longAgo = time.Unix(1, 0)
 
 // Close closes up to most of the connections of t that could carry req now: an idle one of HTTP/1 at
 // once, and one of HTTP/2 when its requests have ended. Under MaxConnsPerHost a busy one of HTTP/2 is kept, since
@@ -36,23 +41,41 @@ func Close(t *http.Transport, req *http.Request, most int) {
 	timer := time.AfterFunc(wait, stop)
 	defer timer.Stop()
 	for closed := 0; closed < most && ctx.Err() == nil; {
-		bad, found, busy := unwritable(req), false, false
-		_, _ = t.RoundTrip(bad.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
-			if found, busy = true, limited && !info.WasIdle; !busy {
-				bad.Header.Set("Connection", "close")
-				closed++
-				timer.Reset(wait)
-			}
-			if closed >= most {
-				stop() // or net/http might go on to another connection
-			}
-		}})))
-		if !found {
+		var found net.Conn
+		bad, busy := unwritable(req), false
+		trace := &httptrace.ClientTrace{
+			GotConn: func(info httptrace.GotConnInfo) {
+				if found, busy = info.Conn, limited && !info.WasIdle; !busy {
+					bad.Header.Set("Connection", "close")
+					closed++
+				}
+			},
+			WroteRequest: func(httptrace.WroteRequestInfo) { // HTTP/2 does not get this far
+				timer.Reset(stuckWait)
+				leaveToReader(found)
+			},
+		}
+		_, _ = t.RoundTrip(bad.WithContext(httptrace.WithClientTrace(ctx, trace)))
+		switch {
+		case found == nil:
 			return
-		}
-		if busy {
+		case busy:
 			time.Sleep(queueWait / 4) // the stream that has just failed takes a moment to end
+		default:
+			timer.Reset(wait)
 		}
+	}
+}
+
+// leaveToReader runs on the goroutine that writes to an HTTP/1 connection, after a write has failed. It has
+// the goroutine that reads close the connection instead, unless conn does not obey deadlines.
+//
+// net/http counts a connection as idle just before the reader hands over a response with no body. If the writer
+// closed the connection then, another call would lose that response. So the reader's next Read is made
+// to fail, and the writer ends without reporting its error, which net/http offers no other way to hold back.
+func leaveToReader(conn net.Conn) {
+	if Spurn(conn) && conn.SetReadDeadline(longAgo) == nil {
+		runtime.Goexit()
 	}
 }
 
@@ -61,8 +84,9 @@ func unwritable(req *http.Request) *http.Request {
 	bad := &http.Request{Method: http.MethodGet, URL: new(*req.URL), Host: req.Host, Header: http.Header{}}
 	maps.Copy(bad.Header, req.Header)
 	bad.Header.Del("Connection")
-	bad.URL.RawQuery = "\x00"         // which HTTP/1 refuses
-	bad.Header.Set("Upgrade", "none") // which HTTP/2 refuses
+	bad.Body = io.NopCloser(http.NoBody) // which cannot be rewound, so net/http tries no second connection
+	bad.URL.RawQuery = "\x00"            // which HTTP/1 refuses
+	bad.Header.Set("Upgrade", "none")    // which HTTP/2 refuses
 	return bad
 }
 
@@ -96,7 +120,7 @@ func Spurn(conn net.Conn) bool {
 	for ; ok; secure, ok = conn.(*tls.Conn) { // a tunnel through a proxy may be TLS in TLS
 		conn = secure.NetConn()
 	}
-	_ = conn.SetWriteDeadline(time.Unix(1, 0)) // the Write below shows whether this has worked
+	_ = conn.SetWriteDeadline(longAgo) // the Write below shows whether this has worked
 	if _, err := conn.Write(nil); !errors.Is(err, os.ErrDeadlineExceeded) {
 		_ = conn.SetWriteDeadline(time.Time{}) // it is to be used after all
 		return false

@@ -2,8 +2,11 @@ package connections_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"net/http/httptrace"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -71,6 +74,28 @@ func TestClientTimeoutClosesTheIdleConnectionsThatDiedInSilence(t *testing.T) {
 		assert.Error(t, err)
 		assert.Zero(t, open(n))
 	})
+}
+
+// net/http counts a connection as idle just before it hands over a response with no body. The hook holds it at that point.
+func TestFailureLosesNoAnswerThatHasComeForAnotherCall(t *testing.T) {
+	for _, p := range []memnet.Protocol{memnet.HTTP1, memnet.HTTPS1, memnet.Proxied, memnet.TunnelInTLS} {
+		for _, most := range []int{0, 2} {
+			bubble(t, fmt.Sprint(p.Name, " with MaxConnsPerHost ", most), func(t *testing.T) {
+				n, url := memnet.Start(t, byPath), p.URL("api")
+				from := n.Transport(p)
+				from.MaxConnsPerHost = most
+				rt := ours(from)
+				assertAnswered(t, stub.Get(t.Context(), rt, url))
+				go stub.GetWithin(time.Second+10*time.Millisecond, rt, url+"/hang")
+				synctest.Wait()
+
+				slowHook := &httptrace.ClientTrace{PutIdleConn: func(error) { time.Sleep(50 * time.Millisecond) }}
+				ctx := httptrace.WithClientTrace(t.Context(), slowHook)
+				assertAnswered(t, stub.Do(rt, stub.Request(ctx, http.MethodPost, url+"/slow", "order")))
+				assert.Zero(t, open(n), "the failure still closes the idle connection")
+			})
+		}
+	}
 }
 
 func TestRequestWithNoHeaderFailsAsWithNetHTTP(t *testing.T) {
