@@ -5,11 +5,10 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/resilienthttp/resilienthttp/internal/header"
-	"github.com/resilienthttp/resilienthttp/internal/quota"
-
 	"github.com/resilienthttp/resilienthttp/internal/body"
+	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/quota"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/evidence"
-
 	"github.com/resilienthttp/resilienthttp/internal/mono"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/internal/window"

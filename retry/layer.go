@@ -1,8 +1,11 @@
 package retry
 
 import (
+	"cmp"
+
 	"github.com/resilienthttp/resilienthttp/internal/delivery"
 	"github.com/resilienthttp/resilienthttp/internal/stack"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // state is one host's retry budget, failed retries and hedging pace, and the package's [stack.Configurable].
@@ -99,4 +102,22 @@ func termsFor(c *stack.Call, repeatable bool) *delivery.Terms {
 		return &safeWriteTerms
 	}
 	return &plainWriteTerms
+}
+
+// foresee is the adapter under ObserveOnly. It makes one attempt, and notes whether another would have followed.
+// Since nobody can say whether that would have failed, it spends nothing from the budget.
+func (l *layer) foresee(c stack.Call) stack.Result {
+	s := series{layer: l, call: c, latest: l.once(c)}
+	s.safe = l.cfg.repeatable(&c) || l.cfg.GenerateKeys && !isPlainPutOrDelete(c.Req)
+	s.most = cmp.Or(c.Options.MaxAttempts, l.cfg.MaxAttempts)
+	if s.countLatest(); !s.worthRetrying() {
+		return s.latest
+	}
+	if withheld := s.objection(s.asked()); withheld != "" {
+		s.note(transport.KindRetryWithheld, withheld, 0)
+	} else {
+		s.note(transport.KindWouldRetry, whyRetried(&s.latest), 0)
+	}
+	s.refundIfPaid()
+	return s.latest
 }

@@ -30,7 +30,7 @@ type Slot int
 // The slots.
 const (
 	Limit   Slot = iota // for a timeout
-	Overdue             // for sending a second request
+	Overdue             // for sending a hedge
 	slots
 
 	Whole = Overdue // for the limit on a whole body, which begins when nothing can be overdue any more

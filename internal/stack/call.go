@@ -189,3 +189,17 @@ func Expired(ctx context.Context) bool {
 
 // Canceled reports whether ctx has ended for any reason but its deadline.
 func Canceled(ctx context.Context) bool { return ctx.Err() != nil && !Expired(ctx) }
+
+const methodQuery = "QUERY" // RFC 10008
+
+// IsRead reports whether the method of req asks the host to change nothing.
+func IsRead(req *http.Request) bool {
+	switch req.Method {
+	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, methodQuery:
+		return true
+	}
+	return false
+}
+
+// IsGet reports whether req is a GET, which an empty method also means.
+func IsGet(req *http.Request) bool { return req.Method == http.MethodGet || req.Method == "" }

@@ -35,6 +35,3 @@ func (c *custody) closeOrphans(req *http.Request, returned bool) {
 		body.Discard(c.latestBeside)
 	}
 }
-
-// Dialling implements delivery.Scope.
-func (s *Scope) Dialling(waiting bool) { s.upload.Dialling(waiting) }

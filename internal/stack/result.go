@@ -6,11 +6,10 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/alarm"
-	"github.com/resilienthttp/resilienthttp/internal/neterr"
-	"github.com/resilienthttp/resilienthttp/internal/nethttp"
-
 	"github.com/resilienthttp/resilienthttp/internal/body"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/neterr"
+	"github.com/resilienthttp/resilienthttp/internal/nethttp"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 

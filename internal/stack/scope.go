@@ -84,6 +84,9 @@ func cutFromAbove(ctx context.Context) bool {
 // Interim records a 1xx response, which shows that the host is working on the request.
 func (s *Scope) Interim() { s.interim.Store(int64(mono.Now())) }
 
+// Dialling implements delivery.Scope.
+func (s *Scope) Dialling(waiting bool) { s.upload.Dialling(waiting) }
+
 // LastInterim returns when the latest 1xx response came, or zero.
 func (s *Scope) LastInterim() mono.Time { return mono.Time(s.interim.Load()) }
 
