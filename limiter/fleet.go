@@ -47,7 +47,7 @@ func (f *fleet) set(limits limitSet, cfg Fleet) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	part := cmp.Or(cfg.LocalShare, 0.25)
-	f.Fleet = cfg
+	f.Fleet, f.lifted = cfg, false
 	f.booked.set(limits, part)
 	f.share.set(time.Now(), limits, part)
 	// Let enough calls wait for a booking to keep the whole rate going through
@@ -114,7 +114,7 @@ func (f *fleet) hold(t *ticket, c *stack.Call, limit mono.Time) (refusal *stack.
 	// turn. So refuse if the store was failing at any time during the wait.
 	failed := before.fault != "" || after.failedAt.After(before.failedAt)
 	switch {
-	case refusal != nil || !strict || !failed:
+	case refusal != nil || !strict || !failed || t.outdated():
 		return refusal
 	case t.ofCall() && t.maxWait == defaultMaxWait && c.PatienceLeft() > 0:
 		return t.sendBack()
@@ -125,13 +125,13 @@ func (f *fleet) hold(t *ticket, c *stack.Call, limit mono.Time) (refusal *stack.
 
 // awaitStore waits while the store of a strict fleet fails, until the patience or the
 // context of c ends. The first of the waiting calls probes the store.
-func (f *fleet) awaitStore(c *stack.Call) {
+func (f *fleet) awaitStore(t *ticket, c *stack.Call) {
 	c.Wait(transport.ReasonFleetDown, func(again bool) stack.Ruling {
 		if again {
 			f.probe(*c)
 		}
 		h, strict := f.report(c, false)
-		if !strict || h.fault == "" {
+		if !strict || h.fault == "" || t.outdated() {
 			return stack.Ruling{}
 		}
 		rule, nextProbe := transport.Rule{Name: transport.RuleStrict}, mono.Now().Add(max(time.Until(h.probeAt), fetchEvery))

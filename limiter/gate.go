@@ -46,6 +46,8 @@ type gate struct {
 	lapse time.Duration
 	// overbook is how many calls may have a reservation although the meter has no room.
 	overbook int
+	// lifted says that a reload has taken the limit away. Requests then pass at once, and hold nothing.
+	lifted bool
 	// forfeit, if set, spends a token for a request that is not sent; see [claim.release].
 	forfeit func(now time.Time)
 }
@@ -88,6 +90,14 @@ func (g *gate) wake() {
 			}
 		}
 	}
+}
+
+// lift lets go the requests that wait for a limit which is no longer in force.
+func (g *gate) lift() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.lifted = true
+	g.wake()
 }
 
 // A claim is one request's progress through a gate. An observer may panic while a claim waits, so defer its release first.
@@ -198,6 +208,10 @@ func tooLate(wait time.Duration, cutoff, limit mono.Time) transport.Rule {
 func (k *claim) look(s *stage, cutoff mono.Time) (wait time.Duration, first, passed bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if k.lifted {
+		k.drop()
+		return 0, true, true
+	}
 	now, position := time.Now(), 1
 	if k.place == nil {
 		k.drop()

@@ -118,7 +118,7 @@ func (h *handler) caller(key string) caller {
 	id := callerID(sum[:])
 	entry := h.callers.Add(id, func() caller {
 		if h.cfg.Fleet.Store == nil {
-			return &localCaller{meters: newMeters(h.limits)}
+			return &timetable{meters: newMeters(h.limits)}
 		}
 		f := newFleet(&h.bookings)
 		f.set(h.limits, h.cfg.Fleet)

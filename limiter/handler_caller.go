@@ -2,7 +2,6 @@ package limiter
 
 import (
 	"context"
-	"sync"
 	"time"
 )
 
@@ -20,24 +19,13 @@ type verdict struct {
 	usage       []Tally       // in the order of [limitSet.each], or nil if that is not known
 }
 
-// localCaller is a caller whom this process alone counts.
-type localCaller struct {
-	mu     sync.Mutex
-	meters meters
-	last   time.Time // the latest turn, which may be yet to come
-}
-
-func (c *localCaller) admit(_ context.Context, grace time.Duration) verdict {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// admit implements [caller], for a caller whom this process alone counts.
+func (t *timetable) admit(_ context.Context, grace time.Duration) verdict {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	now := time.Now()
-	ahead := max(c.last.Sub(now), 0) // the meters' time must not go back
-	wait := ahead + c.meters.wait(now.Add(ahead), 1)
-	if wait <= grace {
-		c.last, ahead = now.Add(wait), wait
-		c.meters.take(c.last)
-	}
-	return verdict{admitted: wait <= grace, wait: wait, usage: c.meters.usage(now.Add(ahead))}
+	wait, booked := t.book(now, grace)
+	return verdict{admitted: booked, wait: wait, usage: t.meters.usage(t.clock(now))}
 }
 
 // fleetCaller is a caller whom a store counts. Incoming requests do not queue, so each books its own turn.

@@ -70,18 +70,25 @@ func (t *ticket) Value(key any) any {
 // Only then is there a call layer to send the attempt back to.
 func (t *ticket) ofCall() bool { return t.Context != nil }
 
-// findGates gives t the gates that it lacks, of the limits that are in force now.
+// findGates gives t the gates of the limits that are in force now. It gives up any claim at a gate that a reload has replaced.
 func (t *ticket) findGates(c *stack.Call) {
 	if t.account != nil {
 		t.claims[atQuota].gate = &t.account.gate
 	}
-	if rate := t.rate.Load(); rate != nil && t.claims[atRate].gate == nil {
-		t.claims[atRate].gate = rate
-		if c.Tenant != nil {
-			t.claims[atShare].gate = t.tenants.gateOf(c.Tenant)
-		}
+	if !t.outdated() {
+		return
+	}
+	share, rate := &t.claims[atShare], &t.claims[atRate]
+	share.release(false)
+	rate.release(false)
+	share.gate, rate.gate = nil, t.rate.Load()
+	if rate.gate != nil && c.Tenant != nil {
+		share.gate = t.tenants.gateOf(c.Tenant)
 	}
 }
+
+// outdated reports whether the gate that t has for the rate, if any, is not the one in force.
+func (t *ticket) outdated() bool { return t.claims[atRate].gate != t.rate.Load() }
 
 func (t *ticket) inFleet() bool {
 	g := t.claims[atRate].gate
@@ -114,7 +121,8 @@ func (l *layer) reserve(next stack.Caller) stack.Caller {
 	}
 }
 
-// reserveOnce makes the reservations and goes on with the call. It reports whether the attempt has sent the call back.
+// reserveOnce makes the reservations and goes on with the call. It reports whether the call must
+// reserve again, because its attempt has sent it back or a reload has replaced the limit that it waited for.
 func (l *layer) reserveOnce(c stack.Call, limit mono.Time, next stack.Caller) (r stack.Result, again bool) {
 	t, began := &ticket{layer: l}, mono.Now()
 	if l.follows {
@@ -135,6 +143,9 @@ func (l *layer) reserveOnce(c stack.Call, limit mono.Time, next stack.Caller) (r
 			}
 		}
 	}
+	if t.outdated() {
+		return r, true
+	}
 	t.waited = mono.Now().Sub(began)
 	t.Context, t.req = c.Req.Context(), *c.Req.WithContext(t)
 	c.Req = &t.req
@@ -142,7 +153,7 @@ func (l *layer) reserveOnce(c stack.Call, limit mono.Time, next stack.Caller) (r
 	_, refused := errors.AsType[*transport.RejectedError](r.Err)
 	t.release(refused)
 	if again = errors.Is(r.Err, errSentBack) && t.sentBack; again && t.inFleet() {
-		l.fleet.awaitStore(&c)
+		l.fleet.awaitStore(t, &c)
 	}
 	return r, again
 }
@@ -174,7 +185,6 @@ func (all layers) send(a stack.Attempt, next stack.Sender) (r stack.Result) {
 		case a.Extra:
 			t = &ticket{layer: l, account: t.account}
 		}
-		t.findGates(&a.Call)
 		tickets, quota = append(tickets, t), cmp.Or(quota, t.account)
 	}
 	defer releaseAll(tickets)
@@ -198,6 +208,9 @@ func (all layers) send(a stack.Attempt, next stack.Sender) (r stack.Result) {
 // a turn from its own tenant's other routes.
 func holdAll(a *stack.Attempt, tickets []*ticket, quota *account) (refusal *stack.Result) {
 	for began := mono.Now(); ; {
+		for _, t := range tickets {
+			t.findGates(&a.Call)
+		}
 		for at := range gates {
 			for _, t := range tickets {
 				if refusal := t.hold(at, a, began); refusal != nil {
@@ -205,9 +218,10 @@ func holdAll(a *stack.Attempt, tickets []*ticket, quota *account) (refusal *stac
 				}
 			}
 		}
-		// The server may have asked for a pause since. Other turns stand even if their limit has
-		// been lowered, as a tenant's share often is, because a fleet's turn is spent by now.
-		if quota == nil || quota.hasRoom() {
+		// The server may have asked for a pause since, or a reload may have replaced a gate. Other turns stand even
+		// if their limit has been lowered, as a tenant's share often is, because a fleet's turn is spent by now.
+		paused := quota != nil && !quota.hasRoom()
+		if !paused && !slices.ContainsFunc(tickets, (*ticket).outdated) {
 			return nil
 		}
 		releaseAll(tickets)
@@ -239,4 +253,23 @@ func (t *ticket) hold(at int, a *stack.Attempt, began mono.Time) (refusal *stack
 		return &stack.Result{Err: &transport.RejectedError{Err: ErrLimited}}
 	}
 	return t.sendBack() // a first attempt that has lost its quota waits without a slot
+}
+
+// foresee is the call layer under ObserveOnly. It goes by Rate and Windows as if this process
+// were alone, since asking a fleet's store would delay the call.
+func (l *layer) foresee(next stack.Caller) stack.Caller {
+	return func(c stack.Call) stack.Result {
+		limit := l.waitLimit(&c, mono.Now())
+		cutoff := cutoffOf(&c, limit)
+		l.dryRun.mu.Lock()
+		wait, booked := l.dryRun.book(time.Now(), max(mono.Until(cutoff), 0))
+		l.dryRun.mu.Unlock()
+		if !booked {
+			return c.Refuse(ErrLimited, transport.ReasonRateLimited, tooLate(wait, cutoff, limit), wait)
+		}
+		if wait > 0 {
+			c.WouldWait(transport.ReasonRateLimited, transport.Rule{}, wait)
+		}
+		return next(c)
+	}
 }

@@ -3,6 +3,7 @@ package limiter
 import (
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -133,6 +134,36 @@ func (m *meters) usage(now time.Time) (all []Tally) {
 	}
 	return all
 }
+
+// timetable gives out turns ahead of time, where requests stand in no line: to a [Handler]'s caller, and
+// under ObserveOnly. Each request is counted at the time of its turn, so the meters may run ahead of the clock.
+type timetable struct {
+	mu     sync.Mutex
+	meters meters
+	latest time.Time // the latest turn that was given out
+}
+
+// set adopts limits, and keeps the turns that were given out.
+func (t *timetable) set(limits limitSet) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.meters.set(t.clock(time.Now()), limits)
+}
+
+// book returns the time until the next free turn, and takes that turn unless the wait is over longest. The lock must be held.
+func (t *timetable) book(now time.Time, longest time.Duration) (wait time.Duration, booked bool) {
+	turn := t.clock(now)
+	turn = turn.Add(t.meters.wait(turn, 1))
+	if wait = turn.Sub(now); wait > longest {
+		return wait, false
+	}
+	t.latest = turn
+	t.meters.take(turn)
+	return wait, true
+}
+
+// clock returns the time that the meters go by, which never runs backwards: now or the latest turn, whichever is later.
+func (t *timetable) clock(now time.Time) time.Time { return now.Add(max(t.latest.Sub(now), 0)) }
 
 // forever is the longest wait. Two such waits can be added without overflow.
 const forever = 100 * 365 * 24 * time.Hour

@@ -3,6 +3,7 @@ package limiter_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -191,6 +192,61 @@ func TestReloadThatFirstSetsARatePacesTheBacklog(t *testing.T) {
 				})
 				assert.Equal(t, 10, work(rt, 10, 10))
 				assertWithinRate(t, host.Seen()[<-sent:], 1, 1)
+			})
+		})
+	}
+}
+
+// In each row a call goes each minute, until a reload after a second.
+func TestQueuedCallsLeaveALimitThatAReloadTakesAway(t *testing.T) {
+	slow, quick := rate(1.0/60, 1), rate(10, 1)
+	for _, tenants := range []bool{false, true} {
+		for name, tc := range map[string]struct {
+			before, after resilienthttp.Option
+			paced         bool
+		}{
+			"a rate is removed":            {limited(slow), limited(), false},
+			"the limiter is disabled":      {limited(slow), limited(slow, func(c *limiter.Config) { c.Disabled = true }), false},
+			"a fleet's rate is removed":    {limited(slow, shared(new(store))), limited(), false},
+			"a fleet takes over":           {limited(slow), limited(quick, shared(new(store))), true},
+			"a fleet is left":              {limited(slow, shared(new(store))), limited(quick), true},
+			"a failing strict one is left": {limited(quick, shared(&store{fault: hangs}), strict), limited(quick), true},
+		} {
+			t.Run(fmt.Sprintf("%s/tenants=%v", name, tenants), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					patient := resilienthttp.WithDefault(func(p *policy) {
+						if p.Patience = time.Hour; tenants {
+							p.Partition = func(*http.Request) string { return "tenant" }
+						}
+					})
+					host := stub.NewHost(stub.Status(200))
+					rt := resilienthttp.New(host, tc.before, patient)
+					time.AfterFunc(time.Second, func() { assert.NoError(t, rt.Reload(tc.after, patient)) })
+					results := stub.Together(10, func(int) stub.Result { return stub.Get(t.Context(), rt, stub.URL) })
+					assert.Equal(t, 10, count(results, func(r stub.Result) bool { return answered(r) && r.Took < 3*time.Second }))
+					if tc.paced {
+						assertWithinRate(t, host.Seen(), 10, 1)
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestShareAndFleetHoldAgainWhenAReloadPutsThemBack(t *testing.T) {
+	tenants := resilienthttp.WithDefault(func(p *policy) { p.Partition = func(*http.Request) string { return "tenant" } })
+	for name, tc := range map[string]struct {
+		option resilienthttp.Option
+		left   int
+	}{"a tenant's share": {tenants, 7}, "a fleet": {limited(shared(new(store))), 9}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				limit := limited(windows(hourly(10)...))
+				rt := resilienthttp.New(stub.Status(200), limit, tc.option)
+				assert.True(t, answers(rt))
+				assert.NoError(t, rt.Reload(tc.option))
+				assert.NoError(t, rt.Reload(limit, tc.option))
+				assert.Equal(t, tc.left, answersOf20(rt))
 			})
 		})
 	}

@@ -52,6 +52,7 @@ type share struct {
 
 func (s *share) resize() {
 	s.own.set(time.Now(), s.all.part(stack.FairShare(1)))
+	s.lifted = false
 	s.wake()
 }
 

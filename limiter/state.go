@@ -33,7 +33,7 @@ type state struct {
 	fleet    *fleet
 	follower *follower
 	tenants  *tenants
-	dryRun   *dryRun
+	dryRun   *timetable // for ObserveOnly
 }
 
 func init() { stack.Provide(func() stack.Limiter[Config] { return newState() }) }
@@ -54,23 +54,36 @@ func (s *state) Configure(cfg Config) {
 		s.follower = &follower{shared: s.shared, seed: maphash.MakeSeed()}
 		s.follower.cold, s.follower.answered = context.WithCancel(context.Background())
 	}
-	if !cfg.hasLimits() {
-		s.rate.Store(nil)
+	var rate *gate
+	if cfg.hasLimits() {
+		rate = s.adopt(cfg.limits(), cfg.Fleet)
+	}
+	old := s.rate.Swap(rate)
+	if old == nil || old == rate {
 		return
 	}
+	old.lift()
+	if rate == nil {
+		for _, share := range s.tenants.shares.All() {
+			share.lift()
+		}
+	}
+}
+
+// adopt gives limits to the parts that count them, and returns the gate that keeps to them.
+func (s *state) adopt(limits limitSet, cfg Fleet) *gate {
 	if s.local == nil {
 		s.local, s.fleet, s.tenants = newLocal(), newFleet(&s.bookings), new(tenants)
-		s.dryRun = new(dryRun)
+		s.dryRun = new(timetable)
 	}
-	s.dryRun.set(cfg.limits())
-	s.tenants.set(cfg.limits())
-	if cfg.Fleet.Store != nil {
-		s.fleet.set(cfg.limits(), cfg.Fleet)
-		s.rate.Store(&s.fleet.gate)
-	} else {
-		s.local.adopt(cfg.limits())
-		s.rate.Store(&s.local.gate)
+	s.dryRun.set(limits)
+	s.tenants.set(limits)
+	if cfg.Store != nil {
+		s.fleet.set(limits, cfg)
+		return &s.fleet.gate
 	}
+	s.local.set(limits)
+	return &s.local.gate
 }
 
 // Join implements [stack.Layer]. Even if cfg limits nothing, attempts look
@@ -114,12 +127,13 @@ func newLocal() *local {
 	return l
 }
 
-// adopt sets the limits, also for the requests that are already waiting.
-func (l *local) adopt(limits limitSet) {
+// set adopts limits, also for the requests that are already waiting.
+func (l *local) set(limits limitSet) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.meters.set(time.Now(), limits)
 	// A call that is stuck in a bulkhead's queue must not keep its token from the callers who have a free slot.
 	l.lapse = limits.refill(float64(limits.Burst))
+	l.lifted = false
 	l.wake()
 }
