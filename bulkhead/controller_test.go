@@ -24,6 +24,21 @@ const ceiling = 10_000
 
 func adaptive(c *bulkhead.Config) { c.Adaptive = true }
 
+// skipIfShort leaves out a test that makes thousands of calls.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("makes thousands of calls")
+	}
+}
+
+// draws returns how many of n random cases to run: two at most under -short.
+func draws(n uint64) uint64 {
+	if testing.Short() {
+		return min(n, 2)
+	}
+	return n
+}
+
 // server has a number of workers, and queues requests for them.
 type server struct {
 	workers chan struct{}
@@ -80,6 +95,7 @@ func rush(rt http.RoundTripper, n int, deadline time.Duration) (answered int) {
 }
 
 func TestNoCallWaitsBelowTheCeiling(t *testing.T) {
+	skipIfShort(t)
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		assert.Equal(t, 4000, rush(bulkhead.New(stub.After(s, ok)), 4000, time.Minute))
@@ -115,6 +131,7 @@ func TestMissedDeadlinesProveALimitWhateverTheirError(t *testing.T) {
 }
 
 func TestOverloadedHostDoesUsefulWork(t *testing.T) {
+	skipIfShort(t)
 	synctest.Test(t, func(t *testing.T) {
 		srv := newServer(t, 20, 100*ms)
 		rt := overloaded(t, srv)
@@ -126,6 +143,7 @@ func TestOverloadedHostDoesUsefulWork(t *testing.T) {
 }
 
 func TestProvenLimitIsLiftedOnceAnswersAreQuickAgain(t *testing.T) {
+	skipIfShort(t)
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(newServer(t, 20, 100*ms).RoundTrip)
 		rt := overloaded(t, host)
@@ -314,6 +332,7 @@ func TestSomeAttemptsThatHangAmongPromptOnesProveNoLimit(t *testing.T) {
 }
 
 func TestLimitFollowsAHostThatIsSlowerForGood(t *testing.T) {
+	skipIfShort(t)
 	for name, edit := range map[string]func(*bulkhead.Config){"automatic": nil, "adaptive": adaptive} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -346,6 +365,7 @@ func TestBurstToAHostThatHasSlowedIsNotThrottled(t *testing.T) {
 }
 
 func TestAdaptiveLimitFindsTheHostsCapacityAndRecovers(t *testing.T) {
+	skipIfShort(t)
 	synctest.Test(t, func(t *testing.T) {
 		srv := newServer(t, 20, 20*ms)
 		rt := bulkhead.New(srv, adaptive)
@@ -382,6 +402,7 @@ func TestAdaptiveLimitStaysUnderMaxConcurrent(t *testing.T) {
 }
 
 func TestAdaptiveLimitSparesAHostWithFastAndSlowEndpoints(t *testing.T) {
+	skipIfShort(t)
 	for _, slowShare := range []float64{0.1, 0.5, 0.9} {
 		synctest.Test(t, func(t *testing.T) {
 			rt := bulkhead.New(drawn(func(luck float64) stub.Func {

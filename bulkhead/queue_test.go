@@ -62,6 +62,7 @@ func TestLateCallIsStillSentUnderAnAutomaticLimit(t *testing.T) {
 }
 
 func TestSilenceShortensTheWaitOnlyUnderAnAutomaticLimit(t *testing.T) {
+	skipIfShort(t)
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		r.begin(97, stub.Hang())

@@ -27,7 +27,7 @@ func start(ctx context.Context, rt http.RoundTripper, n int, tenant, takes strin
 }
 
 func TestShareWidensWhenAnotherTenantCancelsItsCallsAndItsQueue(t *testing.T) {
-	for range 100 { // the cancelled calls leave in any order
+	for range draws(100) { // the cancelled calls leave in any order
 		synctest.Test(t, func(t *testing.T) {
 			rt := resilienthttp.New(stub.Func(takesAsAsked), limitTo(20)...)
 			batch, cancel := context.WithCancel(t.Context())

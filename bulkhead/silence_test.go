@@ -14,6 +14,7 @@ import (
 )
 
 func TestHowManyCallsPileUpInAHang(t *testing.T) {
+	skipIfShort(t)
 	for name, tc := range map[string]struct{ perSecond, calls, mostProbes int }{
 		"all, while they are few": {5, 600, 0},
 		"1,024 and the probes":    {20, 1024, 40},

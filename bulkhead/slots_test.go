@@ -114,7 +114,7 @@ func TestWorkersThatFitTheSlotsAndTheQueueAreNeverRefused(t *testing.T) {
 }
 
 func TestNoSlotIsLostOrMadeAmidReloadsAndCancellations(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range draws(10) {
 		synctest.Test(t, func(t *testing.T) {
 			random, host := rand.New(rand.NewPCG(seed, 0)), stub.NewHost(stub.After(3*ms, ok))
 			rt := resilienthttp.New(host, limitTo(10)...)

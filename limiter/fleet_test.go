@@ -50,6 +50,7 @@ func count(results []stub.Result, is func(stub.Result) bool) (n int) {
 func answered(r stub.Result) bool { return r.Status == http.StatusOK }
 
 func TestFleetUsesItsLimitAndNoMore(t *testing.T) {
+	skipIfShort(t)
 	const limit, length = 200, 5 * time.Second
 	for _, tc := range []struct {
 		name    string

@@ -122,6 +122,7 @@ func per(count int, span time.Duration) []limiter.Window {
 }
 
 func TestOurClientRunsCloseToTheHandlersLimit(t *testing.T) {
+	skipIfShort(t)
 	for name, cfg := range map[string]limiter.HandlerConfig{ // each comes to 50 a second
 		"a rate":          {Rate: 50},
 		"a small burst":   {Rate: 50, Burst: 5},
@@ -155,7 +156,7 @@ func TestOurClientRunsCloseToTheHandlersLimit(t *testing.T) {
 }
 
 func TestOurClientRunsCloseToDrawnLimits(t *testing.T) {
-	for seed := range *seeds {
+	for seed := range draws(*seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
@@ -177,6 +178,7 @@ func TestOurClientRunsCloseToDrawnLimits(t *testing.T) {
 }
 
 func TestTwoClientsThatSpendOneQuotaGoByTheServersFigures(t *testing.T) {
+	skipIfShort(t)
 	for name, cfg := range map[string]limiter.HandlerConfig{"a rate": {Rate: 50}, "a window": {Windows: per(200, 4*time.Second)}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

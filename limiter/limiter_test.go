@@ -34,6 +34,21 @@ func windows(all ...limiter.Window) func(*limiter.Config) {
 	return func(c *limiter.Config) { c.Windows = all }
 }
 
+// skipIfShort leaves out a test that makes thousands of calls.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("makes thousands of calls")
+	}
+}
+
+// draws returns how many of n random cases to run: two at most under -short.
+func draws(n uint64) uint64 {
+	if testing.Short() {
+		return min(n, 2)
+	}
+	return n
+}
+
 // whole is the whole stack, with its limiter edited.
 func whole(next http.RoundTripper, observer transport.Observer, edits ...func(*limiter.Config)) http.RoundTripper {
 	return resilienthttp.New(next, resilienthttp.WithObserver(observer), limited(edits...))
@@ -189,7 +204,7 @@ func TestAllLimitsHoldTogether(t *testing.T) {
 
 // A window is compared with an exact log of the requests that it has let through.
 func TestWindowErrsOnlyByFreeingAPlaceASixtiethLate(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range draws(40) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				dice := rand.New(rand.NewPCG(seed, 0))

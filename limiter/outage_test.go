@@ -48,7 +48,7 @@ const drawnLength = 20 * time.Second
 
 func forEachFleet(t *testing.T, test func(*testing.T, drawn)) {
 	all := []uint64{2706, 3841, 4292} // these meet cases that few seeds do
-	for seed := range *seeds {
+	for seed := range draws(*seeds) {
 		all = append(all, seed)
 	}
 	for _, seed := range all {
@@ -152,6 +152,7 @@ func fleetOf(n int, host http.RoundTripper, s limiter.Store, edits ...func(*limi
 }
 
 func TestOutageOpensOnlyWhatIsLeft(t *testing.T) {
+	skipIfShort(t)
 	for name, tc := range map[string]struct {
 		spent  []int
 		outage time.Duration
@@ -181,6 +182,7 @@ func TestOutageOpensOnlyWhatIsLeft(t *testing.T) {
 }
 
 func TestReplicasThatKnowNothingSpendTheirShares(t *testing.T) {
+	skipIfShort(t)
 	for outage, want := range map[time.Duration]int{3 * time.Second: 1000 + 3*25, 40 * time.Second: 1000 + 3*250} {
 		synctest.Test(t, func(t *testing.T) {
 			s, host := new(store), stub.NewHost(stub.Status(200))

@@ -49,6 +49,7 @@ func TestEachDiscordChannelHasItsOwnQuota(t *testing.T) {
 }
 
 func TestQuotasOfAllHostsHaveOneBound(t *testing.T) {
+	skipIfShort(t)
 	heap := func() int {
 		var m runtime.MemStats
 		runtime.GC()

@@ -52,7 +52,7 @@ func assertWithinShare(t *testing.T, seen []stub.Seen, cfg limiter.Config) {
 
 // Retries, hedges and a host that stalls with the bulkhead full all make attempts wait at one limit after passing another.
 func TestEveryLimitHoldsOnTheWire(t *testing.T) {
-	for seed := range *seeds {
+	for seed := range draws(*seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
