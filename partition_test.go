@@ -76,6 +76,9 @@ func TestCallsWithNoKeyHaveTheHostsBreaker(t *testing.T) {
 }
 
 func TestFloodsLeaveAQuietTenantAsItWas(t *testing.T) {
+	if testing.Short() {
+		t.Skip("floods twelve clients")
+	}
 	const latency = 100 * time.Millisecond
 	for name, limit := range map[string]resilienthttp.Option{
 		"slots":           onHost(slots(20, 1000)),
@@ -142,7 +145,12 @@ func manyKeys(tb testing.TB, keys int) (heapMiB float64) {
 	return heapMiB
 }
 
-func TestManyLongKeysTakeBoundedMemory(t *testing.T) { assert.Less(t, manyKeys(t, 40_000), 24.0) }
+func TestManyLongKeysTakeBoundedMemory(t *testing.T) {
+	if testing.Short() {
+		t.Skip("calls as 40,000 tenants")
+	}
+	assert.Less(t, manyKeys(t, 40_000), 24.0)
+}
 
 func BenchmarkAMillionKeys(b *testing.B) {
 	for b.Loop() {
@@ -152,6 +160,9 @@ func BenchmarkAMillionKeys(b *testing.B) {
 
 // The host does 400 calls a second, also for callers that have left, and the flood is of 1,000.
 func TestALimitThatOverloadHasCutIsSharedFairly(t *testing.T) {
+	if testing.Short() {
+		t.Skip("makes 25,000 calls")
+	}
 	t.Run("adaptive", func(t *testing.T) { shareAnOverload(t, true, 4000) })
 	t.Run("by default", func(t *testing.T) { shareAnOverload(t, false, 12_000) })
 }
@@ -190,7 +201,7 @@ func shareAnOverload(t *testing.T, adaptive bool, settle int) {
 }
 
 func TestATenantsFirstCallsAreCoalesced(t *testing.T) {
-	for range 300 {
+	for range draws(300) {
 		synctest.Test(t, func(t *testing.T) {
 			host := stub.NewHost(stub.After(time.Second, stub.Reply(200, "page", "Cache-Control", "public")))
 			rt := resilienthttp.New(host, onHost(byTenant), onHost(func(p *policy) { p.Coalesce.Enabled = true }))
@@ -213,6 +224,9 @@ func TestTenantsThatWaitAtARouteCountAsQueued(t *testing.T) {
 }
 
 func TestTenantsOfAllHostsShareOneBound(t *testing.T) {
+	if testing.Short() {
+		t.Skip("calls as 20,000 tenants")
+	}
 	rt := resilienthttp.New(stub.Status(204), resilienthttp.WithDefault(byTenant))
 	for i := range 20_000 {
 		stub.Get(t.Context(), rt, "http://h"+strconv.Itoa(i%20)+".test/", "X-Tenant", strconv.Itoa(i))

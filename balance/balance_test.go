@@ -33,6 +33,13 @@ func withFleet(t *testing.T, name string, test func(*testing.T, *fleet)) {
 	withSome(t, name, "abc", "z", test)
 }
 
+// withFleetUnlessShort is withFleet for a test of thousands of calls.
+func withFleetUnlessShort(t *testing.T, name string, test func(*testing.T, *fleet)) {
+	if !testing.Short() {
+		withFleet(t, name, test)
+	}
+}
+
 func urls(letters string) (all []string) {
 	for _, letter := range letters {
 		all = append(all, "http://"+string(letter))
@@ -122,7 +129,7 @@ func TestFailover(t *testing.T) {
 			assert.Greater(t, f.a.Count(), before)
 		})
 	}
-	withFleet(t, "by default a hung call ends at its limit, and later calls go elsewhere", func(t *testing.T, f *fleet) {
+	withFleetUnlessShort(t, "by default a hung call ends at its limit, and later calls go elsewhere", func(t *testing.T, f *fleet) {
 		f.a.Play(stub.Hang())
 		before := f.a.Count()
 		failed := f.drive(40*time.Second, "GET")
@@ -137,7 +144,7 @@ func TestFailover(t *testing.T) {
 }
 
 func TestRest(t *testing.T) {
-	withFleet(t, "doubles from 250 ms to 10 s, and reads probe", func(t *testing.T, f *fleet) {
+	withFleetUnlessShort(t, "doubles from 250 ms to 10 s, and reads probe", func(t *testing.T, f *fleet) {
 		f.a.Play(down)
 		before := f.a.Count()
 		assert.LessOrEqual(t, f.drive(40*time.Second, "GET", "POST"), 1)
@@ -163,7 +170,7 @@ func TestRest(t *testing.T) {
 		assert.Equal(t, []string{"http://a"}, f.resting())
 		assert.Equal(t, []transport.Reason{transport.ReasonSlow}, f.events.Reasons(transport.KindEndpoint))
 	})
-	withFleet(t, "none rests if all are slow", func(t *testing.T, f *fleet) {
+	withFleetUnlessShort(t, "none rests if all are slow", func(t *testing.T, f *fleet) {
 		time.AfterFunc(time.Second, func() {
 			f.play(stub.After(190*ms, well))
 			f.a.Play(stub.After(90*ms, well)) // its slow answers come first
@@ -187,7 +194,7 @@ func TestRest(t *testing.T) {
 		assert.Zero(t, f.drive(time.Second, "GET"))
 		assert.Equal(t, before, f.z.Count())
 	})
-	withFleet(t, "never all rest, and all return soon after an outage", func(t *testing.T, f *fleet) {
+	withFleetUnlessShort(t, "never all rest, and all return soon after an outage", func(t *testing.T, f *fleet) {
 		f.play(down)
 		f.z.Play(down)
 		f.drive(30*time.Second, "GET")

@@ -285,6 +285,9 @@ func TestSmallUnclosedBodiesAreNoLoad(t *testing.T) {
 
 // Each replica has room for 8 streams, and 7 for each are wanted.
 func TestLateHeadersDoNotOverflowTheOtherReplicas(t *testing.T) {
+	if testing.Short() {
+		t.Skip("makes thousands of calls")
+	}
 	synctest.Test(t, func(t *testing.T) {
 		open := map[string]*atomic.Int32{"a.test": {}, "b.test": {}}
 		var requests atomic.Int32

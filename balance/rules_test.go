@@ -82,7 +82,7 @@ func TestHealthyEndpointDoesNotRest(t *testing.T) {
 			assert.Empty(t, f.events.Of(transport.KindEndpoint))
 		})
 	}
-	withFleet(t, "for failing as often as its peers", func(t *testing.T, f *fleet) {
+	withFleetUnlessShort(t, "for failing as often as its peers", func(t *testing.T, f *fleet) {
 		f.play(every(10, down))
 		f.drive(10*time.Second, "GET")
 		before := len(f.events.Of(transport.KindEndpoint))
@@ -128,7 +128,7 @@ func TestProbes(t *testing.T) {
 		f.drive(300*ms, "GET")
 		assert.Empty(t, f.resting())
 	})
-	withFleet(t, "rests start afresh after a good spell", func(t *testing.T, f *fleet) {
+	withFleetUnlessShort(t, "rests start afresh after a good spell", func(t *testing.T, f *fleet) {
 		f.a.Play(down)
 		f.drive(5*time.Second, "GET")
 		f.a.Play(well)
@@ -187,7 +187,7 @@ func TestProbes(t *testing.T) {
 }
 
 func TestQuickRefusalsDoNotMakePeersLookSlow(t *testing.T) {
-	withFleet(t, "one endpoint answers 404 to everything", func(t *testing.T, f *fleet) {
+	withFleetUnlessShort(t, "one endpoint answers 404 to everything", func(t *testing.T, f *fleet) {
 		f.play(stub.After(100*ms, stub.Status(200)))
 		f.drive(15*time.Second, "GET")
 		f.a.Play(stub.After(ms, stub.Status(404)))

@@ -103,7 +103,11 @@ func TestTheRoutesOfCodeAndFileBothHold(t *testing.T) {
 	paths := []string{"/", "/{$}", "/a", "/a/", "/a/b", "/a/{x}", "/a/{y}", "/a/:id", "/{x}/b", "/{x}/", "/{x}/{y}", "/a/b/", "/{x}/b/c"}
 	random := rand.New(rand.NewPCG(1, 2))
 	draw := func() string { return methods[random.IntN(len(methods))] + paths[random.IntN(len(paths))] }
-	for tried := 0; tried < 600; {
+	draws := 600
+	if testing.Short() {
+		draws = 60
+	}
+	for tried := 0; tried < draws; {
 		var inCode []resilienthttp.Option
 		var named []string
 		text := "hosts:\n  pay.test:\n    priority: critical\n    routes:\n"

@@ -39,6 +39,9 @@ func allocated(t *testing.T, n int, route, host string) float64 {
 }
 
 func TestInheritedRoutesCostInProportionToTheFile(t *testing.T) {
+	if testing.Short() {
+		t.Skip("loads files of 2,000 hosts")
+	}
 	const edit = "{priority: critical}"
 	for name, row := range map[string]struct{ route, host string }{
 		"hosts that are only named":             {edit, ""},

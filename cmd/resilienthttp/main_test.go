@@ -1,4 +1,4 @@
-package main_test
+package main
 
 import (
 	"encoding/json"
@@ -30,11 +30,18 @@ hosts:
 	"doubt.yaml":  "hosts:\n  default:\n",
 }
 
+// TestMain lets the test binary stand in for the command, so that the test need not build that.
+func TestMain(m *testing.M) {
+	if os.Getenv("BE_THE_COMMAND") != "" {
+		main()
+	}
+	m.Run()
+}
+
 func TestTheCommand(t *testing.T) {
 	dir := t.TempDir()
-	program := filepath.Join(dir, "resilienthttp.exe")
-	out, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, ".").CombinedOutput()
-	require.NoError(t, err, "%s", out)
+	program, err := os.Executable()
+	require.NoError(t, err)
 	for name, text := range files {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
@@ -44,6 +51,7 @@ func TestTheCommand(t *testing.T) {
 	run := func(args string) (code int, stdout, stderr string) {
 		var out, errs strings.Builder
 		cmd := exec.CommandContext(t.Context(), program, strings.Fields(args)...)
+		cmd.Env = append(os.Environ(), "BE_THE_COMMAND=1", "GORACE=atexit_sleep_ms=0")
 		cmd.Dir, cmd.Stdout, cmd.Stderr = dir, &out, &errs
 		_ = cmd.Run() // the exit code says how it went
 		return cmd.ProcessState.ExitCode(), out.String(), errs.String()
