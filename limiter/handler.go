@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"net/netip"
@@ -107,8 +108,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if v.unavailable {
 		status = http.StatusServiceUnavailable
 	}
-	w.Header().Set("Retry-After", roundUp(v.wait, time.Second))
-	w.Header().Set("Retry-After-Ms", roundUp(v.wait, time.Millisecond))
+	w.Header().Set("Retry-After", fmt.Sprint(roundUp(v.wait, time.Second)))
+	w.Header().Set("Retry-After-Ms", fmt.Sprint(roundUp(v.wait, time.Millisecond)))
 	http.Error(w, http.StatusText(status), status)
 }
 
@@ -173,18 +174,19 @@ func announce(h http.Header, limits limitSet, usage []Tally) {
 		if limit.Per == 0 {
 			name, span, exact = "rate", limits.refill(float64(limit.Count)), "full-ms="+millis(limits.refill(float64(used)))
 		}
-		policy := fmt.Sprintf("%q;q=%d;w=%s", name, limit.Count, roundUp(span, time.Second))
+		policy := fmt.Sprintf("%q;q=%d;w=%d", name, limit.Count, roundUp(span, time.Second))
 		if span%time.Second != 0 {
 			policy += ";w-ms=" + millis(span)
 		}
 		h.Add("RateLimit-Policy", policy)
-		h.Add("RateLimit", fmt.Sprintf("%q;r=%d;t=%s;%s", name, limit.Count-used, roundUp(reset, time.Second), exact))
+		h.Add("RateLimit", fmt.Sprintf("%q;r=%d;t=%d;%s", name, limit.Count-used, roundUp(reset, time.Second), exact))
 	}
 }
 
-func roundUp(d, unit time.Duration) string { return strconv.FormatInt(int64((d+unit-1)/unit), 10) }
+// roundUp returns d as a whole number of units. Adding a unit before dividing could overflow.
+func roundUp(d, unit time.Duration) int64 { return int64(math.Ceil(float64(d) / float64(unit))) }
 
 // millis rounds up to the three decimals that a structured field may have.
 func millis(d time.Duration) string {
-	return strconv.FormatFloat(float64((d+time.Microsecond-1).Microseconds())/1000, 'f', -1, 64)
+	return strconv.FormatFloat(float64(roundUp(d, time.Microsecond))/1000, 'f', -1, 64)
 }

@@ -2,6 +2,7 @@ package limiter_test
 
 import (
 	"context"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -284,4 +285,13 @@ func TestHiccupReportsAnEarlierOutageAsFarAsItStillCounts(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestHandlerStatesAWindowOfAnyLength(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := guarded(limiter.HandlerConfig{Windows: per(1, math.MaxInt64)})
+		header := visit(h, "a").Header()
+		assert.Contains(t, header.Get("RateLimit-Policy"), ";w=9223372037;w-ms=9223372036854.")
+		assert.Contains(t, header.Get("RateLimit"), ";t=9223372037;")
+	})
 }
