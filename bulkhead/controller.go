@@ -6,6 +6,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/evidence"
 	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 const (
@@ -38,24 +39,20 @@ const (
 
 func (s *sample) sent() mono.Time { return s.ended.Add(-s.took) }
 
-// A rule watches for one kind of loss that too many calls in flight can cause.
-// Once it has seen that loss it sets the limit, until it finds that a limit does not help.
-type rule interface {
-	// steer returns the new limit, or 0 to give the limit up. Saturated says that demand has reached the limit.
-	steer(s sample, limit int, saturated bool) int
-}
-
 // controller sets the limit on calls that await their headers. Many calls in flight
 // are no sign of trouble, since a slow host needs them. So the limit is the most allowed,
 // unless a rule has proved that the host cannot take more. The limit is then called proven.
+//
+// Each of the two rules watches for one kind of loss that too many calls in flight can cause.
+// Once it has seen that loss it steers the limit, until it finds that a limit does not help.
 type controller struct {
 	limit, most int
 	adaptive    bool
 
 	queueing queueing
 	shedding shedding
-	provenBy rule      // nil unless the limit is proven
-	needed   mono.Time // when a proven limit last held calls back
+	provenBy transport.RuleName // empty unless the limit is proven
+	needed   mono.Time          // when a proven limit last held calls back
 
 	latency  evidence.Mean
 	answers  int // since the last review
@@ -64,12 +61,12 @@ type controller struct {
 
 func (c *controller) configure(cfg Config) {
 	if most := cfg.hardLimit(); cfg.Adaptive != c.adaptive || most != c.most {
-		c.most, c.adaptive, c.provenBy = most, cfg.Adaptive, nil
+		c.most, c.adaptive, c.provenBy = most, cfg.Adaptive, ""
 		c.limit, c.queueing = most, queueing{adaptive: cfg.Adaptive}
 	}
 }
 
-func (c *controller) proven() bool { return c.provenBy != nil }
+func (c *controller) proven() bool { return c.provenBy != "" }
 
 // observe takes in one attempt. Demand is the number of calls that await their headers or a slot.
 func (c *controller) observe(s sample, demand int) {
@@ -86,22 +83,26 @@ func (c *controller) observe(s sample, demand int) {
 	if saturated {
 		c.needed = s.ended
 	}
-	if limit := c.provenBy.steer(s, c.limit, saturated); limit > 0 && limit < c.most && s.ended.Sub(c.needed) < proofLasts {
-		c.limit = limit
+	if c.provenBy == transport.RuleQueueing {
+		c.limit = c.queueing.steer(s, saturated)
 	} else {
+		c.limit = c.shedding.steer(s, c.limit, saturated)
+	}
+	if c.limit == 0 || c.limit >= c.most {
 		c.lift()
 	}
+	c.expire(s.ended)
 }
 
 // lift gives up any proof, and with it the lower limit.
-func (c *controller) lift() { c.provenBy, c.limit = nil, c.most }
+func (c *controller) lift() { c.provenBy, c.limit = "", c.most }
 
 // seekProof asks each rule whether s completes its proof.
 func (c *controller) seekProof(s sample) {
 	if limit := c.queueing.prove(s); limit > 0 {
-		c.provenBy, c.limit, c.needed = &c.queueing, limit, s.ended
+		c.provenBy, c.limit, c.needed = transport.RuleQueueing, limit, s.ended
 	} else if limit := c.shedding.prove(s); limit > 0 {
-		c.provenBy, c.limit, c.needed = &c.shedding, limit, s.ended
+		c.provenBy, c.limit, c.needed = transport.RuleShedding, limit, s.ended
 	}
 }
 
@@ -115,7 +116,7 @@ func (c *controller) expire(now mono.Time) {
 // maxWait returns how long a call may wait for a slot. Under an adaptive limit that has
 // lowered the latency, that is the time of one answer, so that admitted calls stay quick.
 func (c *controller) maxWait() time.Duration {
-	if c.adaptive && c.provenBy == &c.queueing && c.queueing.current.helped {
+	if c.adaptive && c.provenBy == transport.RuleQueueing && c.queueing.current.helped {
 		return c.latency.Value
 	}
 	return math.MaxInt64
@@ -141,7 +142,7 @@ func (c *controller) reviewStall() bool {
 	}
 	stalled := 2*c.answers < c.limit
 	c.startReview()
-	if stalled && c.provenBy == &c.shedding {
+	if stalled && c.provenBy == transport.RuleShedding {
 		c.lift() // a mistake here costs only a few 503s
 	}
 	return stalled

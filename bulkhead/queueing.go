@@ -97,7 +97,8 @@ func (q *queueing) prove(s sample) (limit int) {
 	return q.current.limit()
 }
 
-func (q *queueing) steer(s sample, _ int, saturated bool) int {
+// steer returns the new limit, or 0 to give the limit up. Saturated says that demand has reached the limit.
+func (q *queueing) steer(s sample, saturated bool) int {
 	goal := timeShare * float64(s.allowed)
 	if q.adaptive {
 		goal = 0

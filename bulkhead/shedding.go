@@ -56,6 +56,7 @@ func (h *shedding) prove(s sample) (limit int) {
 
 // steer keeps the limit just under where 503s begin, and now and then tries a higher limit.
 // A trial that passes doubles the next step, and a trial that fails doubles the wait for the next.
+// It returns the new limit, or 0 to give the limit up. Saturated says that demand has reached the limit.
 func (h *shedding) steer(s sample, limit int, saturated bool) int {
 	switch {
 	case s.kind == shed && s.concurrency > h.safe: // a trial has failed

@@ -154,3 +154,72 @@ func (l *allowance) measure(s quota.Statement) {
 		l.window = max(l.window, s.Reset, time.Second)
 	}
 }
+
+// priceMemory is about how many responses a price is an average of.
+const priceMemory = 50
+
+// price learns what a request costs under a limit that counts other units, such as
+// bytes or a model's tokens, from how fast the limit falls. If each response shows
+// 200 units fewer, 9,000 remaining units are 45 requests.
+type price struct {
+	spent, requests float64   // units and requests, in sums where older responses weigh less
+	refill          float64   // units that come back each second
+	remaining       float64   // the server's latest figure, in units
+	sent            time.Time // when the request that brought that figure was sent
+}
+
+// inRequests learns from s, which answers the request sent at that time, and
+// returns s with its units converted to requests.
+func (p *price) inRequests(s quota.Statement, sent time.Time, newest bool) quota.Statement {
+	if s.Reset >= time.Second { // a shorter Reset is too coarse to divide by
+		p.refill = (s.Limit - s.Remaining) / s.Reset.Seconds()
+	}
+	expected := p.remaining // what would remain if this request had cost nothing
+	if !p.sent.IsZero() {
+		if s.Steady {
+			expected = min(expected+p.refill*sent.Sub(p.sent).Seconds(), s.Limit)
+		}
+		const kept = 1 - 1.0/priceMemory
+		p.spent, p.requests = p.spent*kept+max(expected-s.Remaining, 0), p.requests*kept+1
+	}
+	if newest || s.Remaining < expected {
+		p.remaining, p.sent = s.Remaining, sent
+	}
+	// What other clients spend of the quota looks like this client's cost. So a
+	// request is never priced above a tenth of the limit: 1,000 units of 10,000.
+	each := max(min(p.spent/max(p.requests, 1), max(s.Limit, s.Remaining)/10), 1)
+	s.Remaining, s.Limit = s.Remaining/each, s.Limit/each
+	return s
+}
+
+// mirror is the client's own copy of a limit of limiter.Handler, charged as requests are sent.
+// The server's figures come one answer late, so a client that went by those alone would
+// lose that time in each window. The copy is trusted while it accounts for all that the
+// server has counted, which means that no other client spends the quota.
+type mirror struct {
+	meters  meters
+	limit   Window // as the server states it; for a token bucket, Per is the time that it takes to fill
+	trusted bool
+}
+
+// update compares the copy with s, which is r's statement about the limit.
+func (m *mirror) update(now time.Time, s quota.Statement, r *report, f moments) {
+	limit := Window{Count: int(min(s.Limit, math.MaxInt32)), Per: s.Window}
+	if !s.Exact || limit.Count < 1 || limit.Per <= 0 {
+		*m = mirror{}
+		return
+	}
+	if limit != m.limit {
+		// A window frees a place up to a sixtieth late, and the request may have been slow to arrive.
+		limits := limitSet{Windows: []Window{{Count: limit.Count, Per: limit.Per + limit.Per/60 + min(limit.Per/100, 50*time.Millisecond)}}}
+		if s.Steady { // a little slower than the server, so that a delay of one request is soon made up
+			limits = limitSet{Rate: 0.99 * s.Limit / limit.Per.Seconds(), Burst: limit.Count}
+		}
+		*m = mirror{limit: limit, meters: newMeters(limits)}
+		for range 1 + len(f) { // r's request, and those in flight
+			m.meters.record(now)
+		}
+	}
+	cameBack := s.Limit * now.Sub(r.sent).Seconds() / limit.Per.Seconds() // since the server counted, on average
+	m.trusted = s.Limit-s.Remaining <= float64(m.meters.usage(now)[0].Used)+cameBack
+}

@@ -149,12 +149,10 @@ func peerOf(r *http.Request) string {
 	}
 	addr = addr.Unmap().WithZone("")
 	switch b := addr.As16(); {
-	case addr.Is4():
+	case addr.Is4(), localNAT64.Contains(addr): // there the operator chooses where the IPv4 address goes, so every bit counts
 		return addr.String()
 	case nat64.Contains(addr), siit.Contains(addr), compatible.Contains(addr):
 		return netip.AddrFrom4([4]byte(b[12:])).String()
-	case localNAT64.Contains(addr): // the operator chooses where the IPv4 address goes, so every bit counts
-		return addr.String()
 	case teredo.Contains(addr): // the IPv4 address comes last, with its bits inverted
 		return netip.AddrFrom4([4]byte{^b[12], ^b[13], ^b[14], ^b[15]}).String()
 	case sixToFour.Contains(addr): // the IPv4 address follows the prefix, and has the whole /48

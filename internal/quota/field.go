@@ -71,8 +71,8 @@ func nameOf(member string) string {
 
 // param returns the value of key among pairs that semicolons keep apart.
 func param(pairs, key string) string {
-	for pair := range strings.SplitSeq(pairs, ";") {
-		if k, value, _ := strings.Cut(pair, "="); strings.EqualFold(strings.TrimSpace(k), key) {
+	for name, value := range header.Pairs(pairs, ";") {
+		if strings.EqualFold(name, key) {
 			return strings.Trim(value, "\" \t")
 		}
 	}
