@@ -51,8 +51,10 @@ func TestRoutesAsOtherRoutersWriteThem(t *testing.T) {
 func TestARouteThatCannotMatchAsMeantIsLogged(t *testing.T) {
 	var log strings.Builder
 	rt := resilienthttp.New(ok, resilienthttp.WithLogger(slog.New(slog.NewTextHandler(&log, nil))),
-		onRoute("GET /users/:id", nil), onRoute("/users/me", nil), onRoute("/a/**/b", nil))
+		onRoute("GET /users/:id", nil), onRoute("/users/me", nil), onRoute("/a/**/b", nil),
+		resilienthttp.WithRoute("*.test", "GET /items/:id", nil), onRoute("/items/new", nil))
 	assert.Equal(t, "/users/me", match(rt, "GET /users/me").Route)
 	assert.Contains(t, log.String(), `route \"GET /users/:id\": it is ignored: \"/users/me\"`)
+	assert.Contains(t, log.String(), `route \"/items/new\": it may lose requests: \"GET /items/:id\"`)
 	assert.Contains(t, log.String(), `\"**\" matches only that very text`)
 }

@@ -87,6 +87,7 @@ func WithHost(pattern string, edit func(*Policy)) Option {
 //
 // The spellings of other routers work too: "/users/:id", "/users/*" (a last * is the rest of the path),
 // "ANY /x", and "GET|POST /x", which is two routes. Such a route is ignored if it conflicts with another, and the log says so.
+// A host that inherits it keeps it beside its own routes, and the log names any conflict with those.
 //
 // A route's policy is its host's, and then its own edits. A rate limit or bulkhead
 // that it sets holds beside the host's, and its other settings replace the host's.

@@ -52,10 +52,6 @@ func (o *options) keep(now *rules) bool {
 	}
 	given, fromFile := o.edits[:at], o.edits[at:]
 	lastVersion := fromFile[0].file.Replaces(now.files)
-	type target struct {
-		name   string
-		inCode bool
-	}
 	replaced := map[target]bool{}
 	for _, e := range given {
 		replaced[target{e.name(), e.inCode()}] = true

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/resilienthttp/resilienthttp/internal/hostname"
 	"github.com/resilienthttp/resilienthttp/internal/routetree"
 )
 
@@ -26,20 +27,12 @@ type routeSet struct {
 
 func (s routeSet) extend() routeSet { return routeSet{s.all.Extend(), s.edited.Extend()} }
 
-// admit adds r to the routes of one origin, the code or a file, if that has given r. If
-// r is to be ignored there, admit takes away that origin's edits, and leaves the other's.
-func (s routeSet) admit(r *rule, origin func(edit) bool) error {
-	if !slices.ContainsFunc(r.given, origin) {
-		return nil
+// originOf returns the code's routes or the files', whichever e belongs to.
+func (t routeTable) originOf(e edit) routeSet {
+	if e.inCode() {
+		return t.inCode
 	}
-	err := s.all.Add(r.route, r)
-	if errors.Is(err, routetree.ErrIgnored) {
-		r.given, r.edits = slices.DeleteFunc(r.given, origin), slices.DeleteFunc(r.edits, origin)
-	}
-	if slices.ContainsFunc(r.edits, origin) {
-		s.edited.Put(r.route, r)
-	}
-	return err
+	return t.inFile
 }
 
 // routeSource names a routeTable: the last rule whose routes went into it,
@@ -61,20 +54,7 @@ func (b *builder) extend(host *rule, source routeSource, wider []*rule) routeTab
 	}
 	table = routeTable{table.extend(), table.inCode.extend(), table.inFile.extend()}
 
-	var routes []*rule
-	for _, r := range table.rulesFor(given) {
-		for _, err := range []error{table.inCode.admit(r, edit.inCode), table.inFile.admit(r, edit.inFile)} {
-			if err = blame(source.rule.pattern, r.route.Text, err); errors.Is(err, routetree.ErrIgnored) {
-				b.warn(err)
-			} else {
-				b.errs = append(b.errs, err)
-			}
-		}
-		if len(r.given) > 0 {
-			b.warn(blame(source.rule.pattern, r.route.Text, r.route.Warning()))
-			routes = append(routes, r)
-		}
-	}
+	routes := b.admit(table, source.rule.pattern, given)
 	for _, r := range append(routes, table.overlaps(routes)...) {
 		r.pattern, r.index = source.rule.pattern, len(b.all)
 		r.pattern.Port = source.port
@@ -89,24 +69,50 @@ func (b *builder) extend(host *rule, source routeSource, wider []*rule) routeTab
 	return table
 }
 
-// rulesFor returns a rule for each route in given, with its edits, in the order in which to add them to t.
-func (t routeTable) rulesFor(given edits) (routes []*rule) {
-	byText := map[string]*rule{}
-	for _, e := range given {
-		r := byText[e.route.Text]
-		if r == nil {
-			r = &rule{route: e.route}
-			if same := t.edited.Covering(e.route); same != nil && same.route.Text == e.route.Text {
-				r.edits = slices.Clone(same.edits) // the inherited edits run first
-			}
-			byText[e.route.Text], routes = r, append(routes, r)
+// admit adds each of the given routes to those of its origin in t. It returns a rule, with
+// its edits, for each route that is not ignored. One origin's may be ignored and the other's not.
+func (b *builder) admit(t routeTable, host hostname.Pattern, given edits) (routes []*rule) {
+	byText, admitted := map[string]*rule{}, map[target]bool{}
+	for _, e := range given.foreignLast() {
+		text := e.route.Text
+		if admitted[target{text, e.inCode()}] { // as after "GET /x", for that half of "GET|POST /x"
+			continue
 		}
-		r.route.Foreign = r.route.Foreign && e.route.Foreign // "GET /x" is also half of "GET|POST /x"
-		r.given = append(r.given, e)
-		r.addEdit(e)
+		r := cmp.Or(byText[text], t.newRule(e.route))
+		err := blame(host, text, t.originOf(e).all.Add(e.route, r))
+		switch {
+		case errors.Is(err, routetree.ErrIgnored):
+			b.warn(err)
+			continue
+		case errors.Is(err, routetree.ErrAmbiguous):
+			b.warn(err)
+		default:
+			b.errs = append(b.errs, err)
+		}
+		admitted[target{text, e.inCode()}] = true
+		if byText[text] == nil {
+			b.warn(blame(host, text, e.route.Warning()))
+			byText[text], routes = r, append(routes, r)
+		}
 	}
-	slices.SortStableFunc(routes, func(a, b *rule) int { return routetree.Compare(a.route, b.route) })
+	for _, e := range given {
+		if r := byText[e.route.Text]; admitted[target{e.route.Text, e.inCode()}] {
+			r.given = append(r.given, e)
+			if r.addEdit(e); e.apply != nil {
+				t.originOf(e).edited.Put(e.route, r)
+			}
+		}
+	}
 	return routes
+}
+
+// newRule returns the rule for a route. If t has that route already, its edits run first.
+func (t routeTable) newRule(route routetree.Pattern) *rule {
+	r := &rule{route: route}
+	if same := t.edited.Covering(route); same != nil && same.route.Text == route.Text {
+		r.edits = slices.Clone(same.edits)
+	}
+	return r
 }
 
 // overlaps returns a rule, with the file's edits, for each overlap that one of routes makes.

@@ -47,21 +47,23 @@ func TestAFileStartsFromThePolicyThatTheCodeGives(t *testing.T) {
 		hosts string // T sets the timeout
 		total time.Duration
 	}{
-		"a host under a wildcard":           {host("*.internal"), "pay.eu.internal: T", time.Minute},
-		"a wildcard under a wildcard":       {host("*.internal"), "'*.eu.internal': T", time.Minute},
-		"a port of a host":                  {host("pay.eu.internal"), "'pay.eu.internal:8443': T", time.Minute},
-		"a host under a port":               {host("*.internal:8443"), "pay.eu.internal: T", time.Minute},
-		"a name under a wildcard, a port":   {both(host("*.internal:8443"), resilienthttp.WithHost("pay.eu.internal", nil)), "'*.eu.internal': T", time.Minute},
-		"only the nearest pattern":          {both(host("*.internal"), host("*.eu.internal")), "pay.eu.internal: T", time.Minute},
-		"past the file's wildcard":          {host("*.internal"), "'*.eu.internal': T, pay.eu.internal: {priority: critical}", 0},
-		"a wildcard beside a host":          {host("pay.eu.internal"), "'*.internal': T", 0},
-		"the routes of a wildcard":          {route("*.internal", "/a/"), "'*.eu.internal': {priority: critical}, pay.eu.internal: T", time.Minute},
-		"the routes of a port":              {route("*.internal:8443", "/a/"), "pay.eu.internal: T", time.Minute},
-		"the same route":                    {route("*.internal", "/a/"), "pay.eu.internal: {priority: critical, routes: {/a/: T}}", time.Minute},
-		"a route in another spelling":       {route("*.internal", "/a/:id"), "'*.internal': {routes: {'/a/{id}': T}}", time.Minute},
-		"a route under a route":             {route("pay.eu.internal", "/a/"), "pay.eu.internal: {routes: {/a/b: T, GET /a/b: T}}", time.Minute},
-		"a route under a wildcard's":        {route("*.internal", "/a/"), "pay.eu.internal: {routes: {/a/b: T}}", time.Minute},
-		"a wildcard's route under a host's": {route("pay.eu.internal", "/a/"), "'*.internal': {routes: {/a/b: T}}", time.Minute},
+		"a host under a wildcard":            {host("*.internal"), "pay.eu.internal: T", time.Minute},
+		"a wildcard under a wildcard":        {host("*.internal"), "'*.eu.internal': T", time.Minute},
+		"a port of a host":                   {host("pay.eu.internal"), "'pay.eu.internal:8443': T", time.Minute},
+		"a host under a port":                {host("*.internal:8443"), "pay.eu.internal: T", time.Minute},
+		"a name under a wildcard, a port":    {both(host("*.internal:8443"), resilienthttp.WithHost("pay.eu.internal", nil)), "'*.eu.internal': T", time.Minute},
+		"only the nearest pattern":           {both(host("*.internal"), host("*.eu.internal")), "pay.eu.internal: T", time.Minute},
+		"past the file's wildcard":           {host("*.internal"), "'*.eu.internal': T, pay.eu.internal: {priority: critical}", 0},
+		"a wildcard beside a host":           {host("pay.eu.internal"), "'*.internal': T", 0},
+		"the routes of a wildcard":           {route("*.internal", "/a/"), "'*.eu.internal': {priority: critical}, pay.eu.internal: T", time.Minute},
+		"the routes of a port":               {route("*.internal:8443", "/a/"), "pay.eu.internal: T", time.Minute},
+		"the same route":                     {route("*.internal", "/a/"), "pay.eu.internal: {priority: critical, routes: {/a/: T}}", time.Minute},
+		"a route in another spelling":        {route("*.internal", "/a/:id"), "'*.internal': {routes: {'/a/{id}': T}}", time.Minute},
+		"a route under a route":              {route("pay.eu.internal", "/a/"), "pay.eu.internal: {routes: {/a/b: T, GET /a/b: T}}", time.Minute},
+		"a route under a wildcard's":         {route("*.internal", "/a/"), "pay.eu.internal: {routes: {/a/b: T}}", time.Minute},
+		"another router's spelling, crossed": {both(route("*.internal", "GET /a/:id"), resilienthttp.WithRoute("pay.eu.internal", "/a/c", nil)), "pay.eu.internal: T", time.Minute},
+		"half of the file's route":           {route("*.internal", "GET /a/{id}"), "'*.internal': {routes: {'GET|POST /a/{id}': T, /a/b: T}}", time.Minute},
+		"a wildcard's route under a host's":  {route("pay.eu.internal", "/a/"), "'*.internal': {routes: {/a/b: T}}", time.Minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			hosts := strings.ReplaceAll(row.hosts, ": T", ": {timeout: {total: 1m}}")

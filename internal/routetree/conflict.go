@@ -4,28 +4,36 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 )
 
 // Two patterns conflict if some request matches both, and neither is more specific: "POST /" and "/export/".
 
-// ErrIgnored is the conflict of a foreign pattern. The tree goes without it, and that is no reason to refuse the others.
-var ErrIgnored = errors.New("it is ignored")
+// A conflict with a foreign pattern is no reason to refuse the others.
+var (
+	// ErrIgnored is the conflict of a foreign pattern that is being added. The tree goes without it.
+	ErrIgnored = errors.New("it is ignored")
+	// ErrAmbiguous is a conflict with a foreign pattern that the tree has already. It keeps both.
+	ErrAmbiguous = errors.New("it may lose requests")
+)
 
 // Add is [Tree.Put] for a pattern that must not conflict with any other.
-func (t *Tree[V]) Add(p Pattern, value *V) error {
+func (t *Tree[V]) Add(p Pattern, value *V) (err error) {
+	const conflict = "%w: %q matches some of the same requests, and neither is more specific"
 	for _, other := range t.conflicts(p) {
-		if p.Foreign {
-			return fmt.Errorf("%w: %q matches some of the same requests, and neither is more specific", ErrIgnored, other.Text)
-		}
-		if other.Foreign {
-			continue
-		}
-		if err := askServeMux(other.Text, p.Text); err != nil { // for its explanation
-			return err
+		switch {
+		case p.Foreign:
+			return fmt.Errorf(conflict, ErrIgnored, other.Text)
+		case !other.Foreign:
+			if err := askServeMux(other.Text, p.Text); err != nil { // for its explanation
+				return err
+			}
+		case err == nil && !slices.Equal(p.steps, other.steps): // or else p takes its place
+			err = fmt.Errorf(conflict, ErrAmbiguous, other.Text)
 		}
 	}
 	t.Put(p, value)
-	return nil
+	return err
 }
 
 // Overlaps returns, for each pattern that conflicts with p, a pattern with no Text for the requests that match both.
