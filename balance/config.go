@@ -83,13 +83,16 @@ func (c Config) checkWeights(listed map[string]bool) (errs []error) {
 	for _, text := range slices.Sorted(maps.Keys(c.Weights)) {
 		l, err := parse(text)
 		field, weight := fmt.Sprintf("Balance.Weights[%q]", withoutPassword(text)), c.Weights[text]
-		if err != nil || !listed[l.id] {
+		switch {
+		case err != nil:
+			errs = append(errs, fmt.Errorf("%s is not among Endpoints or Backup, and %w", field, err))
+		case !listed[l.id]:
 			errs = append(errs, fmt.Errorf("%s is not among Endpoints or Backup", field))
-			continue
+		default:
+			errs = append(errs,
+				config.Check(weight >= 0 && weight <= maxWeight, field, weight, "from 0 to 1000000"),
+				config.Check(weight == weights[l.id], field, weight, "the same for each spelling of that endpoint"))
 		}
-		errs = append(errs,
-			config.Check(weight >= 0 && weight <= maxWeight, field, weight, "from 0 to 1000000"),
-			config.Check(weight == weights[l.id], field, weight, "the same for each spelling of that endpoint"))
 	}
 	maps.DeleteFunc(weights, func(id string, weight int) bool { return weight != 0 || !listed[id] })
 	if allDrained := len(c.Endpoints) > 0 && len(weights) == len(listed); allDrained {

@@ -108,6 +108,7 @@ func TestShowRefusesOnlyTheFilesThatCheckDoes(t *testing.T) {
 	var shown strings.Builder
 	require.NoError(t, policyfile.Show(&shown, write(t, "hosts: {a.test: {balance: {weights: {'http://a': 0}}}}"), req))
 	assert.Contains(t, shown.String(), "a.test balance.weights")
+	assert.Contains(t, shown.String(), "weights:\n      http://a: 0\n", "although their endpoints are left to the code")
 
 	path := write(t, "hosts:\n  '*.test': {routes: {'/{a}/b': }}\n  a.test: {routes: {'/a/{b}': }}")
 	assert.ErrorContains(t, policyfile.Show(&shown, path, req), path+": line 3: ")

@@ -47,7 +47,7 @@ func (e entry) note(message string, warning bool) Mistake {
 }
 
 // record notes that the file has e's key, with that value.
-func (e entry) record(value string) { e.file.Values[e.at], e.file.lines[e.at] = value, e.line }
+func (e entry) record(value string) { e.file.Values[e.at], e.file.entries[e.at] = value, e }
 
 // isExtension reports whether e's key is the writer's own, as for a place to keep anchors.
 func (e entry) isExtension() bool { return strings.HasPrefix(strings.ToLower(e.key), "x-") }

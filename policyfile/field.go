@@ -52,8 +52,7 @@ func readField(e entry, parent []int, extra ...string) (edits []edit) {
 		return nil
 	}
 	e.record(fmt.Sprint(value))
-	err := resilienthttp.Validate(resilienthttp.WithDefault(edits[0]))
-	if err != nil && len(policy.Balance.Weights) == 0 { // those are left to checkWeights
+	if err := resilienthttp.Validate(resilienthttp.WithDefault(edits[0])); err != nil && e.at.Field != weightsField {
 		e.failWith(err)
 		return nil
 	}
@@ -126,7 +125,10 @@ func (e entry) decode(v reflect.Value) {
 	case e.value.Kind != yaml.ScalarNode:
 		e.fail("must be a single value")
 	default:
-		if s := scalarOf(v.Type()); !s.set(v, strings.TrimSpace(e.value.Value)) {
+		s := scalarOf(v.Type())
+		if value, ok := s.parse(strings.TrimSpace(e.value.Value)); ok {
+			v.Set(reflect.ValueOf(value).Convert(v.Type()))
+		} else {
 			e.fail("is %.100q, must be %s", e.value.Value, s.allowed)
 		}
 	}

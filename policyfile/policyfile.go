@@ -57,7 +57,7 @@ func Parse(data []byte) (resilienthttp.Option, error) { return parse(data, "").o
 type file struct {
 	setting.File
 	policies []policy
-	lines    map[setting.Key]int // of each key in Values
+	entries  map[setting.Key]entry // of each key in Values
 	mistakes []Mistake
 }
 
@@ -70,7 +70,7 @@ type policy struct {
 
 func parse(data []byte, path string) *file {
 	sum := sha256.Sum256(data)
-	f := &file{lines: map[setting.Key]int{}}
+	f := &file{entries: map[setting.Key]entry{}}
 	f.File = setting.File{Path: path, Hash: hex.EncodeToString(sum[:6]), Values: map[setting.Key]string{}}
 	if root, mistake := document(data); mistake != nil {
 		mistake.Path = path

@@ -147,6 +147,7 @@ func TestAFaultIsReportedWithItsLineAndKeyAndWhatIsAllowed(t *testing.T) {
 		under + "wrap_attempt: sign":                                                  `line 3: "wrap_attempt": can be set only in Go code`,
 		under + "balance:\n      endpoints: http://a\n      weights: {'http://b': 2}": `line 5: "weights": Balance.Weights["http://b"] is not among`,
 		under + "balance: {weights: {'http://b': -2}}":                                `must be from 0 to 1000000`,
+		under + "balance: {weights: {'b:80': 2}}":                                     `"weights": Balance.Weights["b:80"] is not among Endpoints or Backup, and must begin with "http://"`,
 		under + "routes: {export: }":                                                  `line 3: "export": it must be a path`,
 		under + "routes:\n      /{a}/b:\n      /a/{b}:":                               `line 5: "/a/{b}": pattern "/a/{b}" conflicts with`,
 		"hosts:\n  api.test/v1:":                                                      `line 2: "api.test/v1": it has a path`,

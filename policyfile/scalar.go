@@ -13,8 +13,9 @@ import (
 // scalar is how a single value of some type is written, for the parser and the schema.
 type scalar struct {
 	allowed string // in words
-	// set parses text itself, ignoring YAML's types, so that quotes make no difference and 010 is ten.
-	set func(v reflect.Value, text string) (ok bool)
+	// parse reads text itself, ignoring YAML's types, so that quotes make no difference and 010 is ten.
+	// Its value can be converted to the type.
+	parse func(text string) (value any, ok bool)
 	// These are for the schema: the values that JSON has a type for, and a pattern for those that are text.
 	typed   schema
 	pattern string
@@ -28,49 +29,42 @@ func scalarOf(t reflect.Type) scalar {
 	switch v := reflect.Zero(t); {
 	case t == reflect.TypeFor[time.Duration]():
 		return scalar{
-			"a duration with a unit (ms, s, m or h), such as 500ms or 1m30s", setDuration,
+			"a duration with a unit (ms, s, m or h), such as 500ms or 1m30s", parseDuration,
 			schema{"const": 0}, `0|(` + numeral + ` *([nuµmNUM]?[sS]|[mhMH]) *)+`,
 		}
 	case v.CanInt() && t.Implements(reflect.TypeFor[fmt.Stringer]()):
 		return enumeration(t)
 	case v.CanInt():
-		return scalar{"a whole number", setInt, schema{"type": "integer", "minimum": 0}, `\d+`}
+		return scalar{"a whole number", parseInt, schema{"type": "integer", "minimum": 0}, `\d+`}
 	case v.CanFloat():
-		return scalar{"a number, such as 0.5", setFloat, schema{"type": "number", "minimum": 0}, numeral}
+		return scalar{"a number, such as 0.5", parseFloat, schema{"type": "number", "minimum": 0}, numeral}
 	case t.Kind() == reflect.Bool:
-		return scalar{"true or false", setBool, schema{"type": "boolean"}, anySpelling(slices.Sorted(maps.Keys(switches))...)}
+		return scalar{"true or false", parseBool, schema{"type": "boolean"}, anySpelling(slices.Sorted(maps.Keys(switches))...)}
 	}
-	return scalar{"text", setString, schema{"type": "string"}, `.*`}
+	return scalar{"text", parseString, schema{"type": "string"}, `.*`}
 }
 
-func setDuration(v reflect.Value, text string) bool {
+func parseDuration(text string) (any, bool) {
 	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
-	v.SetInt(int64(d))
-	return err == nil && d >= 0
+	return d, err == nil && d >= 0
 }
 
-func setInt(v reflect.Value, text string) bool {
+func parseInt(text string) (any, bool) {
 	number, err := strconv.ParseFloat(text, 64)
-	v.SetInt(int64(number))
-	return err == nil && float64(v.Int()) == number
+	return int(number), err == nil && float64(int(number)) == number
 }
 
-func setFloat(v reflect.Value, text string) bool {
+func parseFloat(text string) (any, bool) {
 	number, err := strconv.ParseFloat(text, 64)
-	v.SetFloat(number)
-	return err == nil
+	return number, err == nil
 }
 
-func setBool(v reflect.Value, text string) bool {
+func parseBool(text string) (any, bool) {
 	on, ok := switches[strings.ToLower(text)]
-	v.SetBool(on)
-	return ok
+	return on, ok
 }
 
-func setString(v reflect.Value, text string) bool {
-	v.SetString(text)
-	return true
-}
+func parseString(text string) (any, bool) { return text, true }
 
 // enumeration finds the names of t by trying the String of each small number. A number
 // that is not a member has a bracket in its String, as in "degrade.Priority(7)".
@@ -82,10 +76,9 @@ func enumeration(t reflect.Type) scalar {
 			names, values[fold(name)] = append(names, strings.NewReplacer(" ", "_", "-", "_").Replace(name)), i
 		}
 	}
-	set := func(v reflect.Value, text string) bool {
+	parse := func(text string) (any, bool) {
 		value, ok := values[fold(text)]
-		v.SetInt(value)
-		return ok
+		return value, ok
 	}
-	return scalar{"one of " + strings.Join(names, ", "), set, schema{"enum": names}, anySpelling(names...)}
+	return scalar{"one of " + strings.Join(names, ", "), parse, schema{"enum": names}, anySpelling(names...)}
 }

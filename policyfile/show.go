@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"reflect"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -19,12 +20,10 @@ import (
 // req matches, the lines of the file that take effect, and every value. It sends nothing.
 // It fails if [Check] finds a mistake that is more than a warning.
 func Show(w io.Writer, path string, req *http.Request) error {
-	data, err := read(path)
+	f, err := readAlone(path)
 	if err != nil {
 		return err
 	}
-	f := parse(data, path)
-	f.checkAlone()
 	if err := f.err(); err != nil {
 		return err
 	}
@@ -33,8 +32,16 @@ func Show(w io.Writer, path string, req *http.Request) error {
 		Host, Route string
 		Lines       []string
 		Policy      any
-	}{Host: cmp.Or(match.Host, "none"), Route: cmp.Or(match.Route, "none"), Lines: f.inEffect(match.From)}
-	if data, err = json.Marshal(match.Policy); err == nil {
+	}{Host: cmp.Or(match.Host, "none"), Route: cmp.Or(match.Route, "none")}
+	for _, key := range f.inEffect(match.From) {
+		e, value := f.entries[key], f.Values[key]
+		shown.Lines = append(shown.Lines, fmt.Sprintf("%s:%d %v = %s", path, e.line, key, value))
+		if key.Field == weightsField && value != setting.Automatic { // checkWeights deletes those that have no endpoints
+			e.decode(reflect.ValueOf(&match.Policy.Balance.Weights).Elem())
+		}
+	}
+	data, err := json.Marshal(match.Policy)
+	if err == nil {
 		err = yaml.Unmarshal(data, &shown.Policy)
 	}
 	encoder := yaml.NewEncoder(w)
@@ -42,13 +49,12 @@ func Show(w io.Writer, path string, req *http.Request) error {
 	return cmp.Or(err, encoder.Encode(shown), encoder.Close())
 }
 
-// inEffect describes the keys of the given policies, less those that a later policy overrides.
+// inEffect returns the keys of the given policies, less those that a later policy overrides.
 // A classify key adds to the earlier ones, unless it is automatic.
-func (f *file) inEffect(policies []string) (lines []string) {
-	all := slices.SortedFunc(maps.Keys(f.lines), func(a, b setting.Key) int {
-		return cmp.Or(f.lines[a]-f.lines[b], cmp.Compare(a.Field, b.Field))
+func (f *file) inEffect(policies []string) (keys []setting.Key) {
+	all := slices.SortedFunc(maps.Keys(f.entries), func(a, b setting.Key) int {
+		return cmp.Or(f.entries[a].line-f.entries[b].line, cmp.Compare(a.Field, b.Field))
 	})
-	var keys []setting.Key
 	for _, policy := range policies {
 		for _, key := range all {
 			if key.Policy != policy || key.Field == "" {
@@ -60,8 +66,5 @@ func (f *file) inEffect(policies []string) (lines []string) {
 			keys = append(keys, key)
 		}
 	}
-	for _, key := range keys {
-		lines = append(lines, fmt.Sprintf("%s:%d %v = %s", f.Path, f.lines[key], key, f.Values[key]))
-	}
-	return lines
+	return keys
 }
