@@ -33,15 +33,12 @@ func (t *Transport) adopt(s *service, host *rule) (changes []transport.Event) {
 	r.chain = t.compile(s, r)
 	changes = s.retarget(r)
 
-	before := s.routes
-	if s.mode != breaker.ForcedOpen { // or calls that wait at a removed route's breaker would not hear of its release
-		s.routes = nil
-	}
 	kept := map[*scope]*rule{}
-	for key, state := range before {
+	for key, state := range s.routes {
 		if rule := host.routes.all.Covering(state.pattern); rule != nil && rule.route.Key() == key {
-			s.keep(key, state)
 			kept[state] = rule
+		} else if s.mode != breaker.ForcedOpen { // or calls that wait at its breaker would not hear of its release
+			delete(s.routes, key)
 		}
 	}
 	// Calls may be waiting at their limits, so these are configured now. All are kept first, since one may use another's state.

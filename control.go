@@ -26,7 +26,7 @@ type controls struct {
 // names exactly. Routes and tenants count as they do for [Transport.Down].
 func (t *Transport) Level() degrade.Level {
 	level := degrade.Level(t.controls.level.Load())
-	for e := range t.mattering() {
+	for e := range t.mattering {
 		switch s := e.Value; {
 		case !s.down():
 		case s.policy().Priority == degrade.Critical:

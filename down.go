@@ -15,7 +15,7 @@ import (
 // A route's own breaker counts as its host's, unless the route has a lower Priority or is only observed.
 func (t *Transport) Down() iter.Seq[HostState] {
 	return func(yield func(HostState) bool) {
-		for e := range t.mattering() {
+		for e := range t.mattering {
 			if e.Value.refusing() && !yield(stateOf(e)) {
 				return
 			}
@@ -83,18 +83,16 @@ func (s *service) worstBreaker(own transport.BreakerState) transport.BreakerStat
 }
 
 // mattering yields the hosts that are named or critical, but for those that are only observed.
-func (t *Transport) mattering() iter.Seq[*host] {
+func (t *Transport) mattering(yield func(*host) bool) {
 	candidates := t.hosts.AllPinned
 	if t.rules.Load().unnamedCritical {
 		candidates = t.hosts.All
 	}
-	return func(yield func(*host) bool) {
-		for _, e := range candidates() {
-			p := e.Value.policy()
-			matters := !p.ObserveOnly && (p.Priority == degrade.Critical || e.Value.named())
-			if matters && !yield(e) {
-				return
-			}
+	for _, e := range candidates() {
+		p := e.Value.policy()
+		matters := !p.ObserveOnly && (p.Priority == degrade.Critical || e.Value.named())
+		if matters && !yield(e) {
+			return
 		}
 	}
 }

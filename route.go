@@ -68,13 +68,6 @@ func sameInAnyOrder(a, b []string) bool {
 	return slices.Equal(a, b) || slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
 }
 
-func (s *service) keep(key string, state *scope) {
-	if s.routes == nil {
-		s.routes = map[string]*scope{}
-	}
-	s.routes[key] = state
-}
-
 // match returns the route of req under the present plan.
 func (t *Transport) match(s *service, req *http.Request) *route {
 	current := s.plan.Load()
@@ -118,8 +111,11 @@ func (t *Transport) routeOf(s *service, current *plan, rule *rule) *route {
 func (t *Transport) configureRoute(s *service, current *plan, rule *rule) *route {
 	owner := rule.stateOwner()
 	key := owner.route.Key()
+	if s.routes == nil {
+		s.routes = map[string]*scope{}
+	}
 	if s.routes[key] == nil {
-		s.keep(key, t.newScope())
+		s.routes[key] = t.newScope()
 		s.routes[key].pattern, s.routes[key].target = owner.route, &rule.policy.Balance
 	}
 	p, h, own := &rule.policy, &current.policy, s.routes[key]

@@ -63,9 +63,9 @@ type builder struct {
 // finds errors, or each host and route that inherits one would repeat it.
 func newRules(o *options) (rules, error) {
 	b := &builder{tables: map[routeSource]routeTable{}, errs: o.errs}
-	b.others = new(rule)
+	b.byPattern = map[hostname.Pattern]*rule{}
+	b.others = b.ensure(hostname.Pattern{})
 	b.others.from = b.others
-	b.all, b.byPattern = []*rule{b.others}, map[hostname.Pattern]*rule{}
 	for _, e := range o.edits {
 		b.add(e)
 	}
@@ -95,11 +95,7 @@ func (rs *rules) add(e edit) {
 	if e.inFile() && !slices.Contains(rs.files, e.file) {
 		rs.files, rs.warnings = append(rs.files, e.file), append(rs.warnings, e.file.Warnings...)
 	}
-	r := rs.others
-	if e.host.Name != "" {
-		r = rs.ensure(e.host)
-	}
-	if e.route.Text != "" {
+	if r := rs.ensure(e.host); e.route.Text != "" {
 		r.given = append(r.given, e)
 	} else {
 		r.addEdit(e)

@@ -30,42 +30,46 @@ func (f *file) readHost(host entry) {
 		m := host.warn("is indented under hosts, so it is the policy of a host of that name; for every host, write default: at the start of the line")
 		f.Warnings = append(f.Warnings, m.asError())
 	}
-	var routes []entry
-	hostEdit := readPolicy(host, func(e entry) { routes = append(routes, e) })
+	var routes []route
+	hostEdit := readPolicy(host, func(e entry) {
+		patterns, _ := routetree.Parse(e.key) // the key has been checked
+		routes = append(routes, route{e, patterns})
+	})
 	f.add(host, func(e edit) resilienthttp.Option { return resilienthttp.WithHost(host.key, e) }, hostEdit)
-	f.readRoutes(host, routes)
-}
 
-func (f *file) readRoutes(host entry, routes []entry) {
 	// The edits of "GET|POST /x" run before those of "GET /x", which is more specific.
-	slices.SortStableFunc(routes, func(a, b entry) int { return len(patternsOf(b)) - len(patternsOf(a)) })
-	var all []routetree.Pattern
-	byText := map[string]entry{}
-	for _, route := range routes {
+	slices.SortStableFunc(routes, func(a, b route) int { return len(b.patterns) - len(a.patterns) })
+	for _, r := range routes {
 		var routeEdit edit
-		for _, p := range patternsOf(route) { // each has the same edit, and keys of its own
-			route.at.Policy = host.at.Policy + " " + p.Text
-			route.record("")
-			routeEdit = readPolicy(route, nil)
-			all, byText[p.Text] = append(all, p), route
+		for _, p := range r.patterns { // each has the same edit, and keys of its own
+			r.at.Policy = host.at.Policy + " " + p.Text
+			r.record("")
+			routeEdit = readPolicy(r.entry, nil)
 		}
-		f.add(route, func(e edit) resilienthttp.Option { return resilienthttp.WithRoute(host.key, route.key, e) }, routeEdit)
+		f.add(r.entry, func(e edit) resilienthttp.Option { return resilienthttp.WithRoute(host.key, r.key, e) }, routeEdit)
 	}
-	slices.SortStableFunc(all, routetree.Compare)
-	var tree routetree.Tree[struct{}]
-	for _, p := range all {
-		switch route, err := byText[p.Text], tree.Add(p, nil); {
-		case err != nil && !errors.Is(err, routetree.ErrIgnored):
-			route.fail("%v", err)
-		case err != nil || p.Warning() != nil:
-			route.warn(cmp.Or(err, p.Warning()).Error())
-		}
-	}
+	checkRoutes(routes)
 }
 
-func patternsOf(route entry) []routetree.Pattern {
-	patterns, _ := routetree.Parse(route.key) // asRoute has checked it
-	return patterns
+// route is the entry of a route, with a pattern for each method that its key lists.
+type route struct {
+	entry
+	patterns []routetree.Pattern
+}
+
+// checkRoutes notes the routes of one host that conflict, or that cannot match as they are meant to.
+func checkRoutes(routes []route) {
+	slices.SortStableFunc(routes, func(a, b route) int { return routetree.Compare(a.patterns[0], b.patterns[0]) })
+	var tree routetree.Tree[struct{}]
+	for _, r := range routes {
+		for _, p := range r.patterns {
+			if err := tree.Add(p, nil); err != nil && !errors.Is(err, routetree.ErrIgnored) {
+				r.fail("%v", err)
+			} else if warning := cmp.Or(err, p.Warning()); warning != nil {
+				r.warn(warning.Error())
+			}
+		}
+	}
 }
 
 func (f *file) add(e entry, with func(edit) resilienthttp.Option, edit edit) {
