@@ -35,7 +35,7 @@ TEST := go test -p 4 -parallel 4
 RACE := GORACE=atexit_sleep_ms=0 $(TEST) -race -vet=off -gcflags='github.com/redis/go-redis/...=-l'
 
 # The packages of the root module that leave something out under -short.
-SHORTENED = $(sort $(dir $(shell grep -rlF --include='*_test.go' --exclude-dir=bench --exclude-dir=interop --exclude-dir=otel 'testing.Short()' .)))
+SHORTENED = $(sort $(dir $(shell grep -rlF --include='*_test.go' --exclude-dir=bench --exclude-dir=interop --exclude-dir=otel -e 'testing.Short()' -e 'testkit/short"' .)))
 
 # The reverse order starts the longest, under test/, first.
 test:

@@ -18,6 +18,7 @@ import (
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/bulkhead"
 	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -286,13 +287,12 @@ func queueing() stub.Func {
 }
 
 func TestCoalescingLeavesAnOverloadedHostProtected(t *testing.T) {
-	for name, slots := range map[string]int{"automatic limit": 0, "MaxConcurrent": 10} {
+	for name, slots := range short.Rows(map[string]int{"automatic limit": 0, "MaxConcurrent": 10}, "automatic limit") {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				rt := resilienthttp.New(queueing(), resilienthttp.WithDefault(func(p *policy) { coalescing(p); p.Bulkhead.MaxConcurrent = slots }))
 				answered := 0
-				for _, got := range stub.Together(3000, func(i int) stub.Result {
-					time.Sleep(time.Duration(i) * 10 * time.Millisecond)
+				for _, got := range stub.Paced(3000, 10*time.Millisecond, func(i int) stub.Result {
 					return stub.GetWithin(2*time.Second, rt, fmt.Sprint(stub.URL, "/", i))
 				}) {
 					if got.Status == 200 {

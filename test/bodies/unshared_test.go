@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -38,8 +39,7 @@ var unshareable = map[string]stub.Func{
 
 // steadily makes n GETs with 3 s deadlines, about four a second, and returns the indexes of those that were lost.
 func steadily(rt http.RoundTripper, n int) (lost []int) {
-	for i, got := range stub.Together(n, func(i int) stub.Result {
-		time.Sleep(time.Duration(i) * 260 * time.Millisecond)
+	for i, got := range stub.Paced(n, 260*time.Millisecond, func(i int) stub.Result {
 		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 		defer cancel()
 		return stub.Get(ctx, rt, stub.URL, "X-Request-Id", fmt.Sprint(i))
@@ -66,7 +66,7 @@ func TestOnlyTheFirstCallersWaitForAnAnswerThatCannotBeShared(t *testing.T) {
 		time.Sleep(time.Hour)
 		assert.Empty(t, steadily(rt, 40))
 	}
-	for name, reply := range unshareable {
+	for name, reply := range short.Rows(unshareable, "a cookie") {
 		inBubble(t, name, func(t *testing.T) { check(t, reply, nil) })
 	}
 	inBubble(t, "an opaque transport", func(t *testing.T) {
@@ -159,6 +159,7 @@ func TestCallersWaitOnlyForThoseWhoAgreeInARememberedVary(t *testing.T) {
 }
 
 func TestAHostsLatestUnshareableGetsAreRemembered(t *testing.T) {
+	short.Skip(t, "makes 6,000 calls")
 	for others, remembered := range map[int]bool{1023: true, 2048: false} {
 		inBubble(t, fmt.Sprint(others, " others"), func(t *testing.T) {
 			rt, _ := client(unshareable["a cookie"], coalescing)

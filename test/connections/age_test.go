@@ -20,6 +20,7 @@ import (
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/memnet"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/replicas"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -98,9 +99,9 @@ func (f *farm) keepBusy(t *testing.T, rt http.RoundTripper, lasts time.Duration)
 }
 
 func TestBusyConnectionsAreReplacedAtTheirAge(t *testing.T) {
-	for _, p := range memnet.Protocols {
-		for _, mostConns := range []int{0, 2, 100} {
-			for name, endpoints := range map[string][]string{"": nil, ", balanced": {p.URL("replica")}} {
+	for _, p := range short.Or(memnet.Protocols, []memnet.Protocol{memnet.HTTP1, memnet.HTTP2}) {
+		for _, mostConns := range short.Or([]int{0, 2, 100}, []int{0, 2}) {
+			for name, endpoints := range short.Rows(map[string][]string{"": nil, ", balanced": {p.URL("replica")}}, "") {
 				bubble(t, fmt.Sprintf("%s, MaxConnsPerHost %d%s", p.Name, mostConns, name), func(t *testing.T) {
 					f := startFarm(t, p, mostConns)
 					rt := ours(f.from, aged, func(p *policy) { p.Balance.Endpoints = endpoints })
@@ -185,6 +186,7 @@ func TestIdleConnectionsCloseAtTheirAge(t *testing.T) {
 }
 
 func TestClientsThatStartTogetherDoNotDialTogether(t *testing.T) {
+	short.Skip(t, "makes 3,300 calls over net/http")
 	inBubble(t, func(t *testing.T) {
 		f := startFarm(t, memnet.HTTP1, 0)
 		stub.Together(30, func(int) (got stub.Result) {

@@ -10,15 +10,14 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/resilienthttp/resilienthttp/internal/testkit/memnet"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
 func nth(p memnet.Protocol, i int) string { return p.URL(fmt.Sprint("host", i)) }
 
 func TestPollerKeepsOneConnectionToEachHTTP2Host(t *testing.T) {
-	if testing.Short() {
-		t.Skip("makes hundreds of TLS handshakes")
-	}
+	short.Skip(t, "makes hundreds of TLS handshakes")
 	const hosts = idle + 8
 	inBubble(t, func(t *testing.T) {
 		n := memnet.Start(t, byPath)
@@ -31,9 +30,7 @@ func TestPollerKeepsOneConnectionToEachHTTP2Host(t *testing.T) {
 }
 
 func TestCrawlKeepsABoundedNumberOfConnections(t *testing.T) {
-	if testing.Short() {
-		t.Skip("dials 7,200 hosts")
-	}
+	short.Skip(t, "dials 7,200 hosts")
 	bubble(t, "6,000 healthy hosts", func(t *testing.T) {
 		n := memnet.Start(t, byPath)
 		rt := ours(n.Transport(memnet.HTTP1), func(p *policy) { p.Bulkhead.MaxConcurrent = 10_000 })

@@ -92,6 +92,10 @@ func TestEveryFieldOfTheTransportKeepsItsEffect(t *testing.T) {
 	}
 	settings["DisableKeepAlives on HTTP2"] = setting{memnet.HTTP2, settings["DisableKeepAlives"].set, burst(1)}
 	assertEveryField[http.Transport](t, settings, "HTTP2") // which has a test of its own
+	if testing.Short() {                                   // these two open 5,000 connections
+		delete(settings, "MaxIdleConns")
+		delete(settings, "MaxIdleConnsPerHost")
+	}
 	compare(t, settings)
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/memnet"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/replicas"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -63,7 +64,7 @@ func TestSlowLookupOrDialIsAnsweredAsSoonAsWithNetHTTP(t *testing.T) {
 		{"GET with retries off", http.MethodGet, false, 1},
 	} {
 		for _, lookup := range []time.Duration{slow, 0} {
-			for _, calls := range []int{1, 200} {
+			for _, calls := range []int{1, short.Or(200, 10)} {
 				bubble(t, fmt.Sprintf("%s, lookup of %v, %d at once", c.name, lookup, calls), func(t *testing.T) {
 					served := stub.NewHost(stub.Status(http.StatusOK))
 					n := memnet.Start(t, func(_ http.ResponseWriter, r *http.Request) { stub.Do(served, r) })
@@ -88,9 +89,7 @@ func TestSlowLookupOrDialIsAnsweredAsSoonAsWithNetHTTP(t *testing.T) {
 }
 
 func TestLookupThatMustAskAgainIsAwaited(t *testing.T) {
-	if testing.Short() {
-		t.Skip("takes 5 s of real time")
-	}
+	short.Skip(t, "takes 5 s of real time")
 	t.Parallel()
 	set := replicas.Start(t, 1, false, func(int, http.ResponseWriter, *http.Request) {})
 	set.Set(2*slow, set.Addrs...) // which is too late for the resolver

@@ -12,6 +12,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/replicas"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -22,6 +23,7 @@ func spread(p *policy) { p.Balance.Spread, p.Retry.Disabled = true, true }
 
 // It takes the 10 s between two lookups, since a bubble cannot hold a resolver and real sockets.
 func TestSpreadFollowsANameWithOneAddress(t *testing.T) {
+	short.Skip(t, "takes 10 s of real time")
 	t.Parallel()
 	set := replicas.Start(t, 2, true, sayWhich)
 	set.Set(0, set.Addrs[0])

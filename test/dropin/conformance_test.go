@@ -15,12 +15,20 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
 // conforms runs test in virtual time against each subject.
 func conforms(t *testing.T, test func(*testing.T, wrapper)) {
 	for name, wrap := range subjects() {
+		bubble(t, name, func(t *testing.T) { test(t, wrap) })
+	}
+}
+
+// conformsAtLength is conforms for a test that makes hundreds of calls. Under -short it takes only two whole stacks.
+func conformsAtLength(t *testing.T, test func(*testing.T, wrapper)) {
+	for name, wrap := range short.Rows(subjects(), "full stack default", "full stack observed") {
 		bubble(t, name, func(t *testing.T) { test(t, wrap) })
 	}
 }
@@ -58,7 +66,7 @@ func meetEachFate(t *testing.T, wrap wrapper, under func(http.RoundTripper) http
 func directly(next http.RoundTripper) http.RoundTripper { return next }
 
 func TestContractRequestIsNeverChanged(t *testing.T) {
-	conforms(t, func(t *testing.T, wrap wrapper) {
+	conformsAtLength(t, func(t *testing.T, wrap wrapper) {
 		meetEachFate(t, wrap, directly, func(fate string, rt http.RoundTripper, req *http.Request) {
 			before := req.Clone(req.Context())
 			stub.Do(rt, req)
@@ -70,7 +78,7 @@ func TestContractRequestIsNeverChanged(t *testing.T) {
 }
 
 func TestContractResultIsAResponseOrAnError(t *testing.T) {
-	conforms(t, func(t *testing.T, wrap wrapper) {
+	conformsAtLength(t, func(t *testing.T, wrap wrapper) {
 		meetEachFate(t, wrap, directly, func(fate string, rt http.RoundTripper, req *http.Request) {
 			resp, err := rt.RoundTrip(req)
 			require.NotEqual(t, resp == nil, err == nil, fate)
@@ -128,7 +136,7 @@ func (l *ledger) assertEachClosedOnce(t *testing.T) {
 }
 
 func TestContractEveryRequestBodyIsClosedOnce(t *testing.T) {
-	conforms(t, func(t *testing.T, wrap wrapper) {
+	conformsAtLength(t, func(t *testing.T, wrap wrapper) {
 		var bodies ledger
 		meetEachFate(t, wrap, directly, func(_ string, rt http.RoundTripper, req *http.Request) {
 			if req.Method != http.MethodGet {
@@ -144,7 +152,7 @@ func TestContractEveryRequestBodyIsClosedOnce(t *testing.T) {
 }
 
 func TestContractEveryResponseBodyIsClosedOnce(t *testing.T) {
-	conforms(t, func(t *testing.T, wrap wrapper) {
+	conformsAtLength(t, func(t *testing.T, wrap wrapper) {
 		var bodies ledger
 		meetEachFate(t, wrap, bodies.over, func(_ string, rt http.RoundTripper, req *http.Request) { stub.Do(rt, req) })
 		bodies.assertEachClosedOnce(t)
@@ -152,7 +160,7 @@ func TestContractEveryResponseBodyIsClosedOnce(t *testing.T) {
 }
 
 func TestContractNoContextOutlivesItsCall(t *testing.T) {
-	conforms(t, func(t *testing.T, wrap wrapper) {
+	conformsAtLength(t, func(t *testing.T, wrap wrapper) {
 		var seen *stub.Host
 		under := func(host http.RoundTripper) http.RoundTripper {
 			seen = host.(*stub.Host)
@@ -216,7 +224,7 @@ func TestContractContextValuesAndDeadlineReachNext(t *testing.T) {
 }
 
 func TestContractPanicReachesTheCallerAndLeaksNothing(t *testing.T) {
-	conforms(t, func(t *testing.T, wrap wrapper) {
+	conformsAtLength(t, func(t *testing.T, wrap wrapper) {
 		host := stub.NewHost(func(*http.Request) (*http.Response, error) { panic("below") })
 		rt := wrap(host)
 		for range 200 { // more than any bulkhead here has slots

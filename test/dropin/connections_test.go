@@ -21,6 +21,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/replicas"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -29,8 +30,7 @@ var briefly = after(10*time.Millisecond, reply(200, "ok"))
 
 // failures makes n calls, one every gap, each with 2 s to answer. It counts those that got no 200.
 func failures(rt http.RoundTripper, method, url string, n int, gap time.Duration) (failed int) {
-	for _, got := range stub.Together(n, func(i int) stub.Result {
-		stub.Sleep(context.Background(), time.Duration(i)*gap)
+	for _, got := range stub.Paced(n, gap, func(i int) stub.Result {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 		defer cancel()
 		return stub.Do(rt, stub.Request(ctx, method, url, map[string]string{http.MethodPost: "order"}[method]))
@@ -44,7 +44,7 @@ func failures(rt http.RoundTripper, method, url string, n int, gap time.Duration
 
 func TestIdleConnectionsThatDieInSilenceGoTogether(t *testing.T) {
 	const beforeATimeout = 41 // the calls that begin before the first of them has timed out
-	for name, row := range map[string]struct {
+	for name, row := range short.Rows(map[string]struct {
 		method  string
 		attempt time.Duration
 		lost    int
@@ -52,7 +52,7 @@ func TestIdleConnectionsThatDieInSilenceGoTogether(t *testing.T) {
 		"reads":                         {http.MethodGet, 0, beforeATimeout},
 		"writes":                        {http.MethodPost, 0, beforeATimeout},
 		"reads with an attempt timeout": {http.MethodGet, time.Second, 0},
-	} {
+	}, "writes") {
 		t.Run(name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {
 				s := serve(t, p, briefly)
@@ -99,6 +99,7 @@ func TestConnectionToABadPodIsLeft(t *testing.T) {
 		assert.Equal(t, 21, s.count())
 	})
 	bubble(t, "one of many, and without resending a write", func(t *testing.T) {
+		short.Skip(t, "makes 2,000 calls over net/http")
 		s := byConnection(t, http1, pods)
 		rt := tuned(s.base(), func(p *policy) { p.Breaker.Disabled = true })
 		failures(rt, http.MethodPost, s.url, 1500, time.Millisecond)
@@ -108,10 +109,10 @@ func TestConnectionToABadPodIsLeft(t *testing.T) {
 }
 
 func TestSheddingHostGetsNoStormOfHandshakes(t *testing.T) {
-	for name, c := range map[string]struct {
+	for name, c := range short.Rows(map[string]struct {
 		refusal http.HandlerFunc
 		most    int32 // in 3 s, beside the 5 that the load needs
-	}{"a plain 503": {reply(503, "busy"), 45}, "with Retry-After": {reply(503, "busy", "Retry-After", "60"), 0}} {
+	}{"a plain 503": {reply(503, "busy"), 45}, "with Retry-After": {reply(503, "busy", "Retry-After", "60"), 0}}, "a plain 503") {
 		t.Run(name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {
 				var requests atomic.Int32

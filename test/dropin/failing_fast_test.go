@@ -12,11 +12,13 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
 // A client of a cluster, such as gorqlite, tries each peer in order on every call.
 func TestCallerThatHasAnotherPeerKeepsItsPace(t *testing.T) {
+	short.Skip(t, "makes 75,000 calls")
 	for _, method := range []string{http.MethodPost, http.MethodGet} {
 		plain, ours := sideBySide(t, nil, func(t *testing.T, over wrapper) int64 {
 			peers := map[string]stub.Func{"a.test": stub.After(time.Millisecond, refusedDial), "b.test": stub.After(24*time.Millisecond, stub.Status(200))}
@@ -56,7 +58,8 @@ func pagesLost(dependency http.RoundTripper, workers, pages int, arrives func(i 
 }
 
 func TestServerThatStartsWithADependencyDownLosesNoPage(t *testing.T) {
-	for name, fault := range map[string]stub.Func{"a refused dial": refusedDial, "a 503": stub.Status(503), "a 500": stub.Status(500)} {
+	faults := map[string]stub.Func{"a refused dial": refusedDial, "a 503": stub.Status(503), "a 500": stub.Status(500)}
+	for name, fault := range short.Rows(faults, "a 503") {
 		t.Run(name, func(t *testing.T) {
 			bothGet(t, 0, func(_ *testing.T, over wrapper) int {
 				// The traffic rises steadily to 400 pages a second, in 20 s.
@@ -68,6 +71,7 @@ func TestServerThatStartsWithADependencyDownLosesNoPage(t *testing.T) {
 }
 
 func TestDependencyThatMostlyFailsLeavesAServerItsWorkers(t *testing.T) {
+	short.Skip(t, "serves 16,000 pages")
 	for _, status := range []int{500, 503} {
 		t.Run(fmt.Sprint(status), func(t *testing.T) {
 			bothGet(t, 0, func(_ *testing.T, over wrapper) int {

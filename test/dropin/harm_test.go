@@ -18,6 +18,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -42,17 +43,9 @@ func unanswered(results []stub.Result) (n int) {
 	return n
 }
 
-// paced starts a call every gap, without waiting for the one before.
-func paced(n int, gap time.Duration, call func(i int) stub.Result) []stub.Result {
-	return stub.Together(n, func(i int) stub.Result {
-		time.Sleep(time.Duration(i) * gap)
-		return call(i)
-	})
-}
-
 func TestRunOfBadItemsCostsABatchFewSoundOnes(t *testing.T) {
 	const items, workers = 10_000, 8
-	for _, takes := range []time.Duration{0, 10 * time.Millisecond, 5 * time.Second} {
+	for _, takes := range short.Or([]time.Duration{0, 10 * time.Millisecond, 5 * time.Second}, []time.Duration{0}) {
 		bubble(t, takes.String(), func(t *testing.T) {
 			rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) {
 				if n, _ := strconv.Atoi(path.Base(req.URL.Path)); n >= 5000 && n < 5020 {
@@ -84,10 +77,10 @@ func TestOneBrokenURLLeavesItsNeighboursAlone(t *testing.T) {
 			}))
 			send := func(uri string) stub.Result { return call(t, rt, tc.method, "https://api.test"+uri, "") }
 			var backlog sync.WaitGroup
-			backlog.Go(func() { paced(3000, 100*time.Millisecond, func(int) stub.Result { return send(tc.broken) }) })
+			backlog.Go(func() { stub.Paced(3000, 100*time.Millisecond, func(int) stub.Result { return send(tc.broken) }) })
 			time.Sleep(10 * time.Second)
 			assert.Less(t, hits.Load(), int64(300))
-			assert.Zero(t, unanswered(paced(100, 2500*time.Millisecond, func(i int) stub.Result { return send(fmt.Sprintf(tc.others, i+2)) })))
+			assert.Zero(t, unanswered(stub.Paced(100, 2500*time.Millisecond, func(i int) stub.Result { return send(fmt.Sprintf(tc.others, i+2)) })))
 			backlog.Wait()
 		})
 	}
@@ -101,7 +94,7 @@ func TestSlowCallsLeaveRoomForQuickOnes(t *testing.T) {
 			slow.Go(func() {
 				assert.Zero(t, unanswered(stub.Together(150, func(int) stub.Result { return get(t, rt, "https://api.test"+uri) })))
 			})
-			results := paced(500, 50*time.Millisecond, func(int) stub.Result { return stub.GetWithin(100*time.Millisecond, rt, stub.URL) })
+			results := stub.Paced(500, 50*time.Millisecond, func(int) stub.Result { return stub.GetWithin(100*time.Millisecond, rt, stub.URL) })
 			assert.Zero(t, unanswered(results))
 			slow.Wait()
 		})
@@ -130,7 +123,7 @@ func TestOneRoutesLatencySaysNothingOfAnother(t *testing.T) {
 		events := new(stub.Events)
 		rt := resilienthttp.New(byPath(map[string]stub.Func{"items": quick, "slow": stub.After(500*time.Millisecond, quick)}), resilienthttp.WithObserver(events))
 		get(t, rt, stub.URL)
-		paced(10, time.Second, func(int) stub.Result { return stub.GetWithin(50*time.Millisecond, rt, slow) })
+		stub.Paced(10, time.Second, func(int) stub.Result { return stub.GetWithin(50*time.Millisecond, rt, slow) })
 		assertNeverOpened(t, events)
 	})
 }
@@ -145,11 +138,11 @@ func TestHostThatHangsIsFoundOutWhateverItsPace(t *testing.T) {
 			rt := resilienthttp.New(host)
 			send := func(int) stub.Result { return stub.GetWithin(tc.deadline, rt, stub.URL) }
 			if tc.usual > 0 {
-				require.Zero(t, unanswered(paced(20, time.Second, send)))
+				require.Zero(t, unanswered(stub.Paced(20, time.Second, send)))
 			}
 			host.Play(stub.Hang())
 			before := host.Count()
-			paced(1000, tc.deadline/100, send)
+			stub.Paced(1000, tc.deadline/100, send)
 			assert.NotEqual(t, transport.BreakerClosed, stateOf(t, rt).Breaker)
 			assert.Less(t, host.Count()-before, 500)
 		})
@@ -161,9 +154,9 @@ func TestOverloadedHostIsSparedMostRetries(t *testing.T) {
 		host := stub.NewHost(quick)
 		rt := resilienthttp.New(host)
 		send := func(int) stub.Result { return get(t, rt, stub.URL) }
-		paced(10, time.Second, send)
+		stub.Paced(10, time.Second, send)
 		host.Play(slices.Repeat([]stub.Func{stub.Status(503), stub.Status(503), answer}, 100)...)
-		paced(60, time.Second, send)
+		stub.Paced(60, time.Second, send)
 		return float64(host.Count()-10) / 60
 	}
 	synctest.Test(t, func(t *testing.T) {

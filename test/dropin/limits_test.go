@@ -18,6 +18,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -147,12 +148,13 @@ func TestResponseThatLostItsSlotStaysReadable(t *testing.T) {
 }
 
 func TestDownloadsHoldSlotsAndStreamsDoNot(t *testing.T) {
+	calls := short.Or(300, 30)
 	for name, row := range map[string]struct {
 		header []string
 		want   int
 	}{
 		"downloads":     {[]string{"Content-Length", "3"}, 10},
-		"event streams": {[]string{"Content-Type", "text/event-stream"}, 300},
+		"event streams": {[]string{"Content-Type", "text/event-stream"}, calls},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, p protocol) {
@@ -170,7 +172,7 @@ func TestDownloadsHoldSlotsAndStreamsDoNot(t *testing.T) {
 				rt := tuned(s.base(), func(p *policy) { p.Bulkhead.MaxConcurrent = 10 })
 				warm(t, s, rt, flushed(reply(200, "a", row.header...), count(1), after(7*time.Second, write("b")), after(time.Second, count(-1)), write("c")))
 
-				for _, got := range stub.Together(300, func(int) stub.Result { return stub.GetWithin(time.Hour, rt, s.url) }) {
+				for _, got := range stub.Together(calls, func(int) stub.Result { return stub.GetWithin(time.Hour, rt, s.url) }) {
 					assertAnswer(t, got, 200, "abc")
 				}
 				mu.Lock()
@@ -182,9 +184,7 @@ func TestDownloadsHoldSlotsAndStreamsDoNot(t *testing.T) {
 }
 
 func TestMemoryIsBoundedWhateverTheNumberOfHosts(t *testing.T) {
-	if testing.Short() {
-		t.Skip("calls 30,000 hosts")
-	}
+	short.Skip(t, "calls 30,000 hosts")
 	synctest.Test(t, func(t *testing.T) { // where no timer outlasts its call
 		const remembered = 10_000
 		rt := tuned(stub.Reset(), func(p *policy) { p.Retry.MaxAttempts = 1 }, resilienthttp.WithHost("named.test", touchy),
@@ -216,6 +216,7 @@ type watcher struct {
 func (w *watcher) Watch(read func() (transport.Status, bool)) { w.read = read }
 
 func TestMemoryIsBoundedWhateverIsCached(t *testing.T) {
+	short.Skip(t, "reads 256 MiB")
 	const limit = 64 << 20
 	large := strings.Repeat("x", 512<<10)
 	for name, answer := range map[string]stub.Func{
@@ -241,6 +242,7 @@ func TestMemoryIsBoundedWhateverIsCached(t *testing.T) {
 }
 
 func TestFinishedCallsLeaveNothingOnALongLivedContext(t *testing.T) {
+	short.Skip(t, "makes 40,000 calls")
 	left := func(t *testing.T) int64 {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()

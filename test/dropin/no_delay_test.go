@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -33,7 +34,7 @@ func TestSlowCallsAfterQuickOnesAreSentAtOnce(t *testing.T) {
 				return stub.Do(rt, stub.Request(within(t, 25*time.Second), method, "https://api.test/mcp", "{}"))
 			}
 			batch(20, 1, send)
-			return delayed(paced(600, time.Second/20, send), takes)
+			return delayed(stub.Paced(600, time.Second/20, send), takes)
 		})
 	}
 }
@@ -42,16 +43,17 @@ func TestNewClientSendsAtOnceToASlowHost(t *testing.T) {
 	const takes = 90 * time.Second
 	bothGet(t, 0, func(t *testing.T, over wrapper) int {
 		rt := over(stub.After(takes, stub.Status(200)))
-		return delayed(paced(1200, time.Second/10, func(int) stub.Result { return call(t, rt, http.MethodPost, stub.URL, "job") }), takes)
+		return delayed(stub.Paced(1200, time.Second/10, func(int) stub.Result { return call(t, rt, http.MethodPost, stub.URL, "job") }), takes)
 	})
 }
 
 func TestWritesPileUpOnlySoFarInAHang(t *testing.T) {
+	short.Skip(t, "leaves 3,000 calls stuck")
 	synctest.Test(t, func(t *testing.T) {
 		const begins, ends, perSecond = time.Second, 121 * time.Second, 100
 		stuck := stub.NewHost(stub.Hang())
 		rt, ctx := resilienthttp.New(during(begins, ends, stuck.RoundTrip, quick)), canceledAfter(t, 3*time.Minute, nil)
-		results := paced(130*perSecond, time.Second/perSecond, func(int) stub.Result {
+		results := stub.Paced(130*perSecond, time.Second/perSecond, func(int) stub.Result {
 			return stub.Do(rt, stub.Request(ctx, http.MethodPost, stub.URL, ""))
 		})
 		t.Log("stuck:", stuck.Count())

@@ -84,7 +84,7 @@ func TestOneReadAtATimeGetsTheLongerLimit(t *testing.T) {
 		host.Play(stub.Hang())
 		get(t, rt, stub.URL+"/0")
 		took := map[time.Duration]int{}
-		for _, got := range paced(4, time.Second, func(i int) stub.Result { return get(t, rt, fmt.Sprint(stub.URL, "/", i+1)) }) {
+		for _, got := range stub.Paced(4, time.Second, func(i int) stub.Result { return get(t, rt, fmt.Sprint(stub.URL, "/", i+1)) }) {
 			took[got.Took]++
 		}
 		assert.Equal(t, map[time.Duration]int{30 * time.Second: 3, 2 * time.Minute: 1}, took)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/internal/dial"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/replicas"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -64,6 +65,7 @@ func TestLimitsOverAllHosts(t *testing.T) {
 		assert.True(t, reused(t.Context(), base, s.url))
 	})
 	bubble(t, "hosts behind a user's TLS dialer", func(t *testing.T) {
+		short.Skip(t, "dials 520 hosts")
 		s := serve(t, http1, reply(200, ""))
 		open := s.countOpen()
 		base := transport.NewBase(&http.Transport{DialTLSContext: s.plain.DialContext}, 1)

@@ -24,6 +24,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/bulkhead"
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -43,6 +44,7 @@ func TestNoTwoAttemptsShareAReader(t *testing.T) {
 }
 
 func TestHugeUploadIsStreamedAndSentOnce(t *testing.T) {
+	short.Skip(t, "uploads 192 MiB")
 	for p, size := range map[protocol]int64{http1: 128 << 20, http2: 64 << 20} { // TLS is slow under the race detector
 		t.Run(string(p), func(t *testing.T) {
 			s := serveOnLoopback(t, p, func(w http.ResponseWriter, r *http.Request) {

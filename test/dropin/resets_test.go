@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -40,13 +41,14 @@ func overEachBase(t *testing.T, moves []move, test func(t *testing.T, s *server,
 }
 
 func TestWriteWhoseStreamIsResetIsDeliveredOnce(t *testing.T) {
+	requests := [][2]string{{"POST", "pay"}, {"POST", ""}, {"PUT", "put"}, {"DELETE", ""}}
 	for name, moves := range map[string][]move{
 		"at once":               {protocolError},
 		"after an interim hint": {hintThenError},
 		"after a refusal":       {refusedStream, protocolError},
 		"after a shutdown":      {goAway, protocolError},
 	} {
-		for _, request := range [][2]string{{"POST", "pay"}, {"POST", ""}, {"PUT", "put"}, {"DELETE", ""}} {
+		for _, request := range short.Or(requests, requests[:2]) {
 			t.Run(fmt.Sprint(name, request), func(t *testing.T) {
 				overEachBase(t, moves, func(t *testing.T, s *server, base string) {
 					assert.Error(t, call(t, resilienthttp.New(bases[base](s)), request[0], s.url, request[1]).Err)

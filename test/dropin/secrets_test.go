@@ -18,6 +18,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/metrics"
 )
@@ -88,6 +89,7 @@ func TestSecretsAppearInNoErrorEventLogOrLabel(t *testing.T) {
 }
 
 func TestNumberOfSeriesIsFixed(t *testing.T) {
+	short.Skip(t, "scrapes thousands of series")
 	m := metrics.New()
 	rt := resilienthttp.New(stub.Func(func(req *http.Request) (*http.Response, error) {
 		return stub.Reply(600+len(req.URL.Path)%400, "")(req) // statuses that nobody has defined

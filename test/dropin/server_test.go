@@ -87,6 +87,9 @@ func (s *server) start(t *testing.T, p protocol, ts *httptest.Server) {
 	}
 	t.Cleanup(ts.Close)
 	s.url, s.plain = ts.URL, ts.Client().Transport.(*http.Transport)
+	if p == http2 {
+		s.plain.TLSClientConfig.CurvePreferences = []tls.CurveID{tls.CurveP256} // the quickest under the race detector
+	}
 }
 
 // base returns what a nil next stands for, set up to reach s.

@@ -19,6 +19,7 @@ import (
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/chaos"
 	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/retry"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -125,6 +126,7 @@ func TestThrottlingForbiddenIsCoveredAsA429Is(t *testing.T) {
 }
 
 func TestMemoryIsBoundedWhateverIsBeingRead(t *testing.T) {
+	short.Skip(t, "reads 370 MiB")
 	const limit, bodies = 64 << 20, 300
 	content := strings.Repeat("x", 1<<20)
 	large := stub.Reply(200, content)
@@ -157,6 +159,7 @@ func TestMemoryIsBoundedWhateverIsBeingRead(t *testing.T) {
 }
 
 func TestCacheGivesBackWhatHasExpiredOrIsOutdated(t *testing.T) {
+	short.Skip(t, "stores 6,000 answers")
 	synctest.Test(t, func(t *testing.T) {
 		const count = 4000
 		rt, before := tuned(stub.Reply(200, "x"), maxStale), liveHeap()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -38,8 +39,8 @@ func TestBrokenURLLeavesOtherCallsTheirRetries(t *testing.T) {
 			}
 		}},
 	} {
-		for _, broken := range []string{"/objects/0", "/legacy/report"} {
-			for _, status := range []int{500, 503} {
+		for _, broken := range short.Or([]string{"/objects/0", "/legacy/report"}, []string{"/objects/0"}) {
+			for _, status := range short.Or([]int{500, 503}, []int{503}) {
 				bubble(t, fmt.Sprint(fault, ", and ", broken, " gets ", status), func(t *testing.T) {
 					others := row.others()
 					rt := tuned(stub.Func(func(req *http.Request) (*http.Response, error) {
@@ -48,7 +49,7 @@ func TestBrokenURLLeavesOtherCallsTheirRetries(t *testing.T) {
 						}
 						return others(req)
 					}), func(p *policy) { p.Balance.Endpoints = row.endpoints })
-					lost := unanswered(paced(perSecond*seconds, time.Second/perSecond, func(i int) stub.Result {
+					lost := unanswered(stub.Paced(perSecond*seconds, time.Second/perSecond, func(i int) stub.Result {
 						if i%5 == 0 {
 							get(t, rt, "https://api.test"+broken)
 						}
@@ -79,6 +80,7 @@ func countingQuota(limit int, refusal stub.Func) stub.Func {
 }
 
 func TestQuotaThatCountsRefusalsRecoversFromASurge(t *testing.T) {
+	short.Skip(t, "makes 12,000 calls")
 	const limit, surge, calm = 100, 5 * 300, 30 * 50 // 5 s at three times the limit, and 30 s at half of it
 	for name, refusal := range map[string]stub.Func{"a plain 429": stub.Status(429), "with Retry-After": stub.Status(429, "Retry-After", "1")} {
 		t.Run(name, func(t *testing.T) {
@@ -106,11 +108,11 @@ func relay(client http.RoundTripper, status int) stub.Func {
 
 func TestBadItemsRaiseNoStormDownAChainOfServices(t *testing.T) {
 	const items, badItems = 500, 50
-	for name, traffic := range map[string]func(send func(int) stub.Result) []stub.Result{
+	for name, traffic := range short.Rows(map[string]func(send func(int) stub.Result) []stub.Result{
 		"one item at a time": func(send func(int) stub.Result) []stub.Result { return batch(items, 1, send) },
 		"8 workers":          func(send func(int) stub.Result) []stub.Result { return batch(items, 8, send) },
-		"50 items a second":  func(send func(int) stub.Result) []stub.Result { return paced(items, time.Second/50, send) },
-	} {
+		"50 items a second":  func(send func(int) stub.Result) []stub.Result { return stub.Paced(items, time.Second/50, send) },
+	}, "8 workers") {
 		for where, row := range map[string]struct {
 			status int
 			isBad  func(item int) bool
@@ -144,12 +146,13 @@ func TestBadItemsRaiseNoStormDownAChainOfServices(t *testing.T) {
 }
 
 func TestTenantsShareOneRetryBudgetInAnOutage(t *testing.T) {
+	short.Skip(t, "has 3,000 tenants")
 	const tenants = 3000
 	byTenant := func(p *policy) { p.Partition = func(req *http.Request) string { return req.Header.Get("X-Tenant") } }
 	plain, ours := sideBySide(t, byTenant, func(t *testing.T, over wrapper) int {
 		host := stub.NewHost(stub.After(time.Millisecond, stub.Status(503)))
 		rt := over(host)
-		paced(tenants, 10*time.Millisecond, func(i int) stub.Result { return get(t, rt, stub.URL, "X-Tenant", fmt.Sprint(i)) })
+		stub.Paced(tenants, 10*time.Millisecond, func(i int) stub.Result { return get(t, rt, stub.URL, "X-Tenant", fmt.Sprint(i)) })
 		return host.Count()
 	})
 	assert.InEpsilon(t, plain, ours, 0.05)

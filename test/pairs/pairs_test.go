@@ -16,10 +16,12 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 )
 
 var (
-	seeds     = flag.Uint64("seeds", 6, "how many scenes to draw for each pair")
+	seeds     = flag.Uint64("seeds", 6, "how many scenes to draw for each pair, unless -short makes that 2")
 	firstSeed = flag.Uint64("seeds.first", 0, "the seed of the first scene")
 )
 
@@ -27,7 +29,7 @@ func TestEachPairKeepsThePromisesOfBothFeatures(t *testing.T) {
 	for i, a := range features {
 		for _, b := range features[i+1:] {
 			t.Run(a.name+"+"+b.name, func(t *testing.T) {
-				for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+				for seed := *firstSeed; seed < *firstSeed+short.Or(*seeds, 2); seed++ {
 					t.Run(fmt.Sprint(seed), func(t *testing.T) {
 						synctest.Test(t, func(t *testing.T) { checkPair(t, seed, a, b) })
 					})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -28,7 +29,7 @@ func TestALoneCallOutlastsAnOutage(t *testing.T) {
 }
 
 func TestAHostThatIsDownGetsOnlyTheBudgetAndTheProbes(t *testing.T) {
-	eachCase(t, outages, func(t *testing.T, fault stub.Func) {
+	eachCase(t, short.Rows(outages, "reset"), func(t *testing.T, fault stub.Func) {
 		host := stub.NewHost(downFor(5*time.Minute, fault))
 		allSucceed(t, 5*time.Minute, 5*time.Minute+15*time.Second, getItems(t.Context(), patient(host), 500)...)
 		const firstAndLast, budget, probes = 2 * 500, 100, 300

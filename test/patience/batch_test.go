@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -116,7 +117,7 @@ func (h *batchHost) decide(i int) stub.Func {
 // With Patience and no other setting, a batch loses no sound item that is safe to resend.
 func TestABatchLosesNoSoundItem(t *testing.T) {
 	met := map[string]int{}
-	for seed := range *batches {
+	for seed := range short.Or(*batches, *batches/6) {
 		synctest.Test(t, func(*testing.T) {
 			host := &batchHost{batch: drawBatch(seed), begun: map[spell]bool{}, met: met, log: map[int][]string{}, start: time.Now()}
 			rt := patient(host, func(p *policy) { p.Patience = time.Hour })
@@ -133,6 +134,9 @@ func TestABatchLosesNoSoundItem(t *testing.T) {
 				}
 			}
 		})
+	}
+	if testing.Short() { // so few batches need not meet every fault
+		return
 	}
 	for _, what := range []string{"503", "502", "refused", "reset", "hang", "429", "500"} {
 		assert.Greater(t, met[what], 50, "requests that met %s", what)

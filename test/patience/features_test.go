@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -24,7 +25,7 @@ var features = map[string]edit{
 }
 
 func TestCallsOutlastAnOutageWithEachFeature(t *testing.T) {
-	for name, fault := range map[string]stub.Func{"503": unavailable, "refused": refused, "hang": stub.Hang()} {
+	for name, fault := range short.Rows(map[string]stub.Func{"503": unavailable, "refused": refused, "hang": stub.Hang()}, "503") {
 		t.Run(name, func(t *testing.T) {
 			eachCase(t, features, func(t *testing.T, feature edit) {
 				host := stub.NewHost(ok)

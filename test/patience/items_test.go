@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -73,14 +74,16 @@ func TestAPlain500HasOnlyItsUsualAttempts(t *testing.T) {
 }
 
 func TestAnItemThatFailsWhileOthersSucceedHasOnlyItsUsualAttempts(t *testing.T) {
-	eachCase(t, map[string]stub.Func{"503": unavailable, "502": outages["502"], "reset": outages["reset"]}, func(t *testing.T, fault stub.Func) {
+	faults := map[string]stub.Func{"503": unavailable, "502": outages["502"], "reset": outages["reset"]}
+	eachCase(t, short.Rows(faults, "503"), func(t *testing.T, fault stub.Func) {
 		host := &catalog{bad: func(i int) bool { return i%100 == 50 && i < 2000 }, fault: fault}
 		assert.Less(t, host.fetch(t, 8), 6*time.Second)
 	})
 }
 
 func TestARunOfBadItemsDoesNotStallABatch(t *testing.T) {
-	eachCase(t, map[string]int{"1 worker": 1, "8 workers": 8, "64 workers": 64}, func(t *testing.T, workers int) {
+	crews := map[string]int{"1 worker": 1, "8 workers": 8, "64 workers": 64}
+	eachCase(t, short.Rows(crews, "8 workers"), func(t *testing.T, workers int) {
 		host := &catalog{bad: func(i int) bool { return i >= 500 && i < 600 }, fault: answer(http.StatusInternalServerError)}
 		// Once the run has opened the breaker, each attempt at a bad item waits up to a second to be a probe.
 		assert.Less(t, host.fetch(t, workers), 100*3*time.Second+time.Minute)
@@ -88,7 +91,8 @@ func TestARunOfBadItemsDoesNotStallABatch(t *testing.T) {
 }
 
 func TestARunOfBadItemsDoesNotUseUpThePatienceOfSoundOnes(t *testing.T) {
-	eachCase(t, map[string]int{"100 items": 100, "130 items": 130, "250 items": 250, "500 items": 500}, func(t *testing.T, run int) {
+	runs := map[string]int{"100 items": 100, "130 items": 130, "250 items": 250, "500 items": 500}
+	eachCase(t, short.Rows(runs, "250 items"), func(t *testing.T, run int) {
 		host := &catalog{bad: func(i int) bool { return i >= 500 && i < 500+run }, fault: answer(http.StatusInternalServerError)}
 		host.fetch(t, 64, func(p *policy) { p.Patience = 30 * time.Second })
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -51,7 +52,7 @@ func sleepers(t *testing.T, rt http.RoundTripper, calls int) (results []stub.Res
 }
 
 func TestCallsSleepThroughAHang(t *testing.T) {
-	eachCase(t, map[string]edit{
+	eachCase(t, short.Rows(map[string]edit{
 		"Patience":          func(*policy) {},
 		"Patience, classic": breakers["classic"],
 		"Breaker.MaxWait":   func(p *policy) { p.Patience, p.Breaker.MaxWait = 0, patience },
@@ -59,7 +60,7 @@ func TestCallsSleepThroughAHang(t *testing.T) {
 			p.Patience, p.Breaker.MaxWait, p.Timeout.Attempt = 0, patience, time.Second
 		},
 		"Breaker.MaxWait and classic": func(p *policy) { p.Patience, p.Breaker.MaxWait, p.Breaker.Failures = 0, patience, 5 },
-	}, func(t *testing.T, wait edit) {
+	}, "Patience"), func(t *testing.T, wait edit) {
 		rt := patient(downFor(33*time.Second, stub.Hang()), wait)
 		trip(t, rt)
 		results, looks := sleepers(t, rt, 4000)
@@ -75,7 +76,7 @@ func TestCallsSleepThroughAHang(t *testing.T) {
 }
 
 func TestCallsSleepWhateverTheyWaitFor(t *testing.T) {
-	eachCase(t, obstacles, func(t *testing.T, blocked obstacle) {
+	eachCase(t, short.Rows(obstacles, "refused dials", "a full bulkhead"), func(t *testing.T, blocked obstacle) {
 		results, looks := sleepers(t, blocked(t, 30*time.Second), 1000)
 		assert.Less(t, looks, 10.0)
 		allSucceed(t, 30*time.Second, 140*time.Second, results...)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/bulkhead"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -48,6 +49,7 @@ func TestProbesFindASilentHostBack(t *testing.T) {
 }
 
 func TestProbesGoForCallsThatQueuedBeforeTheHostCountedAsSilent(t *testing.T) {
+	short.Skip(t, "leaves 10,000 calls stuck")
 	synctest.Test(t, func(t *testing.T) {
 		rt := patient(downFor(time.Minute, stub.Hang()))
 		ctx, cancel := context.WithCancel(hasty(t.Context()))

@@ -27,7 +27,7 @@ import (
 // We only keep more idle connections. A neighbour that fails changes none of that.
 func TestAHealthyHostGetsWhatNetHTTPWouldSend(t *testing.T) {
 	met := map[string]int{}
-	for i := range *sceneCount / 2 {
+	for i := range scenes() / 2 {
 		tr := drawTraffic(*firstScene + i)
 		plain, alone, beside := tr.play(t, false, false), tr.play(t, true, false), tr.play(t, true, true)
 		about := fmt.Sprintf("scene %d, over %s", *firstScene+i, tr.over.Name)
@@ -47,7 +47,9 @@ func TestAHealthyHostGetsWhatNetHTTPWouldSend(t *testing.T) {
 		v.saw(tr.over.Name, true)
 		v.saw("MaxConnsPerHost", tr.mostConns > 0)
 	}
-	assert.Len(t, met, len(memnet.Protocols)+2, "situations that were met: %v", met)
+	if !testing.Short() {
+		assert.Len(t, met, len(memnet.Protocols)+2, "situations that were met: %v", met)
+	}
 }
 
 // traffic is a program's calls to some healthy hosts.

@@ -13,14 +13,18 @@ import (
 	"time"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 var (
 	firstScene = flag.Uint64("scenes.first", 1, "the seed of the first scene")
-	sceneCount = flag.Uint64("scenes", 90, "how many scenes the numbered promises are checked on")
+	sceneCount = flag.Uint64("scenes", 90, "how many scenes the numbered promises are checked on; -short takes a quarter")
 )
+
+// scenes returns how many scenes to play.
+func scenes() uint64 { return short.Or(*sceneCount, *sceneCount/4) }
 
 // repertory is a series of scenes. They are played once, however many promises are checked on them.
 type repertory struct {
@@ -35,11 +39,12 @@ var (
 	withPatience = &repertory{name: "patience", draw: drawPatientScene, oneIn: 1}
 )
 
-// check gives each scene to judge. Between them, the scenes must have met each of the situations.
+// check gives each scene to judge. Between them, the scenes must have met each of the situations,
+// unless -short leaves too few for that.
 func (r *repertory) check(t *testing.T, judge func(*stage, *verdict), situations ...string) {
 	t.Run(r.name, func(t *testing.T) {
 		met := map[string]int{}
-		for i := range *sceneCount / r.oneIn {
+		for i := range scenes() / r.oneIn {
 			if i == uint64(len(r.played)) {
 				synctest.Test(t, func(*testing.T) { r.played = append(r.played, perform(r.draw(*firstScene+i))) })
 			}
@@ -50,7 +55,7 @@ func (r *repertory) check(t *testing.T, judge func(*stage, *verdict), situations
 			}
 		}
 		for _, situation := range situations {
-			if met[situation] == 0 {
+			if met[situation] == 0 && !testing.Short() {
 				t.Errorf("no scene had %s", situation)
 			}
 		}

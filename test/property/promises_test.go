@@ -128,8 +128,8 @@ func TestAWriteIsResentOnlyIfThatIsSafe(t *testing.T) {
 			}
 		}
 	}
-	for _, scenes := range []*repertory{byDefault, withPatience} {
-		scenes.check(t, judge, "a keyed write resent", "a write resent that never left", "a PUT or DELETE resent as asked",
+	for _, r := range []*repertory{byDefault, withPatience} {
+		r.check(t, judge, "a keyed write resent", "a write resent that never left", "a PUT or DELETE resent as asked",
 			"a plain 503 to a PUT or DELETE", "a conditional write told to come back", "a POST or PATCH told to come back",
 			"a write whose answer was lost")
 	}

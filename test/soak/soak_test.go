@@ -17,6 +17,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 )
 
 var size = flag.Int("size", 2000, "calls in the larger of the two runs")
@@ -32,8 +34,9 @@ const (
 type workload func(t *testing.T, n int) (call func(i int))
 
 func soak(t *testing.T, w workload) {
-	tenth, full := measure(t, "tenth", *size/10, w), measure(t, "full", *size, w)
-	if t.Failed() || *size < fullSize {
+	n := short.Or(*size, *size/3)
+	tenth, full := measure(t, "tenth", n/10, w), measure(t, "full", n, w)
+	if t.Failed() || n < fullSize {
 		return
 	}
 	growth := full.cpu.Seconds() / tenth.cpu.Seconds()

@@ -1,7 +1,8 @@
 package memnet
 
 import (
-	"crypto/ed25519"
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -14,7 +15,10 @@ const Domain = ".memory.test"
 
 // Certificate returns the server's certificate, which is signed by itself and valid by a bubble's clock too.
 var Certificate = sync.OnceValue(func() tls.Certificate {
-	key := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		panic(err)
+	}
 	template := &x509.Certificate{DNSNames: []string{"*" + Domain}, NotBefore: time.Unix(0, 0), NotAfter: time.Unix(1<<33, 0)}
 	der, _ := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key) // a failure leaves nothing to parse
 	leaf, err := x509.ParseCertificate(der)
@@ -28,7 +32,7 @@ var Certificate = sync.OnceValue(func() tls.Certificate {
 func ClientTLS() *tls.Config {
 	roots := x509.NewCertPool()
 	roots.AddCert(Certificate().Leaf)
-	return &tls.Config{RootCAs: roots, CurvePreferences: []tls.CurveID{tls.X25519}} // the quickest
+	return &tls.Config{RootCAs: roots, CurvePreferences: []tls.CurveID{tls.CurveP256}} // the quickest under the race detector
 }
 
 func serverTLS() *tls.Config {

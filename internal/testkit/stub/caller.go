@@ -69,6 +69,20 @@ func Together(n int, call func(i int) Result) []Result {
 	return results
 }
 
+// Paced makes n calls, one every gap, and returns their results in order. Each goroutine
+// starts only when its call is due, since thousands at once are costly under the race detector.
+func Paced(n int, gap time.Duration, call func(i int) Result) []Result {
+	results := make([]Result, n)
+	var wg sync.WaitGroup
+	start := time.Now()
+	for i := range n {
+		time.Sleep(time.Until(start.Add(time.Duration(i) * gap)))
+		wg.Go(func() { results[i] = call(i) })
+	}
+	wg.Wait()
+	return results
+}
+
 // Events is an observer that keeps what it is told.
 type Events struct {
 	mu  sync.Mutex
