@@ -30,9 +30,11 @@ soak:
 # Many tests wait for a real server, so more of them run at once than a small machine has cores.
 TEST := go test -p 4 -parallel 4
 
-# These flags save time on a cold cache: make vet does the vetting, and go-redis compiles in half
-# the time without inlining. By default each test binary would also sleep for a second as it exits.
-RACE := GORACE=atexit_sleep_ms=0 $(TEST) -race -vet=off -gcflags='github.com/redis/go-redis/...=-l'
+# These settings save time on a cold cache. The compiler takes a quarter less with fewer garbage collections and
+# no debug information, which go test would strip anyway. go-redis compiles in half the time without inlining.
+# make vet does the vetting. The tests get the usual GOGC, and do not sleep for a second as they exit.
+RACE := GOGC=400 $(TEST) -race -vet=off -exec='env GOGC=100 GORACE=atexit_sleep_ms=0' \
+	-gcflags='all=-dwarf=false' -gcflags='github.com/redis/go-redis/...=-dwarf=false -l'
 
 # The packages of the root module that leave something out under -short.
 SHORTENED = $(sort $(dir $(shell grep -rlF --include='*_test.go' --exclude-dir=bench --exclude-dir=interop --exclude-dir=otel -e 'testing.Short()' -e 'testkit/short"' .)))
