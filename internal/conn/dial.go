@@ -76,6 +76,7 @@ func (hs *hosts) dialFunc(users nethttp.DialFunc, pin dial.Pin, forTLS bool) net
 		if takesAddresses && (limit > 0 || h.pinned() || h.troubled()) {
 			connect = h.byAddress(connect)
 		}
+		h.pool.Load().noteDial()
 		h.dialling.Add(1)
 		defer h.dialling.Add(-1)
 		d := h.await(ctx, connect, network, target, h.late[forTLS])

@@ -25,6 +25,8 @@ func (p *pool) send(req *http.Request) (*http.Response, error) {
 		return p.transport.RoundTrip(req)
 	}
 	p.conns.Store(active)
+	p.newcomers.Add(1)
+	defer p.newcomers.Add(-1)
 	began, ended := mono.Now(), new(atomic.Bool)
 	defer ended.Store(true)
 	if int(active) > p.host.plainIdle+1 { // or there can be no surplus
@@ -36,6 +38,15 @@ func (p *pool) send(req *http.Request) (*http.Response, error) {
 		p.quickest.Store(min(cmp.Or(p.quickest.Load(), took), took)) // of two answers at once, either will do
 	}
 	return resp, err
+}
+
+// noteDial corrects the estimate of connections, which cannot see them close or fail to open. Say that a burst of 60 has
+// left it at 60, and now the second request of another burst dials: none was idle, so there are 2.
+// While a newcomer waits, the estimate stands, since it says how many connections to close.
+func (p *pool) noteDial() {
+	if p.newcomers.Load() == 0 {
+		p.conns.Store(min(p.conns.Load(), p.active.Load()))
+	}
 }
 
 // knock closes the surplus if req has waited for twice the quickest answer, and repeats until req has ended.

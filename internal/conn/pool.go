@@ -44,8 +44,9 @@ type pool struct {
 	expiry  sync.Once
 
 	// These are for the door: see [pool.send].
-	conns    atomic.Int32 // an estimate: the most requests that were in flight at once, less what was closed
-	quickest atomic.Int64 // the time of the quickest answer on a new connection; 0 if there is none
+	conns     atomic.Int32 // an estimate: the most requests that were in flight at once, less what was closed
+	newcomers atomic.Int32 // requests that await their headers on what is taken for a new connection
+	quickest  atomic.Int64 // the time of the quickest answer on a new connection; 0 if there is none
 }
 
 func (p *pool) private() bool { return p.transport != p.host.shared }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -136,14 +137,36 @@ func (d doorman) Read(p []byte) (int, error) { d.enter(); return d.Conn.Read(p) 
 func (d doorman) Close() error               { d.leave(); return d.Conn.Close() }
 
 func TestIdleConnectionsMakeWayAtAServersDoor(t *testing.T) {
-	bubble(t, "20 at most", func(t *testing.T) {
-		s, places := serve(t, http1, briefly), make(chan struct{}, 20)
+	takeTwenty := func(s *server) {
+		places := make(chan struct{}, 20)
 		s.plain.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
 			conn, err := s.dial(ctx, network, addr)
 			return doorman{conn, sync.OnceFunc(func() { places <- struct{}{} }), sync.OnceFunc(func() { <-places })}, err
 		}
+	}
+	bubble(t, "20 at most", func(t *testing.T) {
+		s := serve(t, http1, briefly)
+		takeTwenty(s)
 		rt, start := s.ours(), time.Now()
 		assert.Zero(t, failures(rt, http.MethodPost, s.url, 60, 0))
+		assert.Less(t, time.Since(start), 200*time.Millisecond)
+	})
+	bubble(t, "after a burst whose connections are gone", func(t *testing.T) {
+		s := serve(t, http1, briefly)
+		takeTwenty(s)
+		dial, down := s.plain.DialContext, time.Now().Add(time.Second)
+		s.plain.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if time.Now().Before(down) {
+				time.Sleep(time.Millisecond)
+				return nil, &net.OpError{Op: "dial", Net: network, Err: syscall.ECONNREFUSED}
+			}
+			return dial(ctx, network, addr)
+		}
+		base := s.base()
+		require.Equal(t, 60, failures(base, http.MethodPost, s.url, 60, 0))
+		time.Sleep(time.Minute)
+		start := time.Now()
+		assert.Zero(t, failures(base, http.MethodPost, s.url, 60, time.Microsecond))
 		assert.Less(t, time.Since(start), 200*time.Millisecond)
 	})
 	bubble(t, "but those that net/http would keep stay", func(t *testing.T) {
