@@ -95,8 +95,9 @@ func (b *Base) Pins(req *http.Request) ([]dial.Pin, error) {
 	if usersTLS || !nethttp.IsNetDialer(settings.DialContext) {
 		return nil, nil
 	}
-	name, _ := hostname.Of(req.URL)
-	target := net.JoinHostPort(req.URL.Hostname(), strconv.Itoa(int(name.Port)))
+	u := nethttp.AsDialled(req.URL)
+	name, _ := hostname.Of(u)
+	target := net.JoinHostPort(u.Hostname(), strconv.Itoa(int(name.Port)))
 	addrs, err := b.hosts.lookup(req.Context(), target)
 	if err != nil {
 		return nil, err

@@ -107,20 +107,16 @@ func (h *host) currentPool() *pool {
 	return p
 }
 
-// leavePool leaves all the connections of p after a failure, and shuns the address of conn. It
-// does nothing if p has been left already, or if the handshakes cannot be afforded now.
-func (h *host) leavePool(p *pool, req *http.Request, conn net.Conn) {
-	if p == h.pool.Load() && h.afford(p.size()) {
-		h.shun(conn)
-		h.renew(p, req)
-	}
-}
-
-// renew gives the host new connections in place of those of p that could carry req. It cuts no request.
+// leavePool leaves all the connections of p after a failure, and shuns the address of conn. It cuts no
+// request. It does nothing if p has been left already, or if the handshakes cannot be afforded now.
 //
 // The host does not go back to the shared transport when its trouble has passed, since a bad connection
 // may still be open there. But the private one then dials and sends just as the shared one does.
-func (h *host) renew(p *pool, req *http.Request) {
+func (h *host) leavePool(p *pool, req *http.Request, conn net.Conn) {
+	if p != h.pool.Load() || !h.afford(p.size()) {
+		return
+	}
+	h.shun(conn)
 	if h.limited() { // a second transport would get round MaxConnsPerHost
 		nethttp.Close(p.transport, req, mostClosed)
 	} else if h.replace(p, 0) && !p.private() {

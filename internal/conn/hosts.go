@@ -68,7 +68,7 @@ func (hs *hosts) limited() bool { return hs.shared.MaxConnsPerHost > 0 }
 // ignores a pin for another name, as when a wrapper fetches a token from elsewhere.
 func (hs *hosts) acquire(u *url.URL, pin dial.Pin) *table.Entry[hostKey, *host] {
 	var key hostKey
-	if key.Addr, _ = hostname.Of(u); pin.Name == key.Name {
+	if key.Addr, _ = hostname.Of(nethttp.AsDialled(u)); pin.Name == key.Name {
 		key.pin = pin
 	}
 	if entry := hs.all.Acquire(key); entry != nil {

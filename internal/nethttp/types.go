@@ -8,6 +8,10 @@ import (
 	"net/url"
 	"reflect"
 	"runtime"
+	"strings"
+	"unicode"
+
+	"golang.org/x/net/idna"
 )
 
 // xnet is the package of the HTTP/2 client that Go 1.26 bundles and that users can configure.
@@ -47,6 +51,18 @@ func funcOf[F any](function F) *runtime.Func {
 func sourceFile(f *runtime.Func) string {
 	file, _ := f.FileLine(f.Entry())
 	return file
+}
+
+// AsDialled returns a URL with the scheme of u and the host that net/http dials for it: xn--bcher-kva.test for bücher.test.
+func AsDialled(u *url.URL) *url.URL {
+	if !strings.ContainsFunc(u.Host, func(r rune) bool { return r > unicode.MaxASCII }) {
+		return u
+	}
+	name, err := idna.Lookup.ToASCII(u.Hostname())
+	if err != nil {
+		return u
+	}
+	return &url.URL{Scheme: u.Scheme, Host: net.JoinHostPort(name, u.Port())}
 }
 
 // HeaderLimit returns how many bytes of response headers t takes for one request, those of 1xx responses included.

@@ -49,6 +49,29 @@ func TestSpreadFindsTheNewAddressAtOnceIfTheOnlyOneIsGone(t *testing.T) {
 	assert.Equal(t, "1", got.Content, got.Err)
 }
 
+// net/http dials such a name in its ASCII form.
+func TestAddressesOfANameThatIsNotASCIIAreChosenToo(t *testing.T) {
+	set := replicas.Start(t, 2, false, func(i int, w http.ResponseWriter, r *http.Request) {
+		if i == 0 {
+			byPath(w, r)
+		}
+		sayWhich(i, w, r)
+	})
+	url := strings.Replace(set.URL, replicas.Name, "Bücher.test", 1)
+	t.Run("after a failure", func(t *testing.T) {
+		rt := ours(set.Transport())
+		fail(t, rt, url)
+		assert.Equal(t, "1", stub.Get(t.Context(), rt, url).Content)
+	})
+	t.Run("under Spread", func(t *testing.T) {
+		rt, answerers := ours(set.Transport(), spread), map[string]bool{}
+		for i := 0; i < 200 && len(answerers) < 2; i++ {
+			answerers[stub.Get(t.Context(), rt, url).Content] = true
+		}
+		assert.Equal(t, map[string]bool{"0": true, "1": true}, answerers)
+	})
+}
+
 func TestIPAddressIsNotPinned(t *testing.T) {
 	set := replicas.Start(t, 1, false, sayWhich)
 	req := stub.Request(t.Context(), http.MethodGet, strings.Replace(set.URL, replicas.Name, set.Addrs[0].String(), 1), "")

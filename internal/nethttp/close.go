@@ -67,6 +67,16 @@ func Close(t *http.Transport, req *http.Request, most int) {
 	}
 }
 
+// CloseHTTP2 closes the HTTP/2 connection of t that would carry req, when its requests have ended. Unlike [Close],
+// it does so under MaxConnsPerHost too, so the caller must see to that limit.
+func CloseHTTP2(t *http.Transport, req *http.Request) {
+	ctx, stop := context.WithTimeout(closing{context.WithoutCancel(req.Context())}, stuckWait)
+	defer stop()
+	bad := unwritable(req).WithContext(ctx)
+	bad.Close = true
+	_, _ = t.RoundTrip(bad) //nolint:bodyclose // it cannot be written, so it has no response
+}
+
 // leaveToReader runs on the goroutine that writes to an HTTP/1 connection, after a write has failed. It has
 // the goroutine that reads close the connection instead, unless conn does not obey deadlines.
 //
