@@ -81,7 +81,7 @@ func (l *layer) call(c stack.Call) stack.Result {
 	if !stack.IsGet(c.Req) || body.Present(c.Req) {
 		return l.next(c)
 	}
-	id := identity.Of(c.Req)
+	id := new(identity.Of(c.Req))
 	if !mayJoin(c, id) {
 		return l.next(c)
 	}

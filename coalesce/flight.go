@@ -71,7 +71,7 @@ func (f *flight) start(c stack.Call) {
 			c.Origin, c.Req, c.Deadline, c.Total = own.Origin, own.Req, mono.Never, 0
 			return f.next(c)
 		}, f.req)
-		f.shared = f.readForSharing(id)
+		f.shared = f.readForSharing(&id)
 	}()
 }
 

@@ -27,8 +27,9 @@ type terms struct {
 	lifetime time.Duration // of its freshness; 0 unless stated
 }
 
-func readTerms(h http.Header) terms {
-	t := terms{CacheControl: header.ParseCacheControl(header.Values(h, "Cache-Control"))}
+// readTerms reads h, whose Cache-Control is control.
+func readTerms(h http.Header, control []string) terms {
+	t := terms{CacheControl: header.ParseCacheControl(control)}
 	if t.SharedMaxAge != header.Unlimited && !t.Private {
 		t.lifetime = t.SharedMaxAge
 	} else if t.MaxAge != header.Unlimited {
@@ -43,7 +44,8 @@ func readTerms(h http.Header) terms {
 
 // offersReuse reports whether the server has said that an answer with header h may be reused.
 func offersReuse(h http.Header) bool {
-	return (h["Cache-Control"] != nil || h["Expires"] != nil) && readTerms(h).offeredAge() > 0
+	control := h["Cache-Control"]
+	return (control != nil || h["Expires"] != nil) && readTerms(h, control).offeredAge() > 0
 }
 
 // allowedAge returns the age from which the server forbids serving the answer.
@@ -67,51 +69,63 @@ func (t terms) offeredAge() time.Duration {
 // answer is a 200 to a GET. It does not change once it is stored.
 type answer struct {
 	terms
-	header       http.Header
+	header       header.Lines
 	vary         []string
 	body         []byte
 	uncompressed bool
 	// Of its request, varied covers the headers that vary names, and conditions those that made it conditional.
 	varied, conditions identity.Digest
-	// Its age counts from generated. Received is when its headers came.
-	generated, received, expires mono.Time
+	// Received is when its headers came, and took is how long after the request.
+	received, expires mono.Time
+	took              time.Duration
 }
 
 // newAnswer returns r, the answer to the request id, as it is to be stored. It has no body yet.
-func newAnswer(r *stack.Result, id *identity.Identity, maxStale time.Duration) *answer {
+// It shares the header of old, which may be nil, if that has not changed.
+func newAnswer(r *stack.Result, id *identity.Identity, old *answer, maxStale time.Duration) *answer {
 	h := r.Resp.Header
-	a := &answer{terms: readTerms(h), header: h, uncompressed: r.Resp.Uncompressed, received: r.Ended}
-	a.vary = slices.Clone(header.Values(h, "Vary"))
+	a := &answer{uncompressed: r.Resp.Uncompressed, received: r.Ended, took: r.Took}
+	if old != nil && old.header.Match(h) {
+		a.header = old.header
+	} else {
+		a.header = header.AppendLines(nil, h)
+	}
+	a.terms, a.vary = readTerms(h, a.header.Values("Cache-Control")), a.header.Values("Vary")
 	a.varied, a.conditions = id.Varied(a.vary), id.Conditions()
-
-	// RFC 9111 (4.2.3) takes the greatest age that any header shows.
-	age := r.Took
-	for member := range header.List(h["Age"]) {
-		stated, _ := header.Amount(strings.Trim(member, `"`), time.Second)
-		age = max(age, stated+r.Took)
-	}
-	if date, ok := header.Date(header.First(h, "Date")); ok {
-		byDate := min(time.Since(date), header.Unlimited/2) + mono.Until(r.Ended)
-		age = max(age, byDate.Truncate(time.Second)) // Date has no fractions
-	}
-	a.generated = r.Ended.Add(-age)
 	a.expires = a.expiry(maxStale)
 	return a
 }
 
+// generated returns when the age of a counts from. RFC 9111 (4.2.3) takes the greatest age that any header shows.
+func (a *answer) generated() mono.Time {
+	age := a.took
+	for member := range header.List(a.header.Values("Age")) {
+		stated, _ := header.Amount(strings.Trim(member, `"`), time.Second)
+		age = max(age, stated+a.took)
+	}
+	if date, ok := header.Date(a.header.Get("Date")); ok {
+		byDate := min(time.Since(date), header.Unlimited/2) + mono.Until(a.received)
+		age = max(age, byDate.Truncate(time.Second)) // Date has no fractions
+	}
+	return a.received.Add(-age)
+}
+
 // expiry returns when a can no longer be served under maxStale.
 func (a *answer) expiry(maxStale time.Duration) mono.Time {
-	if maxStale == AsServerAllows {
-		return a.generated.Add(a.offeredAge())
+	switch {
+	case maxStale == AsServerAllows:
+		return a.generated().Add(a.offeredAge())
+	case a.allowedAge() >= header.Unlimited: // which saves parsing its Date
+		return a.received.Add(maxStale)
 	}
-	return min(a.received.Add(maxStale), a.generated.Add(a.allowedAge()))
+	return min(a.received.Add(maxStale), a.generated().Add(a.allowedAge()))
 }
 
 // covers reports whether a may be served now for the request id, which has failed.
 // It goes by maxStale, since a reload may have changed that after a was stored.
 func (a *answer) covers(id *identity.Identity, failed *stack.Result, maxStale time.Duration) bool {
 	now, asked := mono.Now(), header.ParseCacheControl(id.Values("Cache-Control"))
-	age := now.Sub(a.generated)
+	age := now.Sub(a.generated())
 	staleFor := age - a.lifetime // negative while it is fresh
 	hasLeave := maxStale != AsServerAllows || a.StaleIfError != header.Unlimited
 	hostFails := stack.Blames(failed.Class) || failed.HostDown
@@ -136,10 +150,11 @@ func (a *answer) response(failed *stack.Result) http.Response {
 	} else if failed.Resp == nil {
 		forwarding = "fwd=stale; detail=no-response"
 	}
-	h, age := http.Header{}, mono.Now().Sub(a.generated)
-	for name, values := range a.header {
-		if name = http.CanonicalHeaderKey(name); !isMomentary(name) && !header.Has(a.header["Connection"], name) {
-			h[name] = append(h[name], values...)
+	h, age := http.Header{}, mono.Now().Sub(a.generated())
+	hopByHop := a.header.Values("Connection")
+	for _, line := range a.header {
+		if name := http.CanonicalHeaderKey(line.Name); !isMomentary(name) && !header.Has(hopByHop, name) {
+			h.Add(name, line.Value)
 		}
 	}
 	h.Set("Age", strconv.FormatInt(int64(age/time.Second), 10))
@@ -173,13 +188,13 @@ func (a *answer) confirmedBy(resp *http.Response, id *identity.Identity) bool {
 	default:
 		return false
 	}
-	return !readTerms(resp.Header).ForbidsReuse && !a.contradicts(resp.Header)
+	return !header.ParseCacheControl(header.Values(resp.Header, "Cache-Control")).ForbidsReuse && !a.contradicts(resp.Header)
 }
 
 // contradicts reports whether the validators in h are those of another version.
 func (a *answer) contradicts(h http.Header) bool {
 	for _, name := range [...]string{"Etag", "Last-Modified"} {
-		if ours, theirs := a.header.Get(name), h.Get(name); ours != "" && theirs != "" {
+		if ours, theirs := a.header.Get(name), header.First(h, name); ours != "" && theirs != "" {
 			return !sameValidator(ours, theirs)
 		}
 	}

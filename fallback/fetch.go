@@ -19,10 +19,10 @@ type fetch struct {
 	origin
 	stopped transport.Reason // why its answer cannot be stored any more
 
-	// The store owns the body that is being recorded, and so can take that
+	// The store owns the room for the body that is being recorded, and so can take that
 	// memory back from a reader that never finishes.
 	recorded bool // there has been such a body
-	body     []byte
+	room     []byte
 	seat
 }
 
@@ -73,26 +73,29 @@ func (f *fetch) MayAnswer() bool {
 	return a != nil && a.expires > mono.Now()
 }
 
-// hold makes body the recording of f, with room for overhead more bytes, or says why it cannot.
-func (f *fetch) hold(body []byte, overhead int) transport.Reason {
+// hold makes room the place of f's recording, and counts overhead more bytes for it. It says why if it cannot.
+func (f *fetch) hold(room []byte, overhead int) transport.Reason {
 	s := f.lock()
 	defer s.mu.Unlock()
 	if f.recorded = true; f.stopped == "" {
-		f.body = body
-		f.moveTo(&s.recordings, f, cap(body)+overhead)
+		f.room = room
+		f.moveTo(&s.recordings, f, cap(room)+overhead)
 		s.evict()
 	}
 	return f.stopped
 }
 
-// held returns the recording, or says why there is none any more.
+// held returns the room for the recording, which then counts as used, or says why there is none any more.
 func (f *fetch) held() ([]byte, transport.Reason) {
 	defer f.lock().mu.Unlock()
-	return f.body, f.stopped
+	if f.stopped == "" {
+		f.queue.MoveToBack(f.element)
+	}
+	return f.room, f.stopped
 }
 
-// commit stores a, with the recording as its body, or says why it cannot.
-func (f *fetch) commit(a *answer) transport.Reason {
+// commit stores a, with the first length bytes of the room as its body, or says why it cannot.
+func (f *fetch) commit(a *answer, length int) transport.Reason {
 	s := f.lock()
 	defer s.mu.Unlock()
 	e := s.entries[f.key]
@@ -105,7 +108,7 @@ func (f *fetch) commit(a *answer) transport.Reason {
 	case e.order > f.order:
 		return transport.ReasonSuperseded
 	}
-	a.body = f.body
+	a.body = f.room[:length]
 	e.answer, e.origin = a, f.origin
 	e.moveTo(cmp.Or(e.queue, &s.askedOnce), e, f.size)
 	f.stop("")
@@ -140,7 +143,7 @@ func (f *fetch) lock() *store {
 // stop makes the store forget f, and frees its recording.
 func (f *fetch) stop(why transport.Reason) {
 	const worthKeeping = 64 // the most room that an empty list keeps
-	f.stopped, f.body = why, nil
+	f.stopped, f.room = why, nil
 	f.leave()
 	fetches := f.store.fetchesOf(&f.origin)
 	if i := slices.Index(*fetches, f); i >= 0 {

@@ -31,5 +31,5 @@ func (k *keeper) wouldCover(c *stack.Call, failed *stack.Result) bool {
 		return false
 	}
 	stored := f.lookup()
-	return stored != nil && stored.covers(identity.Of(c.Req), failed, k.maxStale)
+	return stored != nil && stored.covers(new(identity.Of(c.Req)), failed, k.maxStale)
 }

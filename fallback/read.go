@@ -19,7 +19,7 @@ import (
 // paths never have an entry, and for those it is put off until an answer needs it.
 func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 	var (
-		id        *identity.Identity
+		id        identity.Identity
 		outdates  bool // the answer has shown the stored one to be out of date
 		notStored transport.Reason
 	)
@@ -30,12 +30,10 @@ func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 		}
 		noteNotStored(c.Origin, notStored)
 	}()
-	identify := func() {
+	identified := hasEntries || k.maxStale != AsServerAllows || k.callers.Owner != nil
+	if identified {
 		id = identity.Of(c.Req)
-		f.setKey(k.callers.Key(id, c.Req))
-	}
-	if hasEntries || k.maxStale != AsServerAllows || k.callers.Owner != nil {
-		identify()
+		f.setKey(k.callers.Key(&id, c.Req))
 	}
 	if c.Fallback == nil && !c.Options.NoFallback {
 		c.Fallback = f
@@ -45,37 +43,40 @@ func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 	outdates = r.Resp != nil && r.Class == transport.Success && !IsFallback(r.Resp)
 	whole := outdates && r.Resp.StatusCode == http.StatusOK && stack.IsGet(c.Req)
 	wanted := whole && (k.maxStale != AsServerAllows || offersReuse(r.Resp.Header))
-	if id == nil {
+	if !identified {
 		// A failure is worth a look, since another call may have stored an answer meanwhile.
 		if failed := !outdates && r.Sends > 0; !wanted && !failed {
 			return r
 		}
-		identify()
+		id = identity.Of(c.Req)
+		f.setKey(k.callers.Key(&id, c.Req))
 	}
 	switch old := f.lookup(); {
 	case wanted:
-		a := newAnswer(&r, id, k.maxStale)
-		if notStored = k.obstacle(&c, id, &r, a); notStored == "" {
+		a := newAnswer(&r, &id, old, k.maxStale)
+		if notStored = k.obstacle(&c, &id, &r, a, old); notStored == "" {
 			record(c.Origin, f, r.Resp, a, old)
 			f = nil // the body ends it
 		}
 	case old == nil:
 	case outdates:
-		outdates = whole || !old.confirmedBy(r.Resp, id)
-	case needsAnswer(c, &r) && stack.IsGet(c.Req) && old.covers(id, &r, k.maxStale):
+		outdates = whole || !old.confirmedBy(r.Resp, &id)
+	case needsAnswer(c, &r) && stack.IsGet(c.Req) && old.covers(&id, &r, k.maxStale):
 		return substitute(r, complete(old.response(&r), c.Req), stack.Stale)
 	}
 	return r
 }
 
 // obstacle says why a, which came in r for the request id, may not be stored. It is empty if it may.
-func (k *keeper) obstacle(c *stack.Call, id *identity.Identity, r *stack.Result, a *answer) transport.Reason {
+// Old is the answer that a would replace, or nil.
+func (k *keeper) obstacle(c *stack.Call, id *identity.Identity, r *stack.Result, a, old *answer) transport.Reason {
+	newURL := old == nil // if not, it has passed these checks before
 	switch {
 	case !k.callers.Shares(id, r.Resp, c.Replaced):
 		return transport.ReasonCredentials
-	case c.Polls, longpoll.Watches(c.Req): // its answer means "this still holds now", which no copy can say
+	case c.Polls, newURL && longpoll.Watches(c.Req): // its answer means "this still holds now", which no copy can say
 		return transport.ReasonLongPoll
-	case isHealthCheck(c.Req.URL.Path):
+	case newURL && isHealthCheck(c.Req.URL.Path):
 		return transport.ReasonHealthCheck
 	case a.ForbidsReuse, a.expires <= a.received, header.Has(a.vary, "*"),
 		header.ParseCacheControl(id.Values("Cache-Control")).NoStore:

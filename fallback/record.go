@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"io"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -43,33 +42,24 @@ type recorder struct {
 
 	mu    sync.Mutex // held through a Read
 	fetch *fetch     // nil once the recording has ended
-	// While the body is the one stored before, the recording is a slice of that one, which has
-	// oldLength bytes. So an answer that has not changed is not copied.
+	got   int        // how many bytes have been recorded
+	// While the body begins like the one stored before, that one is its room. So an answer that has not changed is not copied.
 	unchanged bool
-	oldLength int
 }
 
 // record arranges for a, which resp has brought, to take the place of old once the caller
 // has read it. Old may be nil. The body of resp then sees to the end of f.
 func record(call *stack.Origin, f *fetch, resp *http.Response, a, old *answer) {
 	r := &recorder{call: call, resp: resp, rc: resp.Body, length: int(resp.ContentLength), answer: a, fetch: f}
-	if old != nil && maps.EqualFunc(old.header, resp.Header, slices.Equal) {
-		a.header = old.header
-	} else {
-		a.header = resp.Header.Clone()
-	}
 	r.overhead = entryOverhead + tagOverhead*(2+strings.Count(f.path, "/"))
-	for name, values := range a.header {
-		for _, value := range values {
-			r.overhead += lineOverhead + len(name) + len(value)
-		}
+	for _, line := range a.header {
+		r.overhead += lineOverhead + len(line.Name) + len(line.Value)
 	}
-	var content []byte
-	if old != nil && (r.length <= 0 || r.length == len(old.body)) && !old.contradicts(a.header) {
-		content = old.body[:0]
-		r.unchanged, r.oldLength = true, len(old.body)
+	var room []byte
+	if old != nil && (r.length <= 0 || r.length == len(old.body)) && !old.contradicts(resp.Header) {
+		room, r.unchanged = old.body, true
 	}
-	f.hold(content, r.overhead) // if it cannot, the first Read says why
+	f.hold(room, r.overhead) // if it cannot, the first Read says why
 	if resp.Body == http.NoBody {
 		noteNotStored(call, r.add(nil, io.EOF))
 	} else {
@@ -93,17 +83,17 @@ func (r *recorder) Read(p []byte) (int, error) {
 
 // add records the result of a Read. If that ends the recording, it stores the body or says why not.
 func (r *recorder) add(p []byte, err error) transport.Reason {
-	got, notStored := r.extend(p)
+	notStored := r.extend(p)
 	switch sized := r.length > 0; {
 	case notStored != "":
-	case err == nil && (!sized || got < r.length):
+	case err == nil && (!sized || r.got < r.length):
 		return ""
-	case err != nil && err != io.EOF, sized && got != r.length: //nolint:errorlint // a Reader returns EOF itself
+	case err != nil && err != io.EOF, sized && r.got != r.length: //nolint:errorlint // a Reader returns EOF itself
 		notStored = transport.ReasonIncomplete
 	case len(r.resp.Trailer) > 0:
 		notStored = transport.ReasonStream
 	default:
-		notStored = r.fetch.commit(r.answer)
+		notStored = r.fetch.commit(r.answer, r.got)
 	}
 	r.end(notStored != "" && notStored != transport.ReasonIncomplete) // half an answer is no reason to lose a whole one
 	return notStored
@@ -115,22 +105,25 @@ func (r *recorder) end(outdates bool) {
 	r.fetch, r.answer = nil, nil
 }
 
-// extend adds p to the recording and returns its new length, or says why it cannot.
-func (r *recorder) extend(p []byte) (int, transport.Reason) {
-	content, stopped := r.fetch.held()
-	got := len(content) + len(p)
+// extend adds p to the recording, or says why it cannot.
+func (r *recorder) extend(p []byte) transport.Reason {
+	room, stopped := r.fetch.held()
+	before := r.got
+	r.got += len(p)
 	switch {
 	case stopped != "":
-		return 0, stopped
-	case got > maxBody:
-		return 0, transport.ReasonTooLarge
-	case r.unchanged && bytes.HasPrefix(content[len(content):r.oldLength], p):
-		return got, r.fetch.hold(content[:got], r.overhead)
-	case r.unchanged:
-		content, r.unchanged = slices.Clip(content), false // so that append copies it
+		return stopped
+	case r.got > maxBody:
+		return transport.ReasonTooLarge
+	case r.unchanged && bytes.HasPrefix(room[before:], p):
+		return ""
+	case r.unchanged, r.got > len(room):
+		room = slices.Grow(slices.Clip(room[:before]), max(r.length, r.got)-before)
+		room, r.unchanged = room[:cap(room)], false
+		stopped = r.fetch.hold(room, r.overhead)
 	}
-	content = slices.Grow(content, max(r.length, got)-len(content))
-	return got, r.fetch.hold(append(content, p...), r.overhead)
+	copy(room[before:], p)
+	return stopped
 }
 
 // Close does not wait for a Read in progress, which will fail and finish the recording.
@@ -151,8 +144,8 @@ func (r *recorder) Close() error {
 // It returns the body to close.
 func (r *recorder) finishEarly() (io.ReadCloser, transport.Reason) {
 	rc := r.rc
-	content, _ := r.fetch.held()
-	if content = bytes.TrimSpace(content); len(content) > 0 && strings.IndexByte(jsonEnds, content[len(content)-1]) >= 0 {
+	room, _ := r.fetch.held() // nil if the store has taken it back
+	if content := bytes.TrimSpace(room[:min(r.got, len(room))]); len(content) > 0 && strings.IndexByte(jsonEnds, content[len(content)-1]) >= 0 {
 		tail := body.Prefetch(context.Background(), rc, tailBytes, tailWait)
 		if rest, ended := tail.Rest(); ended {
 			return tail, r.add(rest, io.EOF)

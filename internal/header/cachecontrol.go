@@ -25,9 +25,11 @@ type CacheControl struct {
 // inside quotes splits too, so a broken quote can never hide a prohibition.
 func ParseCacheControl(lines []string) CacheControl {
 	c := CacheControl{MaxAge: Unlimited, SharedMaxAge: Unlimited, StaleIfError: Unlimited, MaxStale: Unlimited, MinFresh: -Unlimited}
-	for names, value := range Pairs(strings.Join(lines, ","), ",") {
-		for name := range strings.FieldsSeq(names) {
-			c.add(name, strings.Trim(strings.TrimSpace(value), `"`))
+	for _, line := range lines {
+		for names, value := range Pairs(line, ",") {
+			for name := range strings.FieldsSeq(names) {
+				c.add(name, strings.Trim(strings.TrimSpace(value), `"`))
+			}
 		}
 	}
 	return c

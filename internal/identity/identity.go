@@ -6,9 +6,10 @@ package identity
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"hash/maphash"
 	"net/http"
+	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/resilienthttp/resilienthttp/internal/header"
 	"github.com/resilienthttp/resilienthttp/internal/hostname"
@@ -17,43 +18,68 @@ import (
 // Digest stands for text that must be compared but not kept, such as credentials.
 type Digest = [sha256.Size]byte
 
-// A request with up to usualFields header lines and usualText bytes is put together on the stack.
+// The room on the stack for a request's header lines, for their ranks, and for the text that is hashed.
 const (
-	usualFields = 32
-	usualText   = 1024
+	usualLines = 16
+	usualRanks = 64
+	usualText  = 1024
 )
+
+// seed is read and never written.
+var seed = maphash.MakeSeed()
 
 // Identity is what a request said. A later change to the request's URL or header
 // does not alter it.
 type Identity struct {
-	keyed   string  // everything that may say who is asking, and for what
-	unkeyed []field // the other header lines, sorted by name
+	keyed   Digest       // of everything that may say who is asking, and for what
+	unkeyed header.Lines // the other header lines, in a fixed order
+
+	// These show quickly that a request has not changed.
+	url       url.URL
+	host      string
+	lines     header.Lines // with their names in canonical form
+	respelled bool         // the request has some name in another form
 }
 
-// field is one line of a header. Its name is in canonical form.
-type field struct{ name, value string }
+// Of returns the identity of req. It is short enough to be inlined, which puts the lines on the caller's stack.
+func Of(req *http.Request) Identity { return of(req, make(header.Lines, 0, usualLines)) }
 
-// Of returns the identity of req.
-func Of(req *http.Request) *Identity {
-	keyed, unkeyed := split(req, make([]byte, 0, usualText), make([]field, 0, usualFields))
-	return &Identity{string(keyed), append([]field(nil), unkeyed...)}
+func of(req *http.Request, room header.Lines) (id Identity) {
+	id.url, id.host, id.lines = *req.URL, req.Host, header.AppendLines(room, req.Header)
+	id.unkeyed = id.lines[len(id.lines):] // the rest of the room
+
+	// Numbers sort far faster than names, so each line has a rank: a hash of its name, and then its index.
+	// Two names with one hash may swap places, which can only make equal requests look different.
+	ranks := make([]uint64, 0, usualRanks)
+	for i, line := range id.lines {
+		name := http.CanonicalHeaderKey(line.Name)
+		if name != line.Name {
+			id.lines[i].Name, id.respelled = name, true
+		}
+		ranks = append(ranks, maphash.String(seed, name)<<32|uint64(i))
+	}
+	slices.Sort(ranks)
+
+	text := appendTarget(make([]byte, 0, usualText), req)
+	for _, rank := range ranks {
+		if line := id.lines[uint32(rank)]; isCondition(line.Name) || isHarmless(line.Name) {
+			id.unkeyed = append(id.unkeyed, line)
+		} else {
+			text = appendParts(text, line.Name, line.Value)
+		}
+	}
+	id.keyed = sha256.Sum256(text)
+	return id
 }
 
 // describes reports whether req has the same key as id.
 func (id *Identity) describes(req *http.Request) bool {
-	keyed, _ := split(req, make([]byte, 0, usualText), make([]field, 0, usualFields))
-	return string(keyed) == id.keyed
+	untouched := *req.URL == id.url && req.Host == id.host && !id.respelled && id.lines.Match(req.Header)
+	return untouched || Of(req).keyed == id.keyed
 }
 
-// split returns the two parts of the identity of req, in the room that text and fields have.
-func split(req *http.Request, text []byte, fields []field) (keyed []byte, unkeyed []field) {
-	for name, values := range req.Header {
-		for _, value := range values {
-			fields = append(fields, field{http.CanonicalHeaderKey(name), value})
-		}
-	}
-	slices.SortStableFunc(fields, func(a, b field) int { return strings.Compare(a.name, b.name) })
-
+// appendTarget appends what req asks for.
+func appendTarget(text []byte, req *http.Request) []byte {
 	u := req.URL
 	addr, _ := hostname.Of(u)
 	otherHost := req.Host
@@ -61,16 +87,7 @@ func split(req *http.Request, text []byte, fields []field) (keyed []byte, unkeye
 		otherHost = ""
 	}
 	text = binary.BigEndian.AppendUint16(text, addr.Port)
-	text = appendParts(text, u.Scheme, addr.Name, otherHost, u.User.String(), u.Opaque, u.Path, u.RawPath, u.RawQuery)
-	unkeyed = fields[:0]
-	for _, f := range fields {
-		if isCondition(f.name) || isHarmless(f.name) {
-			unkeyed = append(unkeyed, f)
-		} else {
-			text = appendParts(text, f.name, f.value)
-		}
-	}
-	return text, unkeyed
+	return appendParts(text, u.Scheme, addr.Name, otherHost, u.User.String(), u.Opaque, u.Path, u.RawPath, u.RawQuery)
 }
 
 // appendParts puts its length before each part, so that no crafted value can pass for another request.
@@ -82,15 +99,7 @@ func appendParts(text []byte, parts ...string) []byte {
 }
 
 // Values returns the values of a header that the key leaves out, such as Cache-Control.
-// The name must be in canonical form.
-func (id *Identity) Values(name string) (values []string) {
-	for _, f := range id.unkeyed {
-		if f.name == name {
-			values = append(values, f.value)
-		}
-	}
-	return values
-}
+func (id *Identity) Values(name string) []string { return id.unkeyed.Values(name) }
 
 // Varied returns a digest of the request headers that vary names and the key leaves out.
 func (id *Identity) Varied(vary []string) Digest {
@@ -103,9 +112,9 @@ func (id *Identity) Conditions() Digest { return id.digest(isCondition) }
 
 func (id *Identity) digest(chosen func(name string) bool) Digest {
 	var text []byte
-	for _, f := range id.unkeyed {
-		if chosen(f.name) {
-			text = appendParts(text, f.name, f.value)
+	for _, line := range id.unkeyed {
+		if chosen(line.Name) {
+			text = appendParts(text, line.Name, line.Value)
 		}
 	}
 	if text == nil {
@@ -136,4 +145,37 @@ func isHarmless(name string) bool {
 		return true
 	}
 	return false
+}
+
+// Rule says when equal requests are one caller's. Over an opaque transport they
+// may not be, since it can pick credentials by context; see stack.Opaque.
+type Rule struct {
+	Owner   func(*http.Request) string // the user's word on whose request it is; may be nil
+	Opaque  bool
+	Vouched bool // the user has said that the transport adds no credentials unseen
+}
+
+// Key returns the key of req, whose identity is id.
+func (r *Rule) Key(id *Identity, req *http.Request) Digest {
+	if r.Owner == nil {
+		return id.keyed
+	}
+	return sha256.Sum256(slices.Concat(id.keyed[:], []byte(r.Owner(req))))
+}
+
+// Shares reports whether resp, which came for the request id, may go to whoever sends
+// an equal request. Resp is nil for an error. Replaced is as in stack.Origin.
+func (r *Rule) Shares(id *Identity, resp *http.Response, replaced bool) bool {
+	switch {
+	case !r.Opaque && !replaced, r.Owner != nil:
+		return true
+	case resp == nil:
+		return r.Vouched
+	}
+	return (r.Vouched || isPublic(resp.Header)) && resp.Request.URL != nil && id.describes(resp.Request)
+}
+
+func isPublic(h http.Header) bool {
+	control := header.ParseCacheControl(h["Cache-Control"])
+	return control.Public && !control.Private
 }
