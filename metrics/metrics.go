@@ -58,11 +58,10 @@ func (c Config) Validate() error {
 // and give it to resilienthttp.WithObserver. It is safe for concurrent use. If
 // several clients share one, their figures are added up.
 type Collector struct {
-	reader   telemetry.Reader
-	readings map[string]*prometheus.Desc
-	routes   telemetry.Labels
-	tallies  sync.Map // a []*tally for each callSort.key
-	zeroed   sync.Map // for each host's label, the features whose counters it has, as a []transport.Kind
+	reader  telemetry.Reader
+	figures map[string]*prometheus.Desc // by their names in telemetry.Figures
+	routes  telemetry.Labels
+	tallies sync.Map // a []*tally for each callSort.key
 
 	calls, routeCalls                  *prometheus.CounterVec
 	duration, routeDuration, queueTime *prometheus.HistogramVec
@@ -84,10 +83,10 @@ func New(edits ...func(*Config)) *Collector {
 	cfg := config.Build(DefaultConfig(), edits)
 	client := prometheus.Labels{"client": telemetry.Text(cfg.Client)}
 	c := &Collector{
-		reader:   telemetry.Reader{Hosts: telemetry.Labels{Most: cfg.MaxHosts}, MaxEndpoints: cfg.MaxEndpoints},
-		readings: describeReadings(client),
-		routes:   telemetry.Labels{Most: maxRoutes},
-		events:   map[transport.Kind]*prometheus.CounterVec{},
+		reader:  telemetry.Reader{Hosts: telemetry.Labels{Most: cfg.MaxHosts}, MaxEndpoints: cfg.MaxEndpoints},
+		figures: map[string]*prometheus.Desc{},
+		routes:  telemetry.Labels{Most: maxRoutes},
+		events:  map[transport.Kind]*prometheus.CounterVec{},
 	}
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: fullName(name) + "_total", Help: help, ConstLabels: client}, labels)
@@ -121,6 +120,15 @@ func New(edits ...func(*Config)) *Collector {
 	c.reloadFailing = prometheus.NewGaugeVec(prometheus.GaugeOpts{
 		Name: fullName("policy_reload_failing"), Help: "1 if the latest reload failed, so that older policies are in force.", ConstLabels: client}, nil)
 	c.vectors = append(c.vectors, c.reloadFailing)
+	for name, f := range telemetry.Figures {
+		full := fullName(name)
+		if f.Type == telemetry.Counter {
+			full += "_total"
+		}
+		if f.In&telemetry.Prometheus != 0 {
+			c.figures[name] = prometheus.NewDesc(full, f.Help, f.Labels, client)
+		}
+	}
 	return c
 }
 
@@ -161,20 +169,28 @@ func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
 	for _, vec := range c.vectors {
 		vec.Describe(ch)
 	}
-	for _, desc := range c.readings {
+	for _, desc := range c.figures {
 		ch <- desc
 	}
 }
 
 // Collect implements prometheus.Collector.
 func (c *Collector) Collect(ch chan<- prometheus.Metric) {
-	status := c.reader.Read()
-	c.collectReading(ch, &status)
-	for _, name := range status.Named {
-		c.reader.Hosts.Of(name, true) // so that its counters exist before its first call
+	reading := c.reader.Read()
+	for s, value := range reading.Values {
+		f, kind := telemetry.Figures[s.Name], prometheus.GaugeValue
+		if f.Type == telemetry.Counter {
+			kind = prometheus.CounterValue
+		}
+		if desc := c.figures[s.Name]; desc != nil {
+			ch <- prometheus.MustNewConstMetric(desc, kind, value, s.Labels[:len(f.Labels)]...)
+		}
 	}
 	for host := range c.reader.Hosts.All {
-		c.zeroAll(host, status.Features)
+		c.zero(host, always)
+		for feature := range reading.Features {
+			c.zero(host, feature)
+		}
 	}
 	for _, vec := range c.vectors {
 		vec.Collect(ch)

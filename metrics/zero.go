@@ -73,19 +73,8 @@ var possible = map[transport.Kind]map[transport.Kind]reasons{
 	},
 }
 
-// zeroAll creates, at 0, a host's counters for each event that the features can cause. Prometheus
+// zero creates, at 0, a host's counters for each event that a feature can cause. Prometheus
 // sees no increase in a series that begins at 1, and so would miss the first event of each.
-func (c *Collector) zeroAll(host string, features []transport.Kind) {
-	if done, ok := c.zeroed.Load(host); ok && slices.Equal(done.([]transport.Kind), features) {
-		return
-	}
-	c.zero(host, always)
-	for _, feature := range features {
-		c.zero(host, feature)
-	}
-	c.zeroed.Store(host, features)
-}
-
 func (c *Collector) zero(host string, feature transport.Kind) {
 	for kind, all := range possible[feature] {
 		for _, why := range all {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
 	"github.com/resilienthttp/resilienthttp/internal/telemetry"
@@ -67,6 +68,22 @@ func metricAttributes(e transport.Event, port int) []attribute.KeyValue {
 		return append(serverAttributes(e.Host, 0), stateKey.String(string(e.To)))
 	}
 	return append(serverAttributes(e.Host, 0), reasonKey.String(string(e.Reason)))
+}
+
+// seriesAttributes returns the attributes for the labels of s.
+func seriesAttributes(s telemetry.Series) metric.MeasurementOption {
+	var attrs []attribute.KeyValue
+	for i, label := range telemetry.Figures[s.Name].Labels {
+		switch value := s.Labels[i]; label {
+		case "host":
+			attrs = append(attrs, serverAttributes(value, 0)...)
+		case "endpoint":
+			attrs = append(attrs, endpointKey.String(value))
+		case "hash":
+			attrs = append(attrs, hashKey.String(value))
+		}
+	}
+	return metric.WithAttributes(attrs...)
 }
 
 // withResult adds how a call or an attempt ended.

@@ -2,6 +2,8 @@ package otel
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -53,8 +55,40 @@ func newMeters(meter metric.Meter, cfg *Config) *meters {
 	for kind, c := range telemetry.Counters {
 		m.counters[kind] = handled(meter.Int64Counter(prefix+c.Name, metric.WithDescription(c.Help)))
 	}
-	m.registerGauges(meter)
+	m.registerFigures(meter)
 	return m
+}
+
+// registerFigures has each collection read the clients' status. Values that can be added are
+// up-down counters: the SDK sums those over Observers, where of a gauge it keeps only the last.
+func (m *meters) registerFigures(meter metric.Meter) {
+	figures := map[string]metric.Observable{}
+	for name, f := range telemetry.Figures {
+		switch help := metric.WithDescription(f.Help); {
+		case f.In&telemetry.OpenTelemetry == 0:
+		case f.Type == telemetry.Gauge:
+			figures[name] = handled(meter.Int64ObservableGauge(prefix+name, help))
+		case f.Type == telemetry.Amount:
+			figures[name] = handled(meter.Int64ObservableUpDownCounter(prefix+name, help))
+		default:
+			figures[name] = handled(meter.Float64ObservableCounter(prefix+name, help))
+		}
+	}
+	handled(meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		reading := m.reader.Read()
+		if reading.Clients == 0 {
+			return nil // its level of 0 would replace that of another Observer
+		}
+		for s, value := range reading.Values {
+			switch figure := figures[s.Name].(type) {
+			case metric.Int64Observable:
+				o.ObserveInt64(figure, int64(value), seriesAttributes(s))
+			case metric.Float64Observable:
+				o.ObserveFloat64(figure, value, seriesAttributes(s))
+			}
+		}
+		return nil
+	}, slices.Collect(maps.Values(figures))...))
 }
 
 // handled gives err, if any, to OpenTelemetry's error handler. The SDK returns a usable instrument even then.

@@ -1,7 +1,6 @@
 package telemetry
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -17,8 +16,8 @@ type Reader struct {
 	lastID  atomic.Int64
 
 	mu     sync.Mutex                  // held for a whole Read, so that snapshots are folded in the order that they were taken
-	listed map[listing]Endpoint        // as of the last Read
-	series map[EndpointLabels]Endpoint // likewise
+	listed map[listing]endpoint        // as of the last Read
+	series map[endpointLabels]endpoint // likewise
 }
 
 // snapshot is the status of one client.
@@ -27,12 +26,23 @@ type snapshot struct {
 	id int64
 }
 
-// Reading is the clients' status, added up.
+// Reading is the clients' status, added up. Each is made anew, so a host or an endpoint that is gone leaves no series.
 type Reading struct {
-	transport.Status
-	Clients      int
-	PolicyHashes map[string]bool             // of the clients that have a file
-	Endpoints    map[EndpointLabels]Endpoint // must not be changed
+	Clients  int
+	Features map[transport.Kind]bool // those that any client has
+	Values   map[Series]float64
+}
+
+// Series is the name of one of the [Figures], with the values of its labels in their order.
+type Series struct {
+	Name   string
+	Labels [3]string
+}
+
+func (r *Reading) add(name string, n int, labels ...string) {
+	s := Series{Name: name}
+	copy(s.Labels[:], labels)
+	r.Values[s] += float64(n)
 }
 
 // Watch adds a client, as [transport.Watcher] does.
@@ -44,40 +54,57 @@ func (r *Reader) Watch(read func() (transport.Status, bool)) {
 	})
 }
 
-// Read reads each client.
+// Read reads each client. It gives the hosts that they name a label, even before their first call.
 func (r *Reader) Read() Reading {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	clients := r.clients.Read()
-	sum := Reading{Clients: len(clients), PolicyHashes: map[string]bool{}, Endpoints: r.fold(r.list(clients))}
+	sum := Reading{Clients: len(clients), Features: map[transport.Kind]bool{}, Values: map[Series]float64{}}
+	var level, cacheBytes, cacheEntries int
 	for _, s := range clients {
-		sum.Hosts, sum.Named = append(sum.Hosts, s.Hosts...), append(sum.Named, s.Named...)
-		sum.Features = append(sum.Features, s.Features...)
-		sum.Level = max(sum.Level, s.Level)
-		sum.CacheBytes += s.CacheBytes
-		sum.CacheEntries += s.CacheEntries
+		level = max(level, int(s.Level))
+		cacheBytes += s.CacheBytes
+		cacheEntries += s.CacheEntries
 		if s.PolicyHash != "" {
-			sum.PolicyHashes[s.PolicyHash] = true
+			sum.Values[Series{"policy.info", [3]string{s.PolicyHash}}] = 1
+		}
+		for _, feature := range s.Features {
+			sum.Features[feature] = true
+		}
+		for _, name := range s.Named {
+			r.Hosts.Of(name, true)
+		}
+		for _, h := range s.Hosts {
+			sum.addHost(r.Hosts.Of(h.Host, h.Named), &h)
 		}
 	}
-	sum.Features = slices.Compact(slices.Sorted(slices.Values(sum.Features)))
+	sum.add("degradation.level", level)
+	sum.add("cache.bytes", cacheBytes)
+	sum.add("cache.entries", cacheEntries)
+	for labels, e := range r.fold(r.list(clients)) {
+		sum.addEndpoint(labels.host, labels.endpoint, e)
+	}
 	return sum
 }
 
-// ByLabel groups hosts by their label.
-func (r *Reader) ByLabel(hosts []transport.HostStatus) map[string][]*transport.HostStatus {
-	groups := make(map[string][]*transport.HostStatus)
-	for i, h := range hosts {
-		label := r.Hosts.Of(h.Host, h.Named)
-		groups[label] = append(groups[label], &hosts[i])
+func (r *Reading) addHost(host string, h *transport.HostStatus) {
+	r.add("calls.in_flight", h.InFlight, host)
+	r.add("calls.queued", h.Queued, host)
+	r.add("bulkhead.slots", h.Slots, host)
+	r.add("breakers.open", OneIf(h.WorstBreaker != transport.BreakerClosed), host)
+	for _, state := range []transport.BreakerState{transport.BreakerClosed, transport.BreakerHalfOpen, transport.BreakerOpen} {
+		r.add("breaker.state", OneIf(h.WorstBreaker == state), host, string(state))
 	}
-	return groups
+	r.add("endpoints.resting", 0, host) // its endpoints add to this
 }
 
-// Sum adds up what read finds in each of all.
-func Sum[S any](all []*S, read func(*S) int) (sum int) {
-	for _, s := range all {
-		sum += read(s)
-	}
-	return sum
+func (r *Reading) addEndpoint(host, name string, e endpoint) {
+	r.add("endpoints.resting", e.resting, host)
+	r.add("endpoint.state", e.well, host, name, "well")
+	r.add("endpoint.state", e.resting, host, name, "resting")
+	r.add("endpoint.in_flight", e.inFlight, host, name)
+	r.add("endpoint.attempts", e.attempts, host, name)
+	r.add("endpoint.failures", e.failures, host, name)
+	r.add("endpoint.answers", e.answers, host, name)
+	r.Values[Series{"endpoint.answer.seconds", [3]string{host, name}}] = e.answerTime.Seconds()
 }

@@ -10,9 +10,6 @@ type Metric struct{ Name, Help string }
 // CallDuration describes the histogram of calls.
 const CallDuration = "Time from the start of a call to its response headers or error."
 
-// PolicyInfo is the gauge that has the hash of the policy file as a label.
-var PolicyInfo = Metric{"policy.info", "1 for the hash of each policy file in force."}
-
 // Counters maps each kind of event to the metric that counts it.
 var Counters = map[transport.Kind]Metric{
 	transport.KindRetry:         {"retries", "Retries sent, by what had failed."},
@@ -37,23 +34,55 @@ var Counters = map[transport.Kind]Metric{
 	transport.KindReload:        {"policy.reloads", "Reloads that were applied, or failed."},
 }
 
-// Gauge is a metric that is read from a snapshot at each collection, so that it
+// Figure is a metric that is read from the clients' status at each collection, so that it
 // cannot drift as a sum of events could.
-type Gauge[S any] struct {
-	Name, Help string
-	Read       func(*S) int
+type Figure struct {
+	Type   Type
+	In     Systems
+	Labels []string
+	Help   string
 }
 
-// ClientGauges is what is read from a whole client.
-var ClientGauges = []Gauge[transport.Status]{
-	{"degradation.level", "0 is NORMAL, 1 DEGRADED, 2 MINIMAL and 3 MAINTENANCE.", func(s *transport.Status) int { return int(s.Level) }},
-	{"cache.bytes", "Size of the stale cache.", func(s *transport.Status) int { return s.CacheBytes }},
-	{"cache.entries", "Answers in the stale cache.", func(s *transport.Status) int { return s.CacheEntries }},
-}
+// Type says how the values of a [Figure] behave.
+type Type int
 
-// HostGauges is what is read from each host.
-var HostGauges = []Gauge[transport.HostStatus]{
-	{"calls.in_flight", "Calls that hold a bulkhead slot.", func(h *transport.HostStatus) int { return h.InFlight }},
-	{"calls.queued", "Calls that wait for a bulkhead slot.", func(h *transport.HostStatus) int { return h.Queued }},
-	{"bulkhead.slots", "The bulkhead's present limit.", func(h *transport.HostStatus) int { return h.Slots }},
+// The types.
+const (
+	Gauge   Type = iota // the values of two observers cannot be added
+	Amount              // they can
+	Counter             // they can, and never go down
+)
+
+// Systems is a set of the monitoring systems.
+type Systems int
+
+// The systems.
+const (
+	Prometheus Systems = 1 << iota
+	OpenTelemetry
+	both = Prometheus | OpenTelemetry
+)
+
+var byHost, byEndpoint = []string{"host"}, []string{"host", "endpoint"}
+
+// Figures is what [Reader.Read] reads, by name.
+var Figures = map[string]Figure{
+	"degradation.level": {Gauge, both, nil, "0 is NORMAL, 1 DEGRADED, 2 MINIMAL and 3 MAINTENANCE."},
+	"policy.info":       {Gauge, both, []string{"hash"}, "1 for the hash of each policy file in force."},
+	"cache.bytes":       {Amount, both, nil, "Size of the stale cache."},
+	"cache.entries":     {Amount, both, nil, "Answers in the stale cache."},
+
+	"calls.in_flight": {Amount, both, byHost, "Calls that hold a bulkhead slot."},
+	"calls.queued":    {Amount, both, byHost, "Calls that wait for a bulkhead slot."},
+	"bulkhead.slots":  {Amount, both, byHost, "The bulkhead's present limit."},
+	"breakers.open":   {Amount, OpenTelemetry, byHost, "Hosts with a breaker that is open or half-open."},
+	"breaker.state":   {Amount, Prometheus, []string{"host", "state"}, "Hosts whose worst breaker is in each state: 0 or 1, unless they share the label."},
+
+	"endpoints.resting":       {Amount, OpenTelemetry, byHost, "Endpoints that are avoided."},
+	"endpoint.state":          {Amount, Prometheus, []string{"host", "endpoint", "state"}, "Endpoints in each state: 0 or 1, unless they share the labels."},
+	"endpoint.in_flight":      {Amount, Prometheus, byEndpoint, "Attempts that await an endpoint's response headers."},
+	"endpoint.attempts":       {Counter, both, byEndpoint, "Attempts that have ended."},
+	"endpoint.failures":       {Counter, both, byEndpoint, "Attempts that failed or were throttled, and bodies that broke."},
+	"endpoint.answers":        {Counter, both, byEndpoint, "Responses that were no failure."},
+	"endpoint.answer.seconds": {Counter, both, byEndpoint, "Time that those responses took, up to their headers."},
 }
