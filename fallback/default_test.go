@@ -4,14 +4,17 @@ import (
 	"context"
 	"math"
 	"net/http"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/fallback"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
+	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 func byDefault(c *fallback.Config) { *c = fallback.DefaultConfig() }
@@ -109,5 +112,21 @@ func TestWriteOrAnswerThatIsNotOfferedAllocatesOnceAtMost(t *testing.T) {
 			return least
 		}
 		assert.LessOrEqual(t, allocs(byDefault), allocs(func(c *fallback.Config) { c.Disabled = true })+1, tc)
+	}
+}
+
+func TestHeadWaitsForAProbeAlthoughAGetIsStored(t *testing.T) {
+	for method, waits := range map[string]bool{"GET": false, "HEAD": true} {
+		synctest.Test(t, func(t *testing.T) {
+			host, events := stub.NewHost(stub.After(time.Millisecond, offered("kept"))), new(stub.Events)
+			rt := resilienthttp.New(host, resilienthttp.WithObserver(events))
+			stub.Get(t.Context(), rt, stub.URL)
+			host.Play(stub.After(time.Millisecond, unavailable))
+			stub.Together(400, func(i int) stub.Result {
+				time.Sleep(time.Duration(i/4) * 40 * time.Millisecond)
+				return stub.Do(rt, stub.Request(t.Context(), method, stub.URL, ""))
+			})
+			assert.Equal(t, waits, slices.Contains(events.Reasons(transport.KindWait), transport.ReasonBreakerOpen), method)
+		})
 	}
 }

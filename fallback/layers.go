@@ -119,7 +119,7 @@ func (k *keeper) foresee(hasResponder bool) stack.CallLayer {
 // wouldCover reports whether the stale cache has an answer that may stand in for failed.
 func (k *keeper) wouldCover(c *stack.Call, failed *stack.Result) bool {
 	f, ok := c.Fallback.(*fetch)
-	if !ok || !stack.IsGet(c.Req) {
+	if !ok {
 		return false
 	}
 	stored := f.lookup()

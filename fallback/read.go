@@ -35,7 +35,7 @@ func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 		id = identity.Of(c.Req)
 		f.setKey(k.callers.Key(&id, c.Req))
 	}
-	if c.Fallback == nil && !c.Options.NoFallback {
+	if c.Fallback == nil && !c.Options.NoFallback && stack.IsGet(c.Req) {
 		c.Fallback = f
 	}
 
