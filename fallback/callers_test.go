@@ -30,6 +30,28 @@ func TestRequestThatIsChangedUnderneathIsNotStored(t *testing.T) {
 	}
 }
 
+func TestCredentialsThatReplaceARepeatedLineAreSeen(t *testing.T) {
+	for name, repeated := range map[string]func() http.Header{
+		"under one key":  func() http.Header { return http.Header{"Accept": {"*/*", "*/*"}} },
+		"under two keys": func() http.Header { return http.Header{"Accept": {"*/*"}, "X-Version": {"1"}, "accept": {"*/*"}} },
+	} {
+		for range 20 { // the order of a map is random
+			r := newRig()
+			r.host.Play(func(req *http.Request) (*http.Response, error) {
+				delete(req.Header, "accept")
+				req.Header.Set("Accept", "*/*")
+				req.Header.Set("Authorization", "ann")
+				return stub.Status(200)(req)
+			}, unavailable)
+			for _, want := range []int{200, 503} {
+				req := stub.Request(t.Context(), "GET", stub.URL, "")
+				req.Header = repeated()
+				assert.Equal(t, want, stub.Do(r, req).Status, name)
+			}
+		}
+	}
+}
+
 func TestRequestThatIsUsedAgainForAnotherCallerGetsNoAnswer(t *testing.T) {
 	for name, change := range map[string]func(http.Header){
 		"another value":             func(h http.Header) { h["Authorization"][0] = "bob" },
