@@ -42,6 +42,12 @@ func (r rig) fill(t *testing.T, url string, header ...string) {
 	require.NoError(t, err)
 }
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it fills the cache")
+	}
+}
+
 // inOutage returns the content that a GET for url gets during an outage, or "down".
 func (r rig) inOutage(url string, header ...string) string {
 	return r.get(stub.Reply(503, "down"), url, header...).Content
@@ -182,6 +188,7 @@ func TestUnrelatedTrafficKeepsNoAnswerFromBeingStored(t *testing.T) {
 }
 
 func TestEvictionDoesNotLetAnOlderAnswerBackIn(t *testing.T) {
+	skipIfShort(t)
 	for _, slowHeaders := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig()
@@ -205,6 +212,7 @@ func TestEvictionDoesNotLetAnOlderAnswerBackIn(t *testing.T) {
 }
 
 func TestAnswersAskedForOnceDoNotPushOutUsefulOnes(t *testing.T) {
+	skipIfShort(t)
 	r := newRig()
 	for range 2 {
 		r.get(stub.Status(200), stub.URL)
@@ -217,6 +225,9 @@ func TestAnswersAskedForOnceDoNotPushOutUsefulOnes(t *testing.T) {
 
 func TestBusyCacheKeepsAnswersApart(t *testing.T) {
 	padding := strings.Repeat("x", 900<<10)
+	if testing.Short() {
+		padding = padding[:8<<10]
+	}
 	r := newRig()
 	r.host.Play(func(req *http.Request) (*http.Response, error) {
 		if req.Header.Get("X-Request-Id") == "fail" {
@@ -242,6 +253,7 @@ func TestBusyCacheKeepsAnswersApart(t *testing.T) {
 }
 
 func TestCacheFullOfUsefulAnswersStillTakesNewOnes(t *testing.T) {
+	skipIfShort(t)
 	r := newRig()
 	for i := range 2 * 70 {
 		r.fill(t, fmt.Sprint(site, "/old/", i/2))
@@ -271,6 +283,7 @@ func TestWriteByAnotherSchemeRemovesAnAnswerAndOptionsDoesNot(t *testing.T) {
 }
 
 func TestRecordingsTakeRoomFromAnswersThatWereAskedForAgain(t *testing.T) {
+	skipIfShort(t)
 	r := newRig()
 	for i := range 2 * 40 {
 		r.fill(t, fmt.Sprint(site, "/old/", i/2))

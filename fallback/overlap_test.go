@@ -64,7 +64,11 @@ func (m *model) write(method string, to question) {
 // With MaxStale set, exactly the model's answers are served. By default the cache may
 // not know yet whose request a read is, and in doubt it keeps nothing.
 func TestOverlappingReadsAndWritesLeaveOnlyTheLatestAnswers(t *testing.T) {
-	for seed := range uint64(300) {
+	seeds := uint64(300)
+	if testing.Short() {
+		seeds = 60
+	}
+	for seed := range seeds {
 		synctest.Test(t, func(t *testing.T) {
 			random, exact := rand.New(rand.NewPCG(seed, 1)), seed%2 == 0
 			rig, m := newRig(byDefault), model{stored: map[question]int{}}
