@@ -188,13 +188,14 @@ func (a *answer) confirmedBy(resp *http.Response, id *identity.Identity) bool {
 	default:
 		return false
 	}
-	return !header.ParseCacheControl(header.Values(resp.Header, "Cache-Control")).ForbidsReuse && !a.contradicts(resp.Header)
+	h := header.AppendLines(nil, resp.Header)
+	return !header.ParseCacheControl(h.Values("Cache-Control")).ForbidsReuse && !a.contradicts(h)
 }
 
 // contradicts reports whether the validators in h are those of another version.
-func (a *answer) contradicts(h http.Header) bool {
+func (a *answer) contradicts(h header.Lines) bool {
 	for _, name := range [...]string{"Etag", "Last-Modified"} {
-		if ours, theirs := a.header.Get(name), header.First(h, name); ours != "" && theirs != "" {
+		if ours, theirs := a.header.Get(name), h.Get(name); ours != "" && theirs != "" {
 			return !sameValidator(ours, theirs)
 		}
 	}

@@ -51,12 +51,12 @@ type recorder struct {
 // has read it. Old may be nil. The body of resp then sees to the end of f.
 func record(call *stack.Origin, f *fetch, resp *http.Response, a, old *answer) {
 	r := &recorder{call: call, resp: resp, rc: resp.Body, length: int(resp.ContentLength), answer: a, fetch: f}
-	r.overhead = entryOverhead + tagOverhead*(2+strings.Count(f.path, "/"))
+	r.overhead = entryOverhead + tagOverhead*f.tagCount()
 	for _, line := range a.header {
 		r.overhead += lineOverhead + len(line.Name) + len(line.Value)
 	}
 	var room []byte
-	if old != nil && (r.length <= 0 || r.length == len(old.body)) && !old.contradicts(resp.Header) {
+	if old != nil && (r.length <= 0 || r.length == len(old.body)) && !old.contradicts(a.header) {
 		room, r.unchanged = old.body, true
 	}
 	f.hold(room, r.overhead) // if it cannot, the first Read says why

@@ -51,7 +51,8 @@ type entry struct {
 
 type tagging struct {
 	tag     tag
-	element *list.Element // in the store's list for that tag
+	entries *list.List // the store's list for that tag
+	element *list.Element
 }
 
 // queue is what takes up room, least recently used first.
@@ -157,7 +158,7 @@ func (s *store) add(f *fetch) *entry {
 	if s.entries == nil {
 		s.entries, s.tagged = map[identity.Digest]*entry{}, map[tag]*list.List{}
 	}
-	e, p := new(entry), place{f.host, f.path}
+	e, p := &entry{tags: make([]tagging, 0, f.tagCount())}, place{f.host, f.path}
 	s.entries[f.key] = e
 	s.tag(e, f.url)
 	s.tag(e, p.tagAt())
@@ -168,11 +169,16 @@ func (s *store) add(f *fetch) *entry {
 	return e
 }
 
+// tagCount returns how many tags the entry for f has.
+func (f *fetch) tagCount() int { return 2 + strings.Count(f.path, "/") }
+
 func (s *store) tag(e *entry, t tag) {
-	if s.tagged[t] == nil {
-		s.tagged[t] = list.New()
+	entries := s.tagged[t]
+	if entries == nil {
+		entries = list.New()
+		s.tagged[t] = entries
 	}
-	e.tags = append(e.tags, tagging{t, s.tagged[t].PushBack(e)})
+	e.tags = append(e.tags, tagging{t, entries, entries.PushBack(e)})
 }
 
 // remove drops e. With e gone, nothing would show that an earlier fetch of it is
@@ -182,7 +188,7 @@ func (s *store) remove(e *entry) {
 	delete(s.entries, e.key)
 	e.leave()
 	for _, t := range e.tags {
-		if s.tagged[t.tag].Remove(t.element); s.tagged[t.tag].Len() == 0 {
+		if t.entries.Remove(t.element); t.entries.Len() == 0 {
 			delete(s.tagged, t.tag)
 		}
 	}
