@@ -23,6 +23,7 @@ func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 		outdates  bool // the answer has shown the stored one to be out of date
 		notStored transport.Reason
 	)
+	isGet := stack.IsGet(c.Req)
 	f, hasEntries := k.store.begin(placeOf(&c), c.Req.URL.RawQuery)
 	defer func() {
 		if f != nil {
@@ -35,13 +36,13 @@ func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 		id = identity.Of(c.Req)
 		f.setKey(k.callers.Key(&id, c.Req))
 	}
-	if c.Fallback == nil && !c.Options.NoFallback && stack.IsGet(c.Req) {
+	if c.Fallback == nil && !c.Options.NoFallback && isGet {
 		c.Fallback = f
 	}
 
 	r := next(c)
 	outdates = r.Resp != nil && r.Class == transport.Success && !IsFallback(r.Resp)
-	whole := outdates && r.Resp.StatusCode == http.StatusOK && stack.IsGet(c.Req)
+	whole := outdates && r.Resp.StatusCode == http.StatusOK && isGet
 	wanted := whole && (k.maxStale != AsServerAllows || offersReuse(r.Resp.Header))
 	if !identified {
 		// A failure is worth a look, since another call may have stored an answer meanwhile.
@@ -61,7 +62,7 @@ func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 	case old == nil:
 	case outdates:
 		outdates = whole || !old.confirmedBy(r.Resp, &id)
-	case needsAnswer(c, &r) && stack.IsGet(c.Req) && old.covers(&id, &r, k.maxStale):
+	case needsAnswer(c, &r) && isGet && old.covers(&id, &r, k.maxStale):
 		return substitute(r, complete(old.response(&r), c.Req), stack.Stale)
 	}
 	return r

@@ -22,7 +22,7 @@ type Digest = [sha256.Size]byte
 const (
 	usualLines = 16
 	usualRanks = 64
-	usualText  = 1024
+	usualText  = 2048
 )
 
 // seed is read and never written.
