@@ -2,8 +2,8 @@
 // a call past either of them waits in a queue.
 //
 // The hard limit is a number of slots: [Config.MaxConcurrent], or else 10,000. A call
-// holds a slot until its response body ends, and waiting calls get slots in order. Set it
-// to keep a slow host from taking all of a program's workers.
+// holds a slot until its response body ends, and waiting calls get slots in order. Set it, and a
+// short [Config.MaxQueue], to keep a slow host from taking all of a program's workers.
 //
 // The automatic limit keeps an overloaded host to the work that it can finish in time. It is on
 // if MaxConcurrent is zero or [Config.Adaptive] is set, and is in one of three states:
