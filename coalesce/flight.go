@@ -54,7 +54,7 @@ func (d detached) Err() error {
 // mayAnswer is what the leader's fallback said when the flight began.
 type mayAnswer bool
 
-func (m mayAnswer) MayAnswer() bool { return bool(m) }
+func (m mayAnswer) MayAnswer(*http.Request) bool { return bool(m) }
 
 // start sends a copy of the leader's call, which holds nothing that ends with that call.
 func (f *flight) start(c stack.Call) {

@@ -115,8 +115,17 @@ func TestWriteOrAnswerThatIsNotOfferedAllocatesOnceAtMost(t *testing.T) {
 	}
 }
 
-func TestHeadWaitsForAProbeAlthoughAGetIsStored(t *testing.T) {
-	for method, waits := range map[string]bool{"GET": false, "HEAD": true} {
+func TestCallWaitsForAProbeUnlessTheStoredAnswerFitsIt(t *testing.T) {
+	for name, tc := range map[string]struct {
+		method string
+		header []string
+		waits  bool
+	}{
+		"the same GET":        {"GET", nil, false},
+		"a HEAD":              {"HEAD", nil, true},
+		"a GET with no-cache": {"GET", []string{"Cache-Control", "no-cache"}, true},
+		"a GET for a range":   {"GET", []string{"Range", "bytes=1-"}, true},
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			host, events := stub.NewHost(stub.After(time.Millisecond, offered("kept"))), new(stub.Events)
 			rt := resilienthttp.New(host, resilienthttp.WithObserver(events))
@@ -124,9 +133,9 @@ func TestHeadWaitsForAProbeAlthoughAGetIsStored(t *testing.T) {
 			host.Play(stub.After(time.Millisecond, unavailable))
 			stub.Together(400, func(i int) stub.Result {
 				time.Sleep(time.Duration(i/4) * 40 * time.Millisecond)
-				return stub.Do(rt, stub.Request(t.Context(), method, stub.URL, ""))
+				return stub.Do(rt, stub.Request(t.Context(), tc.method, stub.URL, "", tc.header...))
 			})
-			assert.Equal(t, waits, slices.Contains(events.Reasons(transport.KindWait), transport.ReasonBreakerOpen), method)
+			assert.Equal(t, tc.waits, slices.Contains(events.Reasons(transport.KindWait), transport.ReasonBreakerOpen), name)
 		})
 	}
 }

@@ -3,19 +3,22 @@ package fallback
 import (
 	"cmp"
 	"hash/maphash"
+	"net/http"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/resilienthttp/resilienthttp/internal/identity"
-	"github.com/resilienthttp/resilienthttp/internal/mono"
+	"github.com/resilienthttp/resilienthttp/internal/stack"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 // fetch is one read of a URL, from before its request is sent until its answer is stored
 // or given up. Whoever begins a fetch must end it. Its fields change under the store's lock.
 type fetch struct {
-	store *store
-	path  string
+	store    *store
+	path     string
+	maxStale time.Duration // of the call's policy
 	origin
 	stopped transport.Reason // why its answer cannot be stored any more
 
@@ -37,9 +40,9 @@ type origin struct {
 
 // begin starts a fetch of p with that query. It reports whether anything is stored
 // at p, for any query or caller.
-func (s *store) begin(p place, query string) (f *fetch, hasEntries bool) {
+func (s *store) begin(p place, query string, maxStale time.Duration) (f *fetch, hasEntries bool) {
 	at := p.tagAt()
-	f = &fetch{store: s, path: p.path, origin: origin{host: p.host, url: 31*at + tag(maphash.String(seed, query))}}
+	f = &fetch{store: s, path: p.path, maxStale: maxStale, origin: origin{host: p.host, url: 31*at + tag(maphash.String(seed, query))}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.begun++
@@ -67,10 +70,15 @@ func (f *fetch) lookup() *answer {
 	return e.answer
 }
 
-// MayAnswer reports whether an answer that has not expired is stored for f's key.
-func (f *fetch) MayAnswer() bool {
-	a := f.lookup()
-	return a != nil && a.expires > mono.Now()
+// MayAnswer reports whether the stored answer would go to req if its host were down.
+func (f *fetch) MayAnswer(req *http.Request) bool {
+	return f.covers(req, &stack.Result{HostDown: true})
+}
+
+// covers reports whether an answer is stored for f's key that may stand in for failed, the result of req.
+func (f *fetch) covers(req *http.Request, failed *stack.Result) bool {
+	stored := f.lookup()
+	return stored != nil && stack.IsGet(req) && stored.covers(new(identity.Of(req)), failed, f.maxStale)
 }
 
 // hold makes room the place of f's recording, and counts overhead more bytes for it. It says why if it cannot.

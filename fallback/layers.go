@@ -30,7 +30,7 @@ func (s *store) Join(cfg Config, ch *stack.Chain) {
 		ch.AddCall(stack.AtFallback, k.layer)
 	}
 	if ch.ObserveOnly {
-		ch.AddCall(stack.AtFallback, k.foresee(cfg.Respond != nil))
+		ch.AddCall(stack.AtFallback, foresee(cfg.Respond != nil))
 	}
 }
 
@@ -100,13 +100,14 @@ func isHealthCheck(path string) bool {
 
 // foresee returns the layer that notes, under ObserveOnly, what a call would have fallen back on.
 // The stale cache above goes on storing answers. A Responder is not asked, since it may do more than answer.
-func (k *keeper) foresee(hasResponder bool) stack.CallLayer {
+func foresee(hasResponder bool) stack.CallLayer {
 	return func(next stack.Caller) stack.Caller {
 		return func(c stack.Call) stack.Result {
 			r := next(c)
+			f, fetching := c.Fallback.(*fetch)
 			switch would := r.Instead; {
 			case !needsAnswer(c, would):
-			case k.wouldCover(&c, would):
+			case fetching && f.covers(c.Req, would):
 				c.Note(transport.Event{Kind: transport.KindWouldFallBack, Reason: transport.ReasonStale})
 			case hasResponder && !isHealthCheck(c.Req.URL.Path):
 				c.Note(transport.Event{Kind: transport.KindWouldFallBack, Reason: transport.ReasonRespond})
@@ -114,14 +115,4 @@ func (k *keeper) foresee(hasResponder bool) stack.CallLayer {
 			return r
 		}
 	}
-}
-
-// wouldCover reports whether the stale cache has an answer that may stand in for failed.
-func (k *keeper) wouldCover(c *stack.Call, failed *stack.Result) bool {
-	f, ok := c.Fallback.(*fetch)
-	if !ok {
-		return false
-	}
-	stored := f.lookup()
-	return stored != nil && stored.covers(new(identity.Of(c.Req)), failed, k.maxStale)
 }

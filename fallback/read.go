@@ -24,7 +24,7 @@ func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 		notStored transport.Reason
 	)
 	isGet := stack.IsGet(c.Req)
-	f, hasEntries := k.store.begin(placeOf(&c), c.Req.URL.RawQuery)
+	f, hasEntries := k.store.begin(placeOf(&c), c.Req.URL.RawQuery, k.maxStale)
 	defer func() {
 		if f != nil {
 			f.end(outdates)
@@ -36,7 +36,7 @@ func (k *keeper) read(c stack.Call, next stack.Caller) stack.Result {
 		id = identity.Of(c.Req)
 		f.setKey(k.callers.Key(&id, c.Req))
 	}
-	if c.Fallback == nil && !c.Options.NoFallback && isGet {
+	if c.Fallback == nil && !c.Options.NoFallback {
 		c.Fallback = f
 	}
 

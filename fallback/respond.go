@@ -56,7 +56,7 @@ func DropWrites() Responder {
 // Responder could say for sure, and it must not be asked about a call that may yet be sent.
 type responder struct{}
 
-func (responder) MayAnswer() bool { return true }
+func (responder) MayAnswer(*http.Request) bool { return true }
 
 func (respond Responder) layer(next stack.Caller) stack.Caller {
 	return func(c stack.Call) stack.Result {

@@ -57,7 +57,7 @@ type Call struct {
 	Req *http.Request
 	Limits
 	// Fallback, if set, can say whether a layer above may answer the call if it is refused.
-	Fallback interface{ MayAnswer() bool }
+	Fallback interface{ MayAnswer(*http.Request) bool }
 	// Repeater, if set, makes the attempt in place of the chain's [Adapter].
 	Repeater Repeater
 	// LastChance says that the call can wait, but would not be sent again after a failure.
@@ -140,7 +140,7 @@ func (o *Origin) Note(e transport.Event) {
 }
 
 // MayGetFallback reports whether a layer above may answer c if it is refused.
-func (c *Call) MayGetFallback() bool { return c.Fallback != nil && c.Fallback.MayAnswer() }
+func (c *Call) MayGetFallback() bool { return c.Fallback != nil && c.Fallback.MayAnswer(c.Original) }
 
 // Extend moves the deadline of c back by d, but not past the caller's own.
 func (c *Call) Extend(d time.Duration) {
