@@ -31,7 +31,7 @@ var briefly = after(10*time.Millisecond, reply(200, "ok"))
 
 // failures makes n calls, one every gap, each with 2 s to answer. It counts those that got no 200.
 func failures(rt http.RoundTripper, method, url string, n int, gap time.Duration) (failed int) {
-	for _, got := range stub.Paced(n, gap, func(i int) stub.Result {
+	for _, got := range stub.Paced(n, gap, func(int) stub.Result {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 		defer cancel()
 		return stub.Do(rt, stub.Request(ctx, method, url, map[string]string{http.MethodPost: "order"}[method]))
