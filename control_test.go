@@ -14,6 +14,7 @@ import (
 	"github.com/resilienthttp/resilienthttp/breaker"
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -48,9 +49,7 @@ func TestHostsShowsEachNameAndPort(t *testing.T) {
 }
 
 func TestHostTableEvictsOnlyIdleUnnamedHosts(t *testing.T) {
-	if testing.Short() {
-		t.Skip("calls 25,000 hosts")
-	}
+	short.Skip(t, "calls 25,000 hosts")
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(stub.Hang(), ok)
 		rt := resilienthttp.New(host, resilienthttp.WithHost("named.test", nil), resilienthttp.WithDefault(withoutCache))

@@ -49,14 +49,6 @@ func inBubble(t *testing.T, name string, test func(*testing.T)) {
 	t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
 }
 
-// draws returns how many cases a test draws: n, or a tenth of that under -short.
-func draws(n int) int {
-	if testing.Short() {
-		return n / 10
-	}
-	return n
-}
-
 func TestTextbookPolicy(t *testing.T) {
 	inBubble(t, "opens on the fifth failure, waits 30 s and closes after 3 successes", func(t *testing.T) {
 		r := newRig(textbook, unavailable)

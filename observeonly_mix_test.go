@@ -19,6 +19,7 @@ import (
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/degrade"
 	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -78,7 +79,7 @@ func TestObserveOnlyIsAPlainClientWithAnyMixOfFeatures(t *testing.T) {
 		stub.Reply(200, "fresh", "Cache-Control", "max-age=60"), stub.Reply(503, "down"), stub.Reply(429, "later", "Retry-After", "5"),
 		stub.Fail(syscall.ECONNRESET), stub.After(time.Hour, ok), stalls,
 	}
-	for seed := range uint64(draws(100)) {
+	for seed := range short.Or[uint64](100, 10) {
 		inBubble(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			opts := []resilienthttp.Option{resilienthttp.WithDefault(observing()), resilienthttp.WithObserver(new(stub.Events))}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -76,9 +77,7 @@ func TestCallsWithNoKeyHaveTheHostsBreaker(t *testing.T) {
 }
 
 func TestFloodsLeaveAQuietTenantAsItWas(t *testing.T) {
-	if testing.Short() {
-		t.Skip("floods twelve clients")
-	}
+	short.Skip(t, "floods twelve clients")
 	const latency = 100 * time.Millisecond
 	for name, limit := range map[string]resilienthttp.Option{
 		"slots":           onHost(slots(20, 1000)),
@@ -146,9 +145,7 @@ func manyKeys(tb testing.TB, keys int) (heapMiB float64) {
 }
 
 func TestManyLongKeysTakeBoundedMemory(t *testing.T) {
-	if testing.Short() {
-		t.Skip("calls as 40,000 tenants")
-	}
+	short.Skip(t, "calls as 40,000 tenants")
 	assert.Less(t, manyKeys(t, 40_000), 24.0)
 }
 
@@ -160,9 +157,7 @@ func BenchmarkAMillionKeys(b *testing.B) {
 
 // The host does 400 calls a second, also for callers that have left, and the flood is of 1,000.
 func TestALimitThatOverloadHasCutIsSharedFairly(t *testing.T) {
-	if testing.Short() {
-		t.Skip("makes 25,000 calls")
-	}
+	short.Skip(t, "makes 25,000 calls")
 	t.Run("adaptive", func(t *testing.T) { shareAnOverload(t, true, 4000) })
 	t.Run("by default", func(t *testing.T) { shareAnOverload(t, false, 12_000) })
 }
@@ -201,7 +196,7 @@ func shareAnOverload(t *testing.T, adaptive bool, settle int) {
 }
 
 func TestATenantsFirstCallsAreCoalesced(t *testing.T) {
-	for range draws(300) {
+	for range short.Or(300, 30) {
 		synctest.Test(t, func(t *testing.T) {
 			host := stub.NewHost(stub.After(time.Second, stub.Reply(200, "page", "Cache-Control", "public")))
 			rt := resilienthttp.New(host, onHost(byTenant), onHost(func(p *policy) { p.Coalesce.Enabled = true }))
@@ -224,9 +219,7 @@ func TestTenantsThatWaitAtARouteCountAsQueued(t *testing.T) {
 }
 
 func TestTenantsOfAllHostsShareOneBound(t *testing.T) {
-	if testing.Short() {
-		t.Skip("calls as 20,000 tenants")
-	}
+	short.Skip(t, "calls as 20,000 tenants")
 	rt := resilienthttp.New(stub.Status(204), resilienthttp.WithDefault(byTenant))
 	for i := range 20_000 {
 		stub.Get(t.Context(), rt, "http://h"+strconv.Itoa(i%20)+".test/", "X-Tenant", strconv.Itoa(i))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/degrade"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -18,9 +19,7 @@ import (
 func isDown(rt *resilienthttp.Transport) bool { return len(slices.Collect(rt.Down())) > 0 }
 
 func TestHostIsDownWhenItFailsForEveryTenantThatCalls(t *testing.T) {
-	if testing.Short() {
-		t.Skip("makes 19,000 calls")
-	}
+	short.Skip(t, "makes 19,000 calls")
 	classic := func(p *policy) { p.Breaker.Failures, p.Breaker.Cooldown = 5, time.Second }
 	for name, edit := range map[string]resilienthttp.Option{"automatic": onHost(nil), "classic": onHost(classic), "on a route": onRoute("/items", classic)} {
 		inBubble(t, name, func(t *testing.T) {

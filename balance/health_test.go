@@ -15,6 +15,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/balance"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -285,9 +286,7 @@ func TestSmallUnclosedBodiesAreNoLoad(t *testing.T) {
 
 // Each replica has room for 8 streams, and 7 for each are wanted.
 func TestLateHeadersDoNotOverflowTheOtherReplicas(t *testing.T) {
-	if testing.Short() {
-		t.Skip("makes thousands of calls")
-	}
+	short.Skip(t, "makes thousands of calls")
 	synctest.Test(t, func(t *testing.T) {
 		open := map[string]*atomic.Int32{"a.test": {}, "b.test": {}}
 		var requests atomic.Int32

@@ -22,6 +22,7 @@ import (
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/balance"
 	"github.com/resilienthttp/resilienthttp/breaker"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -211,9 +212,7 @@ func tally(homes []string) map[string]int {
 func TestAffinity(t *testing.T) {
 	three := homes(t, balance.Config{Endpoints: urls("abc")})
 	t.Run("shares the keys evenly, or by weight", func(t *testing.T) {
-		if testing.Short() {
-			t.Skip("calls as 3,000 users")
-		}
+		short.Skip(t, "calls as 3,000 users")
 		assert.InDeltaMapValues(t, map[string]int{"a": 1000, "b": 1000, "c": 1000}, tally(three), 80)
 		weighted := homes(t, balance.Config{Endpoints: urls("abc"), Weights: map[string]int{"http://a": 15, "http://b": 4}})
 		assert.InDeltaMapValues(t, map[string]int{"a": 2250, "b": 600, "c": 150}, tally(weighted), 60)
@@ -222,15 +221,11 @@ func TestAffinity(t *testing.T) {
 		assert.Equal(t, "babbacababaaaabb", strings.Join(three[:16], ""))
 	})
 	t.Run("does not depend on the order or spelling of the list", func(t *testing.T) {
-		if testing.Short() {
-			t.Skip("calls as 3,000 users")
-		}
+		short.Skip(t, "calls as 3,000 users")
 		assert.Equal(t, three, homes(t, balance.Config{Endpoints: []string{"http://c/", "HTTP://A", "http://b"}}))
 	})
 	t.Run("moves only the keys of an endpoint that is removed or drained", func(t *testing.T) {
-		if testing.Short() {
-			t.Skip("calls as 3,000 users")
-		}
+		short.Skip(t, "calls as 3,000 users")
 		two := homes(t, balance.Config{Endpoints: urls("ac")})
 		for user, home := range three {
 			require.True(t, home == "b" || home == two[user], user)

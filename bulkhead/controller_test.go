@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp/bulkhead"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -23,21 +24,6 @@ import (
 const ceiling = 10_000
 
 func adaptive(c *bulkhead.Config) { c.Adaptive = true }
-
-// skipIfShort leaves out a test that makes thousands of calls.
-func skipIfShort(t *testing.T) {
-	if testing.Short() {
-		t.Skip("makes thousands of calls")
-	}
-}
-
-// draws returns how many of n random cases to run: two at most under -short.
-func draws(n uint64) uint64 {
-	if testing.Short() {
-		return min(n, 2)
-	}
-	return n
-}
 
 // server has a number of workers, and queues requests for them.
 type server struct {
@@ -95,7 +81,7 @@ func rush(rt http.RoundTripper, n int, deadline time.Duration) (answered int) {
 }
 
 func TestNoCallWaitsBelowTheCeiling(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		assert.Equal(t, 4000, rush(bulkhead.New(stub.After(s, ok)), 4000, time.Minute))
@@ -131,7 +117,7 @@ func TestMissedDeadlinesProveALimitWhateverTheirError(t *testing.T) {
 }
 
 func TestOverloadedHostDoesUsefulWork(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	synctest.Test(t, func(t *testing.T) {
 		srv := newServer(t, 20, 100*ms)
 		rt := overloaded(t, srv)
@@ -143,7 +129,7 @@ func TestOverloadedHostDoesUsefulWork(t *testing.T) {
 }
 
 func TestProvenLimitIsLiftedOnceAnswersAreQuickAgain(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(newServer(t, 20, 100*ms).RoundTrip)
 		rt := overloaded(t, host)
@@ -332,7 +318,7 @@ func TestSomeAttemptsThatHangAmongPromptOnesProveNoLimit(t *testing.T) {
 }
 
 func TestLimitFollowsAHostThatIsSlowerForGood(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	for name, edit := range map[string]func(*bulkhead.Config){"automatic": nil, "adaptive": adaptive} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -365,7 +351,7 @@ func TestBurstToAHostThatHasSlowedIsNotThrottled(t *testing.T) {
 }
 
 func TestAdaptiveLimitFindsTheHostsCapacityAndRecovers(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	synctest.Test(t, func(t *testing.T) {
 		srv := newServer(t, 20, 20*ms)
 		rt := bulkhead.New(srv, adaptive)
@@ -402,7 +388,7 @@ func TestAdaptiveLimitStaysUnderMaxConcurrent(t *testing.T) {
 }
 
 func TestAdaptiveLimitSparesAHostWithFastAndSlowEndpoints(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	for _, slowShare := range []float64{0.1, 0.5, 0.9} {
 		synctest.Test(t, func(t *testing.T) {
 			rt := bulkhead.New(drawn(func(luck float64) stub.Func {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/bulkhead"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
@@ -62,7 +63,7 @@ func TestLateCallIsStillSentUnderAnAutomaticLimit(t *testing.T) {
 }
 
 func TestSilenceShortensTheWaitOnlyUnderAnAutomaticLimit(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		r.begin(97, stub.Hang())

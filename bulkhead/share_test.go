@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -27,7 +28,7 @@ func start(ctx context.Context, rt http.RoundTripper, n int, tenant, takes strin
 }
 
 func TestShareWidensWhenAnotherTenantCancelsItsCallsAndItsQueue(t *testing.T) {
-	for range draws(100) { // the cancelled calls leave in any order
+	for range short.Or(100, 2) { // the cancelled calls leave in any order
 		synctest.Test(t, func(t *testing.T) {
 			rt := resilienthttp.New(stub.Func(takesAsAsked), limitTo(20)...)
 			batch, cancel := context.WithCancel(t.Context())

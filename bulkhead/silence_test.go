@@ -9,12 +9,13 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/resilienthttp/resilienthttp/bulkhead"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/transport"
 )
 
 func TestHowManyCallsPileUpInAHang(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	for name, tc := range map[string]struct{ perSecond, calls, mostProbes int }{
 		"all, while they are few": {5, 600, 0},
 		"1,024 and the probes":    {20, 1024, 40},

@@ -16,6 +16,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/bulkhead"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -114,7 +115,7 @@ func TestWorkersThatFitTheSlotsAndTheQueueAreNeverRefused(t *testing.T) {
 }
 
 func TestNoSlotIsLostOrMadeAmidReloadsAndCancellations(t *testing.T) {
-	for seed := range draws(10) {
+	for seed := range short.Or[uint64](10, 2) {
 		synctest.Test(t, func(t *testing.T) {
 			random, host := rand.New(rand.NewPCG(seed, 0)), stub.NewHost(stub.After(3*ms, ok))
 			rt := resilienthttp.New(host, limitTo(10)...)

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -40,12 +41,6 @@ func (r rig) fill(t *testing.T, url string, header ...string) {
 	defer body.Close()
 	_, err := io.Copy(io.Discard, body)
 	require.NoError(t, err)
-}
-
-func skipIfShort(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it fills the cache")
-	}
 }
 
 // inOutage returns the content that a GET for url gets during an outage, or "down".
@@ -188,7 +183,7 @@ func TestUnrelatedTrafficKeepsNoAnswerFromBeingStored(t *testing.T) {
 }
 
 func TestEvictionDoesNotLetAnOlderAnswerBackIn(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "fills the cache")
 	for _, slowHeaders := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig()
@@ -212,7 +207,7 @@ func TestEvictionDoesNotLetAnOlderAnswerBackIn(t *testing.T) {
 }
 
 func TestAnswersAskedForOnceDoNotPushOutUsefulOnes(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "fills the cache")
 	r := newRig()
 	for range 2 {
 		r.get(stub.Status(200), stub.URL)
@@ -224,10 +219,7 @@ func TestAnswersAskedForOnceDoNotPushOutUsefulOnes(t *testing.T) {
 }
 
 func TestBusyCacheKeepsAnswersApart(t *testing.T) {
-	padding := strings.Repeat("x", 900<<10)
-	if testing.Short() {
-		padding = padding[:8<<10]
-	}
+	padding := strings.Repeat("x", short.Or(900<<10, 8<<10))
 	r := newRig()
 	r.host.Play(func(req *http.Request) (*http.Response, error) {
 		if req.Header.Get("X-Request-Id") == "fail" {
@@ -253,7 +245,7 @@ func TestBusyCacheKeepsAnswersApart(t *testing.T) {
 }
 
 func TestCacheFullOfUsefulAnswersStillTakesNewOnes(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "fills the cache")
 	r := newRig()
 	for i := range 2 * 70 {
 		r.fill(t, fmt.Sprint(site, "/old/", i/2))
@@ -283,7 +275,7 @@ func TestWriteByAnotherSchemeRemovesAnAnswerAndOptionsDoesNot(t *testing.T) {
 }
 
 func TestRecordingsTakeRoomFromAnswersThatWereAskedForAgain(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "fills the cache")
 	r := newRig()
 	for i := range 2 * 40 {
 		r.fill(t, fmt.Sprint(site, "/old/", i/2))

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp/fallback"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -64,11 +65,7 @@ func (m *model) write(method string, to question) {
 // With MaxStale set, exactly the model's answers are served. By default the cache may
 // not know yet whose request a read is, and in doubt it keeps nothing.
 func TestOverlappingReadsAndWritesLeaveOnlyTheLatestAnswers(t *testing.T) {
-	seeds := uint64(300)
-	if testing.Short() {
-		seeds = 60
-	}
-	for seed := range seeds {
+	for seed := range short.Or[uint64](300, 60) {
 		synctest.Test(t, func(t *testing.T) {
 			random, exact := rand.New(rand.NewPCG(seed, 1)), seed%2 == 0
 			rig, m := newRig(byDefault), model{stored: map[question]int{}}

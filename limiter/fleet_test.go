@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -50,7 +51,7 @@ func count(results []stub.Result, is func(stub.Result) bool) (n int) {
 func answered(r stub.Result) bool { return r.Status == http.StatusOK }
 
 func TestFleetUsesItsLimitAndNoMore(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	const limit, length = 200, 5 * time.Second
 	for _, tc := range []struct {
 		name    string

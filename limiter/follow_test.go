@@ -16,6 +16,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/internal/sim"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -62,7 +63,7 @@ func requireRefused(t *testing.T, r stub.Result, retryAfter time.Duration) {
 }
 
 func TestQuotaScenarioMeetsItsTargets(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	for _, s := range sim.Scenarios() {
 		if s.Name != "quota" {
 			continue
@@ -77,7 +78,7 @@ func TestQuotaScenarioMeetsItsTargets(t *testing.T) {
 
 // Each server allows 50 requests a second, so 1,000 calls need about 20 s.
 func TestEachStyleOfServerIsFollowed(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	window := func() counter { return fixedWindow(50, time.Second) }
 	long := func() counter { return fixedWindow(250, 5*time.Second) }
 	bucket := func() counter { return tokenBucket(100, 2*time.Second, 1) }
@@ -123,7 +124,7 @@ func TestEachStyleOfServerIsFollowed(t *testing.T) {
 
 // The client holds nothing back until the first answer, and a retry waits 10 s at most.
 func TestThousandCallsAtOnce(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	for name, tc := range map[string]struct {
 		before  int
 		latency time.Duration
@@ -155,7 +156,7 @@ func TestFirstBurstWaitsOnlyASecondForAnAnswer(t *testing.T) {
 }
 
 func TestGenerousQuotaSlowsNothing(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	for name, say := range map[string]dialect{"IETF": ietf, "GitHub": github, "OpenAI": openAI("Tokens"), "Anthropic": anthropic} {
 		for _, latency := range []time.Duration{5 * ms, 500 * ms, 8 * time.Second} {
 			t.Run(name+" in "+latency.String(), func(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
 )
@@ -122,7 +123,7 @@ func per(count int, span time.Duration) []limiter.Window {
 }
 
 func TestOurClientRunsCloseToTheHandlersLimit(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	for name, cfg := range map[string]limiter.HandlerConfig{ // each comes to 50 a second
 		"a rate":          {Rate: 50},
 		"a small burst":   {Rate: 50, Burst: 5},
@@ -156,7 +157,7 @@ func TestOurClientRunsCloseToTheHandlersLimit(t *testing.T) {
 }
 
 func TestOurClientRunsCloseToDrawnLimits(t *testing.T) {
-	for seed := range draws(*seeds) {
+	for seed := range short.Or(*seeds, min(*seeds, 2)) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
@@ -178,7 +179,7 @@ func TestOurClientRunsCloseToDrawnLimits(t *testing.T) {
 }
 
 func TestTwoClientsThatSpendOneQuotaGoByTheServersFigures(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	for name, cfg := range map[string]limiter.HandlerConfig{"a rate": {Rate: 50}, "a window": {Windows: per(200, 4*time.Second)}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -32,21 +33,6 @@ func maxWait(d time.Duration) func(*limiter.Config) { return func(c *limiter.Con
 
 func windows(all ...limiter.Window) func(*limiter.Config) {
 	return func(c *limiter.Config) { c.Windows = all }
-}
-
-// skipIfShort leaves out a test that makes thousands of calls.
-func skipIfShort(t *testing.T) {
-	if testing.Short() {
-		t.Skip("makes thousands of calls")
-	}
-}
-
-// draws returns how many of n random cases to run: two at most under -short.
-func draws(n uint64) uint64 {
-	if testing.Short() {
-		return min(n, 2)
-	}
-	return n
 }
 
 // whole is the whole stack, with its limiter edited.
@@ -204,7 +190,7 @@ func TestAllLimitsHoldTogether(t *testing.T) {
 
 // A window is compared with an exact log of the requests that it has let through.
 func TestWindowErrsOnlyByFreeingAPlaceASixtiethLate(t *testing.T) {
-	for seed := range draws(40) {
+	for seed := range short.Or[uint64](40, 2) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				dice := rand.New(rand.NewPCG(seed, 0))

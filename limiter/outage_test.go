@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -48,7 +49,7 @@ const drawnLength = 20 * time.Second
 
 func forEachFleet(t *testing.T, test func(*testing.T, drawn)) {
 	all := []uint64{2706, 3841, 4292} // these meet cases that few seeds do
-	for seed := range draws(*seeds) {
+	for seed := range short.Or(*seeds, min(*seeds, 2)) {
 		all = append(all, seed)
 	}
 	for _, seed := range all {
@@ -152,7 +153,7 @@ func fleetOf(n int, host http.RoundTripper, s limiter.Store, edits ...func(*limi
 }
 
 func TestOutageOpensOnlyWhatIsLeft(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	for name, tc := range map[string]struct {
 		spent  []int
 		outage time.Duration
@@ -182,7 +183,7 @@ func TestOutageOpensOnlyWhatIsLeft(t *testing.T) {
 }
 
 func TestReplicasThatKnowNothingSpendTheirShares(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	for outage, want := range map[time.Duration]int{3 * time.Second: 1000 + 3*25, 40 * time.Second: 1000 + 3*250} {
 		synctest.Test(t, func(t *testing.T) {
 			s, host := new(store), stub.NewHost(stub.Status(200))

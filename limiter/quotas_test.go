@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
 	"github.com/resilienthttp/resilienthttp/transport"
@@ -49,7 +50,7 @@ func TestEachDiscordChannelHasItsOwnQuota(t *testing.T) {
 }
 
 func TestQuotasOfAllHostsHaveOneBound(t *testing.T) {
-	skipIfShort(t)
+	short.Skip(t, "makes thousands of calls")
 	heap := func() int {
 		var m runtime.MemStats
 		runtime.GC()

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/limiter"
 )
@@ -52,7 +53,7 @@ func assertWithinShare(t *testing.T, seen []stub.Seen, cfg limiter.Config) {
 
 // Retries, hedges and a host that stalls with the bulkhead full all make attempts wait at one limit after passing another.
 func TestEveryLimitHoldsOnTheWire(t *testing.T) {
-	for seed := range draws(*seeds) {
+	for seed := range short.Or(*seeds, min(*seeds, 2)) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {

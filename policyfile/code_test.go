@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/policyfile"
 )
@@ -105,11 +106,7 @@ func TestTheRoutesOfCodeAndFileBothHold(t *testing.T) {
 	paths := []string{"/", "/{$}", "/a", "/a/", "/a/b", "/a/{x}", "/a/{y}", "/a/:id", "/{x}/b", "/{x}/", "/{x}/{y}", "/a/b/", "/{x}/b/c"}
 	random := rand.New(rand.NewPCG(1, 2))
 	draw := func() string { return methods[random.IntN(len(methods))] + paths[random.IntN(len(paths))] }
-	draws := 600
-	if testing.Short() {
-		draws = 60
-	}
-	for tried := 0; tried < draws; {
+	for tried := 0; tried < short.Or(600, 60); {
 		var inCode []resilienthttp.Option
 		var named []string
 		text := "hosts:\n  pay.test:\n    priority: critical\n    routes:\n"

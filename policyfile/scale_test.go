@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/resilienthttp/resilienthttp"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 )
 
@@ -39,9 +40,7 @@ func allocated(t *testing.T, n int, route, host string) float64 {
 }
 
 func TestInheritedRoutesCostInProportionToTheFile(t *testing.T) {
-	if testing.Short() {
-		t.Skip("loads files of 2,000 hosts")
-	}
+	short.Skip(t, "loads files of 2,000 hosts")
 	const edit = "{priority: critical}"
 	for name, row := range map[string]struct{ route, host string }{
 		"hosts that are only named":             {edit, ""},

@@ -24,6 +24,7 @@ import (
 
 	"github.com/resilienthttp/resilienthttp"
 	"github.com/resilienthttp/resilienthttp/chaos"
+	"github.com/resilienthttp/resilienthttp/internal/testkit/short"
 	"github.com/resilienthttp/resilienthttp/internal/testkit/stub"
 	"github.com/resilienthttp/resilienthttp/policyfile"
 	"github.com/resilienthttp/resilienthttp/status"
@@ -306,9 +307,7 @@ func crowded(tb testing.TB, n int) *status.Page {
 }
 
 func TestPageStaysShortWithManyHosts(t *testing.T) {
-	if testing.Short() {
-		t.Skip("calls 10,000 hosts")
-	}
+	short.Skip(t, "calls 10,000 hosts")
 	page := crowded(t, 10_000)
 	r := read(t, page, "/?format=json")
 	assert.Equal(t, 10_000, r.Total)
