@@ -62,6 +62,7 @@ type Collector struct {
 	figures map[string]*prometheus.Desc // by their names in telemetry.Figures
 	routes  telemetry.Labels
 	tallies sync.Map // a []*tally for each callSort.key
+	zeroed  sync.Map // each hostFeature whose counters exist
 
 	calls, routeCalls                  *prometheus.CounterVec
 	duration, routeDuration, queueTime *prometheus.HistogramVec

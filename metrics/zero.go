@@ -73,9 +73,18 @@ var possible = map[transport.Kind]map[transport.Kind]reasons{
 	},
 }
 
+// hostFeature is a feature of the host with that label.
+type hostFeature struct {
+	host    string
+	feature transport.Kind
+}
+
 // zero creates, at 0, a host's counters for each event that a feature can cause. Prometheus
 // sees no increase in a series that begins at 1, and so would miss the first event of each.
 func (c *Collector) zero(host string, feature transport.Kind) {
+	if _, done := c.zeroed.Load(hostFeature{host, feature}); done {
+		return
+	}
 	for kind, all := range possible[feature] {
 		for _, why := range all {
 			c.add(host, kind, why, 0, 0)
@@ -86,6 +95,7 @@ func (c *Collector) zero(host string, feature transport.Kind) {
 			c.events[feature].WithLabelValues(host, change[0], change[1])
 		}
 	}
+	c.zeroed.Store(hostFeature{host, feature}, struct{}{})
 }
 
 // zeroCalls creates, at 0, the counters for the bad outcomes of calls to a host with the given method.
