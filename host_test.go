@@ -153,8 +153,7 @@ func TestRetryThatTheLimiterRefusesLeavesTheLastResponseWhole(t *testing.T) {
 func TestLimiterUnderOverloadSendsOnlyCallsThatCanBeAnswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(func(p *policy) { p.Limiter.Rate, p.Fallback.Disabled = 10, true }, stub.After(200*ms, ok))
-		for _, got := range stub.Together(400, func(i int) stub.Result {
-			time.Sleep(time.Duration(i) * 50 * ms)
+		for _, got := range stub.Paced(400, 50*ms, func(int) stub.Result {
 			return stub.GetWithin(2*s, r, stub.URL)
 		}) {
 			assert.NotErrorIs(t, got.Err, context.DeadlineExceeded)

@@ -239,8 +239,7 @@ func TestATenantsCallsAreCoalescedWhateverOtherRoutesItCalls(t *testing.T) {
 			opts = append(opts, onRoute("/"+strconv.Itoa(i), total(time.Minute)))
 		}
 		rt := resilienthttp.New(host, opts...)
-		stub.Together(100, func(i int) stub.Result {
-			time.Sleep(time.Duration(i) * time.Millisecond)
+		stub.Paced(100, time.Millisecond, func(i int) stub.Result {
 			return stub.Get(t.Context(), rt, "http://api.test/"+strconv.Itoa(i%20), "X-Tenant", "ann")
 		})
 		assert.Equal(t, 20, host.Count())

@@ -175,8 +175,7 @@ func TestRest(t *testing.T) {
 			f.play(stub.After(190*ms, well))
 			f.a.Play(stub.After(90*ms, well)) // its slow answers come first
 		})
-		stub.Together(10, func(i int) stub.Result {
-			time.Sleep(time.Duration(i) * ms)
+		stub.Paced(10, ms, func(int) stub.Result {
 			assert.Zero(t, f.drive(2*time.Second, "POST"))
 			return stub.Result{}
 		})

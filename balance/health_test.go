@@ -307,8 +307,7 @@ func TestLateHeadersDoNotOverflowTheOtherReplicas(t *testing.T) {
 			}, "Content-Type", "text/event-stream")(req)
 		}), balanced(balance.Config{Endpoints: []string{"http://a.test", "http://b.test"}}))
 		var lost atomic.Int32
-		stub.Together(14, func(i int) (got stub.Result) {
-			time.Sleep(time.Duration(i) * 10 * time.Millisecond)
+		stub.Paced(14, 10*time.Millisecond, func(int) (got stub.Result) {
 			for range 300 {
 				if got = stub.Do(rt, stub.Request(t.Context(), "POST", stub.URL, "prompt")); got.Status != 200 {
 					lost.Add(1)

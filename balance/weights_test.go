@@ -119,8 +119,7 @@ func TestEndpointThatRefusesQuicklyGetsNoMoreThanItsShare(t *testing.T) {
 					return stub.After(tc.takes, well)(req)
 				})
 				var refused int
-				for _, got := range stub.Together(330, func(i int) stub.Result {
-					time.Sleep(time.Duration(i) * tc.gap)
+				for _, got := range stub.Paced(330, tc.gap, func(i int) stub.Result {
 					return stub.Do(f, stub.Request(t.Context(), map[bool]string{true: "PUT", false: "POST"}[i%11 == 0], stub.URL, ""))
 				}) {
 					if got.Status == status {
@@ -148,8 +147,7 @@ func TestOpenStreamsCountAsLoad(t *testing.T) {
 				})(req)
 			})
 		}
-		stub.Together(14, func(i int) stub.Result {
-			time.Sleep(time.Duration(i) * ms)
+		stub.Paced(14, ms, func(int) stub.Result {
 			for range 30 {
 				assert.Equal(t, 200, stub.Do(f, stub.Request(t.Context(), "POST", stub.URL, "")).Status)
 			}

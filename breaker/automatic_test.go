@@ -33,8 +33,7 @@ func (r rig) sent(method, path, content string) bool {
 
 // offer starts a call for a new item every gap, without waiting for the one before.
 func (r rig) offer(n int, gap, deadline time.Duration) []stub.Result {
-	return stub.Together(n, func(i int) stub.Result {
-		time.Sleep(time.Duration(i) * gap)
+	return stub.Paced(n, gap, func(i int) stub.Result {
 		return stub.GetWithin(deadline, r, fmt.Sprint(stub.URL, "/", i))
 	})
 }
@@ -188,8 +187,7 @@ func TestServerThatCallsBackThroughTheBreakerRecovers(t *testing.T) {
 			}
 			return ok(req)
 		}))
-		results := stub.Together(1000, func(i int) stub.Result {
-			time.Sleep(time.Duration(i) * 10 * ms)
+		results := stub.Paced(1000, 10*ms, func(int) stub.Result {
 			return stub.GetWithin(s, rt, stub.URL)
 		})
 		assert.Zero(t, lost(results[650:]), "from 1.5 s after the inner route is back")

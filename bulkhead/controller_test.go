@@ -280,8 +280,7 @@ func TestRandom503sProveNoLimit(t *testing.T) {
 		}))
 		assert.Equal(t, ceiling, lowestLimit(rt, func() {
 			for range 20 {
-				stub.Together(30, func(i int) stub.Result {
-					time.Sleep(time.Duration(i) * time.Microsecond)
+				stub.Paced(30, time.Microsecond, func(int) stub.Result {
 					return stub.Get(t.Context(), rt, stub.URL)
 				})
 			}
@@ -341,8 +340,7 @@ func TestBurstToAHostThatHasSlowedIsNotThrottled(t *testing.T) {
 			// The burst's first calls, which were sent into no crowd, come back last.
 			host.Play(append(slices.Repeat([]stub.Func{stub.After(2100*ms, ok)}, 48), stub.After(2*s, ok))...)
 			time.AfterFunc(2200*ms, func() { assert.GreaterOrEqual(t, rt.Stats().Slots, 48) })
-			stub.Together(600, func(i int) stub.Result {
-				time.Sleep(time.Duration(i) * time.Microsecond)
+			stub.Paced(600, time.Microsecond, func(int) stub.Result {
 				return stub.GetWithin(30*s, rt, stub.URL)
 			})
 			assert.Equal(t, 650, host.Count())

@@ -17,8 +17,7 @@ func TestRecoveryIsNoticedWhileHungCallsHoldEverySlot(t *testing.T) {
 		host := stub.NewHost(stub.Hang())
 		rt := bulkhead.New(host)
 		time.AfterFunc(outage, func() { host.Play(stub.Status(200)) })
-		results := stub.Together(int((outage+10*time.Second)/each), func(i int) stub.Result {
-			time.Sleep(time.Duration(i) * each)
+		results := stub.Paced(int((outage+10*time.Second)/each), each, func(int) stub.Result {
 			return stub.GetWithin(time.Hour, rt, stub.URL)
 		})
 		for _, got := range results[(outage+5*time.Second)/each:] {

@@ -150,8 +150,7 @@ func TestAFilesRouteKeepsOneLimitWhereItCrossesOneOfTheCodes(t *testing.T) {
 		host := stub.NewHost(stub.After(time.Second, stub.Status(204)))
 		rt := resilienthttp.New(host, code, file)
 		time.AfterFunc(time.Second/2, func() { assert.NoError(t, rt.Reload(code, file)) })
-		stub.Together(8, func(i int) stub.Result {
-			time.Sleep(time.Duration(i) * time.Second / 8)
+		stub.Paced(8, time.Second/8, func(i int) stub.Result {
 			return stub.Do(rt, stub.Request(t.Context(), []string{"POST", "GET"}[i%2], "https://pay.test/export/1", ""))
 		})
 		assert.Equal(t, 8, host.Count())

@@ -32,8 +32,7 @@ func slow(reply stub.Func) *stub.Host { return stub.NewHost(stub.After(time.Seco
 
 // inTurn makes n calls, a millisecond apart.
 func inTurn(n int, call func(i int) stub.Result) []stub.Result {
-	return stub.Together(n, func(i int) stub.Result {
-		time.Sleep(time.Duration(i) * time.Millisecond)
+	return stub.Paced(n, time.Millisecond, func(i int) stub.Result {
 		return call(i)
 	})
 }

@@ -129,8 +129,7 @@ func TestStreamOutlastsTheAgeOfItsConnection(t *testing.T) {
 			bubble(t, fmt.Sprint(p.Name, ", MaxConnsPerHost ", mostConns), func(t *testing.T) {
 				f := startFarm(t, p, mostConns)
 				rt := ours(f.from, aged)
-				for _, got := range stub.Together(3, func(i int) stub.Result { // each on a connection of its own, if there is room
-					time.Sleep(time.Duration(i) * (maxAge + time.Second))
+				for _, got := range stub.Paced(3, maxAge+time.Second, func(int) stub.Result { // each on a connection of its own, if there is room
 					return stub.Get(t.Context(), rt, f.url+"/?5m", "Accept", "text/event-stream")
 				}) {
 					assert.Equal(t, "done", got.Content, got.Err)
@@ -155,8 +154,7 @@ func TestMaxConnsPerHostWinsOverTheAge(t *testing.T) {
 				f := startFarm(t, p, mostConns)
 				rt := ours(f.from, aged)
 				// All start within 90 s: at each idle timeout net/http dials a spare h2c connection, whatever its limit.
-				assertAnswered(t, stub.Together(8, func(i int) stub.Result {
-					time.Sleep(time.Duration(i) * (maxAge + time.Second))
+				assertAnswered(t, stub.Paced(8, maxAge+time.Second, func(int) stub.Result {
 					return stub.Get(t.Context(), rt, f.url+"/?5m", "Accept", "text/event-stream")
 				})...)
 				assert.Len(t, f.dialled, mostConns, "while streams hold all the room")

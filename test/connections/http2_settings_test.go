@@ -110,8 +110,7 @@ func fallSilent(tr *trial) {
 func overfill(tr *trial) {
 	tr.get("/")
 	time.Sleep(time.Second)
-	stub.Together(memnet.MostStreams+1, func(i int) stub.Result {
-		time.Sleep(time.Duration(i) * time.Millisecond)
+	stub.Paced(memnet.MostStreams+1, time.Millisecond, func(int) stub.Result {
 		return stub.Get(tr.t.Context(), tr.rt, tr.url+"/slow")
 	})
 	tr.note("open:", open(tr.Net))

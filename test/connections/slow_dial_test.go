@@ -166,8 +166,7 @@ func TestDeadHostIsNoticedInThreeSeconds(t *testing.T) {
 	})
 	bubble(t, "the breaker opens", func(t *testing.T) {
 		rt := ours(slowly(memnet.Start(t, byPath), memnet.HTTP1, 0, 0))
-		results := stub.Together(100, func(i int) stub.Result {
-			time.Sleep(time.Duration(i) * 100 * time.Millisecond)
+		results := stub.Paced(100, 100*time.Millisecond, func(int) stub.Result {
 			return stub.Get(t.Context(), rt, dead)
 		})
 		first := slices.IndexFunc(results, func(got stub.Result) bool { return errors.Is(got.Err, breaker.ErrOpen) })

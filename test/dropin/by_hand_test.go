@@ -130,8 +130,7 @@ func TestDecoratorsStackedByHandGiveTheOutcomesOfNew(t *testing.T) {
 					p, host := resilienthttp.New(nil).Policies()[""], stub.NewHost(tc.script...)
 					tc.edit(&p)
 					rt := build(host, strings.Fields(tc.layers), p)
-					for _, got := range stub.Together(tc.calls, func(i int) stub.Result {
-						time.Sleep(time.Duration(i) * tc.gap)
+					for _, got := range stub.Paced(tc.calls, tc.gap, func(int) stub.Result {
 						return stub.Get(resilienthttp.WithPatience(t.Context(), tc.patience), rt, stub.URL)
 					}) {
 						endings = append(endings, ending(got))

@@ -172,8 +172,7 @@ func TestIdleConnectionsMakeWayAtAServersDoor(t *testing.T) {
 	bubble(t, "but those that net/http would keep stay", func(t *testing.T) {
 		s := serve(t, http1, append(slices.Repeat([]http.HandlerFunc{briefly}, 9), hang)...)
 		open, base := s.countOpen(), s.base()
-		go stub.Together(10, func(i int) stub.Result {
-			time.Sleep(time.Duration(i) * time.Microsecond)
+		go stub.Paced(10, time.Microsecond, func(int) stub.Result {
 			return get(t, base, s.url)
 		})
 		time.Sleep(time.Minute)

@@ -171,8 +171,7 @@ func TestCallThatHasAFallbackNeverWaitsForAProbe(t *testing.T) {
 			host, events := stub.NewHost(stub.After(time.Millisecond, stub.Status(200))), new(stub.Events)
 			rt := tuned(host, func(p *policy) { p.Fallback.Respond = fallback.Fixed("text/plain", "") }, resilienthttp.WithObserver(events))
 			time.AfterFunc(time.Second, func() { host.Play(fault) })
-			stub.Together(400, func(i int) stub.Result {
-				time.Sleep(time.Duration(i) * 10 * time.Millisecond)
+			stub.Paced(400, 10*time.Millisecond, func(int) stub.Result {
 				return stub.GetWithin(10*time.Second, rt, stub.URL)
 			})
 			for _, wait := range events.Of(transport.KindWait) {

@@ -28,8 +28,7 @@ func TestWritesThatAcceptAnEventStreamStillOpenTheBreakerInAHang(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := stub.NewHost(stub.Hang())
 		rt := resilienthttp.New(host)
-		stub.Together(600, func(i int) stub.Result {
-			time.Sleep(time.Duration(i) * 100 * time.Millisecond)
+		stub.Paced(600, 100*time.Millisecond, func(int) stub.Result {
 			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 			defer cancel()
 			return stub.Do(rt, stub.Request(ctx, http.MethodPost, stub.URL, "{}", "Accept", "application/json, text/event-stream"))

@@ -87,8 +87,7 @@ func TestACallThatLeavesDoesNotStrandThoseBehindIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rt := patient(downFor(time.Minute, unavailable))
 		trip(t, rt)
-		results := stub.Together(60, func(i int) stub.Result {
-			time.Sleep(time.Duration(i) * ms)
+		results := stub.Paced(60, ms, func(i int) stub.Result {
 			if i < 50 {
 				return stub.GetWithin(time.Duration(i+1)*time.Second, rt, item(i))
 			}
